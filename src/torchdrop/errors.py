@@ -1,0 +1,21 @@
+"""The errors and warnings that torchdrop raises, and help with wording them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class TorchdropError(Exception):
+    """Base of every error that torchdrop raises. The message names the cause and the way out."""
+
+
+class TorchdropWarning(UserWarning):
+    """Training goes on, but probably not as the user meant."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return `` Did you mean 'x'?`` for the known name nearest to ``name``, or ``""``."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
