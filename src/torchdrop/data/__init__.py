@@ -1,0 +1,1 @@
+"""Files in, labelled examples out. Internal, and importable without torch or transformers."""

@@ -1,0 +1,152 @@
+"""Which columns are the inputs, and which is the label."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchdrop.data import names
+from torchdrop.data.numbers import is_number
+from torchdrop.data.table import Column, Table, name_key
+from torchdrop.errors import TorchdropError
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of columns in one table."""
+
+    inputs: tuple[int, ...]
+    label: int
+
+
+def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
+    """Take what the user named, and infer the rest where only one answer makes sense."""
+    if len(table.columns) < 2:
+        raise TorchdropError(
+            f"{table.path} has one column, and an input and a label are needed. Columns are "
+            f"separated by commas, tabs, semicolons or bars. {table.listing()}"
+        )
+    inputs = tuple(table.find(name) for name in text)
+    target = None if label is None else table.find(label)
+    free = [
+        i
+        for i, column in enumerate(table.columns)
+        if i not in (*inputs, target) and any(column.cells)
+    ]
+    for i, column in enumerate(table.columns):
+        is_needed = name_key(column.name) in (names.LABELS if label is None else ()) + (
+            () if text else names.TEXTS
+        )
+        if (is_needed or i in (*inputs, target)) and not any(column.cells):
+            raise TorchdropError(f"Column {column.name!r} of {table.path} is empty in every row.")
+    if target is None:
+        target = _label_by_name(table, free)
+    inputs = inputs or _inputs(table, [i for i in free if i != target])
+    if target is None:
+        rest = [
+            i for i in free if i not in inputs and name_key(table.columns[i].name) not in names.IDS
+        ]
+        rest = [i for i in rest if len(rest) == 1 or not _is_id(table.columns[i])]
+        if len(rest) != 1:
+            raise _unclear(table, "the label", "--label COL")
+        target = rest[0]
+    if len({*inputs, target}) <= len(inputs):
+        raise TorchdropError("--text and --label must each name a different column.")
+    return Roles(inputs, target)
+
+
+def match_roles(table: Table, train: Table, roles: Roles) -> Roles:
+    """Find the training file's columns in another split: by name, or else by position."""
+    if table.has_header and train.has_header:
+        keys = [name_key(column.name) for column in table.columns]
+        if keys == [name_key(column.name) for column in train.columns]:
+            return roles
+        if table.path.is_dir() or train.path.is_dir():
+            return choose_roles(table, (), None)
+        *inputs, label = (table.find(train.columns[i].name) for i in (*roles.inputs, roles.label))
+        return Roles(tuple(inputs), label)
+    if len(table.columns) != len(train.columns):
+        raise TorchdropError(
+            f"{table.path} has {len(table.columns)} columns and {train.path} has "
+            f"{len(train.columns)}. Without a header in both, their columns must be the same."
+        )
+    return roles
+
+
+def holds_images(column: Column) -> bool:
+    return isinstance(next(filter(None, column.cells), None), bytes | Path)
+
+
+def _label_by_name(table: Table, free: list[int]) -> int | None:
+    keys = {i: name_key(table.columns[i].name) for i in free}
+    for matches in (
+        [i for i in free if keys[i] in names.LABELS],
+        [
+            i
+            for i in free
+            if keys[i] in names.CLASSES + names.TARGETS or table.columns[i].class_names
+        ],
+    ):
+        if len(matches) > 1:
+            raise _unclear(table, "the label", "--label COL")
+        if matches:
+            return matches[0]
+    return None
+
+
+def _inputs(table: Table, free: list[int]) -> tuple[int, ...]:
+    images = tuple(i for i in free if holds_images(table.columns[i]))
+    if len(images) == 1:
+        return images
+    keys = [name_key(table.columns[i].name) for i in free]
+    for wanted in (*names.PAIRS, *((name,) for name in names.TEXTS)):
+        if all(keys.count(name) == 1 for name in wanted):
+            return tuple(free[keys.index(name)] for name in wanted)
+    prose = tuple(i for i in free if _is_prose(table.columns[i]))
+    if len(prose) == 2 == len(table.columns):  # one of the two has to be the label
+        prose = tuple(i for i in prose if _distinct_share(table.columns[i]) > 0.9)
+    if 1 <= len(prose) <= min(2, len(table.columns) - 1):
+        return prose
+    words = tuple(
+        i
+        for i in free
+        if name_key(table.columns[i].name) not in names.IDS
+        and not all(map(is_number, _sample(table.columns[i])))
+        and (len(free) == 1 or _distinct_share(table.columns[i]) > 0.5)
+    )
+    if len(words) != 1:
+        raise _unclear(table, "the text", "--text COL (twice for pairs)")
+    return words
+
+
+def _sample(column: Column) -> list[str]:
+    """Cells from all through the file, which may be sorted by label."""
+    texts = [cell for cell in column.cells if isinstance(cell, str)]
+    return texts[:: max(1, len(texts) // 1000)]
+
+
+def _distinct_share(column: Column) -> float:
+    sample = _sample(column)
+    return len(set(sample)) / max(1, len(sample))
+
+
+def _is_prose(column: Column) -> bool:
+    sample = _sample(column)
+    # Chinese, Japanese and Thai put no spaces between words.
+    words = sum(len(cell.split()) + sum(c >= "\u0e00" for c in cell[:40]) / 2 for cell in sample)
+    return words >= 3 * len(sample) and _distinct_share(column) > 0.3
+
+
+def _is_id(column: Column) -> bool:
+    return (
+        len(column.cells) > 10
+        and _distinct_share(column) > 0.9
+        and all(cell.isdecimal() for cell in _sample(column))
+    )
+
+
+def _unclear(table: Table, what: str, flag: str) -> TorchdropError:
+    return TorchdropError(
+        f"It is not clear which column of {table.path} is {what}: pass {flag}. {table.listing()}"
+    )

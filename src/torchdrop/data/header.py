@@ -1,0 +1,51 @@
+"""Where a delimited file's table starts, and whether its first row names the columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from torchdrop.data import names
+from torchdrop.data.numbers import is_number
+from torchdrop.data.table import name_key
+
+_MAX_TITLE_ROWS = 20
+
+
+def find_start(
+    rows: Sequence[list[str]], width: int, expected: Collection[str]
+) -> tuple[int, bool]:
+    """Return how many title rows there are, and whether a header follows them."""
+    known = names.KNOWN | {name_key(name) for name in expected if not name.isdecimal()}
+    top = rows[:_MAX_TITLE_ROWS]
+    for start, row in enumerate(top):
+        if len({name_key(cell) for cell in row} & known) >= 2:
+            return start, True
+    start = next((i for i, row in enumerate(top) if not _is_title(row, width)), 0)
+    body = rows[start + 1 :]
+    return start, _is_header(rows[start], [row for row in body if row != rows[start]], known)
+
+
+def _is_title(row: list[str], width: int) -> bool:
+    return len(row) < width or sum(bool(cell.strip()) for cell in row) < min(2, width)
+
+
+def _is_header(row: list[str], body: Sequence[list[str]], known: Collection[str]) -> bool:
+    first = [cell.strip() for cell in row]
+    if first == [str(i) for i in range(len(first))]:  # how pandas heads unnamed columns
+        return True
+    heads_numbers = is_like_the_rest = False
+    for i, cell in enumerate(first):
+        below = Counter(other[i].strip() for other in body if i < len(other))
+        del below[""]
+        if not cell or not below:
+            continue
+        if name_key(cell) in known and cell not in below:
+            return True
+        if all(is_number(value) for value in below):
+            heads_numbers |= not is_number(cell)
+            is_like_the_rest |= is_number(cell)
+        is_like_the_rest |= cell in below
+    if heads_numbers or is_like_the_rest:
+        return heads_numbers
+    return all(len(cell.split()) <= 3 and not cell.endswith((".", "?", "!")) for cell in first)

@@ -1,0 +1,18 @@
+"""Column names that say what a column is for, as `name_key` reduces them."""
+
+LABELS = ("label", "labels", "goldlabel")
+CLASSES = ("category", "class", "intent", "topic", "sentiment", "finelabel", "isduplicate")
+TARGETS = ("target", "score", "quality", "rating", "stars", "similarity", "y")
+PAIRS = (
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+)
+TEXTS = ("text", "sentence")
+IDS = ("id", "idx", "index", "unnamed:0")
+KNOWN = frozenset(
+    (*LABELS, *CLASSES, *TARGETS, *TEXTS, *IDS, *(name for pair in PAIRS for name in pair))
+)

@@ -1,0 +1,43 @@
+"""Seeded, stratified subsets. scikit-learn's refuse a class of one, and sizes below the classes."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+
+def stratified_order(targets: Sequence[Any], seed: int) -> list[int]:
+    """Order the rows so that each prefix mirrors the whole, and starts with one of each class."""
+    rng = random.Random(seed)
+    keyed = []
+    for rows in _strata(targets):
+        rng.shuffle(rows)
+        offset = rng.random()
+        keyed += [(rank > 0, (rank + offset) / len(rows), row) for rank, row in enumerate(rows)]
+    return [row for *_, row in sorted(keyed)]
+
+
+def subset(targets: Sequence[Any], size: int, seed: int) -> list[int]:
+    return sorted(stratified_order(targets, seed)[:size])
+
+
+def hold_out(targets: Sequence[Any], seed: int) -> tuple[list[int], list[int]]:
+    """Return the rows to train on, and the held-out fifth. Every class stays in the first."""
+    order = stratified_order(targets, seed)
+    cut = max(len(order) - max(1, round(len(order) / 5)), len(_strata(targets)))
+    return sorted(order[:cut]), sorted(order[cut:])
+
+
+def _strata(targets: Sequence[Any]) -> list[list[int]]:
+    """The rows of each class, or of each tenth of a range of numbers."""
+    groups = defaultdict(list)
+    if targets and isinstance(targets[0], float):
+        count = max(1, min(10, len(targets) // 5))
+        for rank, row in enumerate(sorted(range(len(targets)), key=targets.__getitem__)):
+            groups[rank * count // len(targets)].append(row)
+    else:
+        for row, target in enumerate(targets):
+            groups[target].append(row)
+    return list(groups.values())

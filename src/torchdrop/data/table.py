@@ -1,0 +1,79 @@
+"""What every reader returns: named columns that remember where each row came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchdrop.errors import TorchdropError, suggest
+
+
+@dataclass(frozen=True)
+class Column:
+    """A cell is text, an image (its bytes or its path), a nested value, or None when empty."""
+
+    name: str
+    cells: list[Any]
+    class_names: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[Column]
+    numbers: Sequence[int]
+    """Each row's number as the user's editor shows it."""
+    has_header: bool = True
+    widths: Sequence[int] | None = None
+    """How many fields each row had, in formats where a row can end early."""
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {self.numbers[row]}"
+
+    def find(self, wanted: str) -> int:
+        """Return the position of a column given by name, or by position from 0."""
+        names = [column.name for column in self.columns]
+        for same in (str.strip, name_key):
+            matches = [i for i, name in enumerate(names) if same(name) == same(wanted)]
+            if len(matches) == 1:
+                return matches[0]
+            if matches:
+                raise TorchdropError(
+                    f"{self.path} has {len(matches)} columns named {wanted!r}. "
+                    f"Give a position instead. {self.listing()}"
+                )
+        if wanted.isdecimal() and int(wanted) < len(names):
+            return int(wanted)
+        raise TorchdropError(
+            f"{self.path} has no column {wanted!r}.{suggest(wanted, names)} {self.listing()}"
+        )
+
+    def listing(self) -> str:
+        if self.has_header:
+            names = ", ".join(f"{i} {column.name!r}" for i, column in enumerate(self.columns))
+            return f"Its columns are: {names}."
+        cells = ", ".join(
+            f"{i} {str(column.cells[0] or '')[:30]!r}" for i, column in enumerate(self.columns)
+        )
+        return f"It has no header, and its columns start with: {cells}."
+
+
+def name_key(name: str) -> str:
+    """Reduce a column name to what survives retyping: not case, spaces or underscores."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
+
+
+def clean(cell: str) -> str | None:
+    return cell.strip().strip("\ufeff\u200b").strip() or None
+
+
+def some_rows(numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
+    return f"row {shown}" if len(numbers) == 1 else f"rows {shown}"

@@ -1,0 +1,96 @@
+"""What the labels are: classes or numbers. One list of classes serves every split."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchdrop.data import names
+from torchdrop.data.examples import Examples
+from torchdrop.data.numbers import is_number, parse_numbers
+from torchdrop.data.table import Column, name_key
+from torchdrop.errors import TorchdropError
+
+_WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
+
+
+def infer_task(train: Examples, label: Column) -> str:
+    values = set(train.targets)
+    if label.class_names or train.path.is_dir():
+        return "classification"
+    numeric = {value for value in values if is_number(value)}
+    # A few words among many numbers are mistakes, which reading the numbers then points to.
+    if len(numeric) <= len(values) / 2:
+        return "classification"
+    if not all(re.fullmatch(r"[+-]?\d+([.,]0*)?", value) for value in numeric):
+        return "regression"
+    if len(values) <= 20 or name_key(label.name) in names.LABELS + names.CLASSES:
+        return "classification"
+    raise TorchdropError(
+        f"Column {label.name!r} of {train.path} holds {len(values):,} different whole numbers, "
+        "which could be classes or amounts. Pass --task classification or --task regression."
+    )
+
+
+def as_numbers(split: Examples) -> Examples:
+    return replace(split, targets=parse_numbers(split.targets, split.where))
+
+
+def as_classes(split: Examples, declared: Sequence[str] | None) -> Examples:
+    """Spell each class one way. Files differ on ``1`` and ``1.0``, and on ``True`` and ``TRUE``."""
+    spelling = {value: unicodedata.normalize("NFC", value) for value in set(split.targets)}
+    whole = {value: match[1] for value in spelling if (match := _WHOLE.fullmatch(value))}
+    if declared and not spelling.keys() & set(declared):
+        by_index = {str(i): name for i, name in enumerate(declared)}
+        spelling = {value: by_index.get(whole.get(value, value), value) for value in spelling}
+    elif declared:
+        return split
+    elif len(whole) == len(spelling):
+        spelling = whole
+    elif {value.lower() for value in spelling} <= {"true", "false"}:
+        spelling = {value: value.lower() for value in spelling}
+    return replace(split, targets=[spelling[value] for value in split.targets])
+
+
+def list_classes(
+    splits: Sequence[Examples], declared: Sequence[str] | None, notes: list[str]
+) -> list[str]:
+    """Return every split's classes in one order. The first split is the training set."""
+    train, *others = splits
+    counts = Counter(train.targets)
+    if len(counts) == 1:
+        raise TorchdropError(
+            f"Every row of {train.path} has the label {train.targets[0]!r}. "
+            "At least two classes are needed."
+        )
+    if len(counts) == len(train) and not train.path.is_dir() and len(train) > 100:
+        raise TorchdropError(
+            f"No two rows of {train.path} have the same label, so these are not classes. "
+            "Pass another --label, or --task regression."
+        )
+    found = set(counts)
+    for split in others:
+        unseen = sorted(set(split.targets) - counts.keys())
+        if len(unseen) == len(set(split.targets)):
+            raise TorchdropError(
+                f"{split.path} shares no label with {train.path}: it has {unseen[:3]}, "
+                f"and the training file has {sorted(counts)[:3]}."
+            )
+        if unseen:
+            notes.append(
+                f"{split.path} has {len(unseen):,} label(s) that the training data lacks, "
+                f"such as {unseen[0]!r}. The model cannot learn them."
+            )
+        found.update(unseen)
+    alike: dict[str, str] = {}
+    for name in sorted(found):
+        key = name_key(unicodedata.normalize("NFKC", name)).strip(".,;:'\"") or name
+        if (twin := alike.setdefault(key, name)) != name and not is_number(name):
+            notes.append(f"The labels {twin!r} and {name!r} look alike, but count as two classes.")
+    rest = sorted(found - set(declared or ()))
+    if all(re.fullmatch(r"-?\d{1,18}", name) for name in rest):
+        rest.sort(key=int)
+    return list(dict.fromkeys([*(declared or ()), *rest]))

@@ -1,0 +1,118 @@
+import pytest
+
+from torchdrop.data.corpus import load_corpus
+from torchdrop.errors import TorchdropError
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*contents, **options):
+        paths = [tmp_path / f"{name}.csv" for name in ("train", "eval")[: len(contents)]]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_text(content, "utf-8")
+        return load_corpus(*paths, **options)
+
+    return load
+
+
+def labelled(*labels, name="label"):
+    return f"text;{name}\n" + "".join(f"row {i};{label}\n" for i, label in enumerate(labels))
+
+
+@pytest.mark.parametrize(
+    ("train", "eval", "rows", "inputs", "label", "classes"),
+    [
+        ("glue/mrpc/train.tsv", "dev.tsv", (3668, 408), ["#1 String", "#2 String"], "Quality", 2),
+        ("glue/stsb/train.tsv", "dev.tsv", (5749, 1500), ["sentence1", "sentence2"], "score", 0),
+        ("glue/qnli/train.tsv", "dev.tsv", (320, 5463), ["question", "sentence"], "label", 2),
+        ("glue/qqp/train.tsv", "dev.tsv", (8000, 2000), ["3", "4"], "5", 2),
+        ("banking77/train.csv", "test.csv", (10003, 3080), ["text"], "category", 77),
+        ("cifar10/train.parquet", "test.parquet", (10000, 5000), ["img"], "label", 10),
+        ("tiny_imagenet10/train", "val", (1000, 200), ["image"], "label", 10),
+    ],
+)
+def test_public_sets_load_whole_without_flags(data_dir, train, eval, rows, inputs, label, classes):
+    corpus = load_corpus(data_dir / train, (data_dir / train).with_name(eval))
+    assert tuple(map(len, corpus.splits.values())) == rows
+    assert (corpus.input_columns, corpus.label_column) == (inputs, label)
+    assert len(corpus.classes or ()) == classes
+
+
+def test_columns_with_unknown_names_are_told_by_their_content(load):
+    corpus = load("id,Mood,Message\n1,up,what a fine day\n2,down,it rains all day\n")
+    assert (corpus.input_columns, corpus.label_column) == (["Message"], "Mood")
+
+
+def test_an_unclear_label_asks_for_the_flag_and_lists_the_columns(load):
+    content = "text,team,mood\na,x,up\nb,y,down\n"
+    with pytest.raises(TorchdropError, match=r"--label.*0 'text', 1 'team', 2 'mood'"):
+        load(content)
+    assert load(content, label="2").label_column == load(content, label="MOOD").label_column
+
+
+def test_eval_columns_are_matched_by_name(load):
+    corpus = load(labelled("a", "b"), "Label,Text\nb,other\n")
+    assert (corpus.splits["eval"].inputs, corpus.splits["eval"].targets) == ([("other",)], ["b"])
+
+
+def test_a_label_seen_only_in_eval_is_reported_and_kept(load):
+    corpus = load(labelled("a", "c"), labelled("c", "b"))
+    assert corpus.classes == ["a", "b", "c"]
+    assert "'b'" in corpus.notes[0]
+
+
+def test_whole_numbers_are_one_class_however_they_are_written(load):
+    corpus = load(labelled("10.0", "2.0"), labelled("2", "10"))
+    assert (corpus.task, corpus.classes) == ("classification", ["2", "10"])
+
+
+@pytest.mark.parametrize("twin", ["Card", "card.", "\uff43ard"])
+def test_labels_that_look_alike_are_reported(load, twin):
+    assert "look alike" in load(labelled("card", twin)).notes[0]
+
+
+def test_rows_without_a_label_are_counted_and_skipped(load):
+    corpus = load(labelled("a", "", "b"))
+    assert corpus.splits["train"].targets == ["a", "b"]
+    assert "1 row(s) with an empty input or label (row 3)" in corpus.notes[0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("0.5", "1234.5"),
+        ("0,5", "1234,5"),
+        ("0,500", "1.234,5"),
+        (".5", "1,234.5"),
+        ("5e-1", "1 234.5"),
+    ],
+)
+def test_numbers_read_the_same_in_any_locale(load, cells):
+    corpus = load(labelled(*cells))
+    assert (corpus.task, corpus.splits["train"].targets) == ("regression", [0.5, 1234.5])
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ([labelled("1,234", "2,500")], r"train.csv, row 2: '1,234' could mean 1.234 or 1234"),
+        ([labelled("0.5", "1,5")], r"row 3: '1,5' has a decimal comma"),
+        ([labelled("0.5", "1.5", "n/a")], r"row 4: the label 'n/a' is not a number"),
+        ([labelled(*range(30), name="age")], "--task classification or --task regression"),
+        ([labelled("a", "a")], "two classes"),
+        ([labelled("", "")], "'label' .* is empty in every row"),
+        ([labelled("a", "b"), labelled("0", "1")], "shares no label"),
+        (["text,label\na,x\nb\nc,y\n"], "row 3: it ends after 1 of 2 fields"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(load, contents, message):
+    with pytest.raises(TorchdropError, match=message):
+        load(*contents)
+
+
+def test_the_limit_shrinks_only_the_training_set(load):
+    corpus = load(labelled(*"ab" * 20))
+    whole, limited = corpus.divide(None, seed=1), corpus.divide(6, seed=1)
+    assert limited.splits["eval"] == whole.splits["eval"]
+    assert sorted(limited.splits["train"].targets) == list("aaabbb")
+    assert corpus.divide(None, seed=2).splits["eval"] != whole.splits["eval"]
