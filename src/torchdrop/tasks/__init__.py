@@ -1,0 +1,1 @@
+"""For each kind of input: its model, its batches, its defaults and its metrics. Internal."""
