@@ -1,0 +1,55 @@
+"""Gathers the commands, and turns what goes wrong into a message and an exit status."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from torchdrop.cli.demo import demo
+from torchdrop.cli.train import train
+from torchdrop.errors import TorchdropError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(demo)
+app.command(no_args_is_help=True)(train)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"torchdrop {version('torchdrop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _torchdrop(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train text and image models with UniDrop, MoReDrop and other dropout regularisers."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(args=argv, prog_name="torchdrop")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except TorchdropError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    return 0

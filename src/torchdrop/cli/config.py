@@ -1,0 +1,54 @@
+"""``--config``: a file of defaults for a command's flags."""
+
+from __future__ import annotations
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from torchdrop.data.decoding import read_text
+from torchdrop.errors import TorchdropError, suggest
+
+
+def load_config(ctx: typer.Context, path: Path | None) -> Path | None:
+    """The file's values become the defaults, so they are checked as flags are, and flags win."""
+    if path is None:
+        return None
+    flags = {str(p.name): p for p in ctx.command.params if p.name != "config"}
+    defaults = {}
+    for key, value in _read(path).items():
+        name = str(key).strip().lstrip("-").replace("-", "_").lower()
+        if name not in flags:
+            raise TorchdropError(f"{path}: {key!r} is not a setting.{suggest(name, flags)}")
+        if value is None:
+            continue
+        values = value if isinstance(value, list) and flags[name].multiple else [value]
+        if any(isinstance(one, list | dict) for one in values):
+            raise TorchdropError(f"{path}: {key!r} takes one value, not {value!r}.")
+        # As text, or 2.5 would pass for a batch size of 2.
+        texts = [str(one) for one in values]
+        defaults[name] = texts if flags[name].multiple else texts[0]
+        try:
+            flags[name].process_value(ctx, defaults[name])
+        except typer.BadParameter as error:
+            raise TorchdropError(f"{path}: {key!r} is not valid: {error.message}") from None
+    ctx.default_map = defaults
+    return path
+
+
+def _read(path: Path) -> dict[Any, Any]:
+    import yaml
+
+    parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower(), yaml.safe_load)
+    try:
+        values = parse(read_text(path, []))
+    except OSError as error:
+        raise TorchdropError(f"--config {path} cannot be read: {error.strerror}.") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise TorchdropError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise TorchdropError(f"{path} should give settings by name, such as epochs and lr.")
+    return values["settings"] if isinstance(values.get("settings"), dict) else values

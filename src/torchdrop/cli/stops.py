@@ -1,0 +1,37 @@
+"""Stops that are nobody's mistake: Ctrl-C, a full disk, too little memory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+
+
+@contextmanager
+def explain_stops(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except Exception as error:
+        # safetensors and torch each wrap these in error types of their own.
+        text = str(error).lower()
+        if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+            message = "Out of memory. Halve --batch-size and double --accumulate."
+        elif "no space left" in text or "disk quota" in text or "file write failed" in text:
+            message = f"The disk is full.{_how_to_resume(out)}"
+        else:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _how_to_resume(out: Path) -> str:
+    from torchdrop.study.folder import RunFolder
+
+    saved = RunFolder(out, overwrite=False).can_resume()
+    return " Run the same command again to resume from the last checkpoint." if saved else ""

@@ -1,0 +1,84 @@
+"""Shows a run in the terminal: facts, notes and a progress bar."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from torchdrop.errors import TorchdropWarning
+from torchdrop.study.reporter import Reporter
+
+_SHOWN = {"loss": "loss", "eval_accuracy": "accuracy", "eval_pearson": "pearson"}
+
+
+class Terminal(Reporter):
+    """Results go to standard output; progress and notes go to standard error."""
+
+    def __init__(self, title: str, facts: bool) -> None:
+        self._title, self._facts = title, facts
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.fields[latest]}"),
+            console=self._console,
+            refresh_per_second=2,
+            speed_estimate_period=300,
+            disable=not self._console.is_interactive,
+        )
+        self._latest: dict[str, str] = {}
+
+    def fact(self, topic: str, text: str) -> None:
+        if self._facts:
+            print(f"{topic:<9} {text}", flush=True)
+
+    def note(self, text: str) -> None:
+        self._console.print(f"Note: {text}", style="yellow", emoji=False)
+
+    def progress(self, step: int, steps: int) -> None:
+        latest = "  ".join(self._latest.values())
+        if not self._bar.task_ids:
+            self._bar.add_task(self._title, total=steps, completed=step, latest=latest)
+            self._bar.start()
+            return
+        self._bar.update(self._bar.task_ids[0], completed=step, latest=latest)
+        # A log file gets a line for each tenth, since it cannot show a bar.
+        if self._bar.disable and step * 10 // steps > (step - 1) * 10 // steps:
+            self._console.print(f"{self._title} {step}/{steps}  {latest}".rstrip(), emoji=False)
+
+    def logged(self, values: dict[str, float | None]) -> None:
+        for key, name in _SHOWN.items():
+            if values.get(key) is not None:
+                self._latest[key] = f"{name} {values[key]:.3f}"
+        for task in self._bar.task_ids:
+            self._bar.update(task, latest="  ".join(self._latest.values()))
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+
+@contextmanager
+def terminal(title: str = "Step", facts: bool = True) -> Iterator[Terminal]:
+    shown = Terminal(title, facts)
+    with warnings.catch_warnings():
+        show_other = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+            if issubclass(category, TorchdropWarning):
+                shown.note(str(message))
+            else:
+                show_other(message, category, *args, **kwargs)
+
+        warnings.showwarning = show
+        try:
+            yield shown
+        finally:
+            shown.close()

@@ -1,0 +1,1 @@
+from tests.study.conftest import quick_start  # noqa: F401
