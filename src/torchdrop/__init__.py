@@ -1,1 +1,66 @@
-"""torchdrop."""
+"""Add any dropout regulariser to an existing PyTorch model in one line.
+
+>>> import torchdrop as td
+>>> handle = td.apply(model, td.UniDrop(), td.MoReDrop())
+
+The names here and in ``torchdrop.callbacks`` are public. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchdrop.applying import apply as apply
+    from torchdrop.applying import handle_of as handle_of
+    from torchdrop.engine.noise import Noise as Noise
+    from torchdrop.engine.objective import Objective as Objective
+    from torchdrop.engine.objective import Pass as Pass
+    from torchdrop.engine.rates import Schedule as Schedule
+    from torchdrop.engine.result import Result as Result
+    from torchdrop.errors import TorchdropError as TorchdropError
+    from torchdrop.errors import TorchdropWarning as TorchdropWarning
+    from torchdrop.noises.dropout import Dropout as Dropout
+    from torchdrop.noises.feature_dropout import FeatureDropout as FeatureDropout
+    from torchdrop.noises.layer_drop import LayerDrop as LayerDrop
+    from torchdrop.noises.token_dropout import TokenDropout as TokenDropout
+    from torchdrop.noises.unidrop import UniDrop as UniDrop
+    from torchdrop.objectives.moredrop import MoReDrop as MoReDrop
+    from torchdrop.objectives.moredropl import MoReDropL as MoReDropL
+    from torchdrop.objectives.rdrop import RDrop as RDrop
+    from torchdrop.spec import parse as parse
+
+# Loaded on first use, so that the command line can answer --help without importing torch.
+_HOMES = {
+    "apply": "applying",
+    "handle_of": "applying",
+    "parse": "spec",
+    "Schedule": "engine.rates",
+    "Noise": "engine.noise",
+    "Objective": "engine.objective",
+    "Pass": "engine.objective",
+    "Result": "engine.result",
+    "TorchdropError": "errors",
+    "TorchdropWarning": "errors",
+    "Dropout": "noises.dropout",
+    "FeatureDropout": "noises.feature_dropout",
+    "LayerDrop": "noises.layer_drop",
+    "TokenDropout": "noises.token_dropout",
+    "UniDrop": "noises.unidrop",
+    "MoReDrop": "objectives.moredrop",
+    "MoReDropL": "objectives.moredropl",
+    "RDrop": "objectives.rdrop",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "callbacks":
+        return import_module("torchdrop.callbacks")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'torchdrop' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"torchdrop.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,64 @@
+"""The callback for transformers' Trainer and its subclasses."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import transformers
+from transformers.trainer_callback import CallbackHandler, ExportableState
+
+from torchdrop.applying import handle_of
+from torchdrop.callbacks.shared import load_own_state, named_metrics, states_of_all_ranks
+from torchdrop.engine.handle import Handle
+
+
+class TrainerCallback(transformers.TrainerCallback, ExportableState):
+    """Advances schedules, logs ``torchdrop/<metric>``, and saves the handle in checkpoints.
+
+    >>> Trainer(model, args, train_dataset=data, callbacks=[TrainerCallback()]).train()
+    """
+
+    def __init__(self) -> None:
+        self._handle: Handle | None = None
+        self._gathered: list[dict[str, Any]] | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._handle = handle_of(kwargs["model"])
+        saved = state.stateful_callbacks.setdefault(type(self).__name__, {})
+        if state.global_step > 0 and saved.get("handles"):
+            load_own_state(self._handle, saved["handles"])
+        self._advance(state)
+        # Trainer calls its reporters before a user's callbacks, too early to see what on_log
+        # adds, and gives a callback no other way to the list.
+        handler = sys._getframe(1).f_locals.get("self")
+        if isinstance(handler, CallbackHandler):
+            flow, *others = [callback for callback in handler.callbacks if callback is not self]
+            handler.callbacks = [flow, self, *others]
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._advance(state)
+        self._gather(control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._gather(control)
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = kwargs.get("logs") or {}
+        if self._handle is not None and "loss" in logs:
+            metrics = named_metrics(self._handle)
+            logs.update(metrics)
+            state.log_history[-1].update(metrics)
+
+    def state(self) -> dict[str, Any]:
+        own = [] if self._handle is None else [self._handle.state_dict()]
+        return {"args": {}, "attributes": {}, "handles": self._gathered or own}
+
+    def _advance(self, state: Any) -> None:
+        if self._handle is not None:
+            self._handle.progress = min(state.global_step / max(state.max_steps, 1), 1.0)
+
+    def _gather(self, control: Any) -> None:
+        """Only the main process calls ``state``, so the others hand theirs over beforehand."""
+        saving = self._handle is not None and (control.should_save or control.should_evaluate)
+        self._gathered = states_of_all_ranks(self._handle) if self._handle and saving else None

@@ -1,0 +1,1 @@
+"""Runs methods on a model. Knows no method by name."""

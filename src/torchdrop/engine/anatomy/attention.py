@@ -1,0 +1,106 @@
+"""Attention modules and their projections."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.parts import Part, named
+
+_ATTENTION = r"att(n|en)|mhs?a|mla\b"
+_ONE = r"(q|k|v|query|queries|keys?|values?)"
+_QKV = (
+    rf"^((to|w|lin|linear|proj|projection|fc)_?)?({_ONE}_?){{1,3}}"
+    r"(_?(b_)?(proj|projection|lin|linear|layer|head|attn|net|w))?$|^(c_attn|in_proj)$"
+)
+_OUTPUT = r"^(w_?o|o|o_proj|c_proj|proj|projection|dense|to_out|fc|post_proj)(\.|$)|out"
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A module that takes a softmax over keys."""
+
+    part: Part
+    qkv: list[Part]
+    """The projections to queries, keys and values: three, or fewer where they are fused."""
+    output: Part | None
+    """The module whose result ends the attention's residual branch."""
+
+    @property
+    def is_functional(self) -> bool:
+        """Whether it uses the projections' weights directly, without calling their modules."""
+        module = self.part.module
+        return isinstance(module, nn.MultiheadAttention) or "linear" in code_of(module).names
+
+    @property
+    def heads(self) -> int | None:
+        for name, value in vars(self.part.module).items():
+            if isinstance(value, int) and named(r"^((n|num|nb)_?)?(attention_)?heads?$", name):
+                return value
+        return None
+
+    @property
+    def kernel(self) -> str | None:
+        """The name of the kernel in use, if it is one that hides its weights from torch."""
+        config = getattr(self.part.module, "config", None)
+        kernel = getattr(config, "_attn_implementation", None)
+        return None if kernel in (None, "eager", "sdpa") else kernel
+
+
+def _projections(part: Part) -> list[Part]:
+    linears = part.linears(pointwise=True)
+    by_name = [
+        linear
+        for linear in linears
+        if any(named(_QKV, name) for name in linear.below(part).split("."))
+    ]
+    if by_name:
+        return by_name
+    shapes = [linear.features or (0, 0) for linear in linears]
+    fused = [linears[i] for i, (narrow, wide) in enumerate(shapes) if wide == 3 * narrow]
+    if fused:
+        return fused[:1]
+    return linears[:3] if len(linears) in (3, 4) and len(set(shapes[:3])) == 1 else []
+
+
+def _output(part: Part, qkv: list[Part]) -> Part | None:
+    if isinstance(part.module, nn.MultiheadAttention):
+        return part
+    # BERT and its kin keep the output projection beside the attention, in a wrapper.
+    wrapper = part.parent if part.parent and named(_ATTENTION, part.parent.class_name) else None
+    for holder in filter(None, (part, wrapper)):
+        rest = [linear for linear in holder.linears(pointwise=True) if linear not in qkv]
+        by_name = [linear for linear in rest if named(_OUTPUT, linear.below(holder))]
+        if by_name or len(rest) == 1:
+            return (by_name or rest)[0]
+    return None
+
+
+def _attends(part: Part) -> bool:
+    """Whether the softmax is taken here, or in a child that has no weights to project with."""
+    if isinstance(part.module, nn.MultiheadAttention | nn.Softmax):
+        return True
+    return code_of(part.module).attends or any(
+        not child.matrices and _attends(child) for child in part.children
+    )
+
+
+def as_attention(part: Part) -> Attention:
+    qkv = [] if isinstance(part.module, nn.MultiheadAttention) else _projections(part)
+    return Attention(part, qkv, _output(part, qkv))
+
+
+def find_attentions(part: Part) -> list[Attention]:
+    """The innermost modules that project their input and take a softmax."""
+    inner = [found for child in part.children for found in find_attentions(child)]
+    if inner or not part.matrices or not _attends(part):
+        return inner
+    attention = as_attention(part)
+    by_name = named(_ATTENTION, part.class_name) or isinstance(part.module, nn.MultiheadAttention)
+    # A classifier or a router also ends in a softmax, but never splits its input into heads.
+    splits = not code_of(part.module).names.isdisjoint(
+        {"transpose", "permute", "einsum", "mT", "scaled_dot_product_attention"}
+    )
+    return [attention] if by_name or (attention.qkv and splits) else []

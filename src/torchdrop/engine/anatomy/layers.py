@@ -1,0 +1,110 @@
+"""Residual layers: the repeated blocks of a Transformer or a ResNet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import nn
+
+from torchdrop.engine.anatomy.attention import Attention
+from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.parts import CONTAINERS, Part, named
+from torchdrop.engine.patterns import is_within
+
+SHORTCUT = r"downsample|shortcut|skip|merg"
+_SIDE_BY_SIDE = r"expert|heads?$|branch|adapter|lora"
+_RESIDUAL_FLAGS = ("use_res_connect", "has_skip", "has_residual", "use_residual", "id_skip")
+_CONTRACTS = r"(fc_?2|down_proj|wo|c_proj|lin(ear)?_?2|4h_to_h|fc_out|w2|output\.dense|layer_2)$"
+_NOT_FEED_FORWARD = r"bottleneck|router|(^|[._])gate$|adapter|att(n|en)|mamba|mixer|(^|\.)se\."
+
+
+@dataclass(frozen=True)
+class Layer:
+    part: Part
+    attentions: list[Attention]
+
+    @cached_property
+    def outside_attention(self) -> list[Part]:
+        inside = {inner for attention in self.attentions for inner in attention.part.walk()}
+        return [part for part in self.part.walk() if part not in inside]
+
+    @property
+    def is_residual(self) -> bool:
+        """False for the blocks of mobile networks that say that they have no shortcut."""
+        return all(getattr(self.part.module, flag, True) for flag in _RESIDUAL_FLAGS)
+
+    @property
+    def is_essential(self) -> bool:
+        """Whether later layers depend on it, for a change of shape or a shared position bias."""
+        reshapes = any(
+            part.is_strided or (named(SHORTCUT, part.name) and part.matrices)
+            for part in self.outside_attention
+        )
+        return not self.is_residual or reshapes or self._owns_shared_bias
+
+    @property
+    def _owns_shared_bias(self) -> bool:
+        assert self.part.parent is not None
+        last = dict(self.part.parent.children[-1].module.named_parameters())
+        own = (name for name, _ in self.part.module.named_parameters() if name not in last)
+        return any(named(r"(^|[._])(rel|relative|pos|position)_", name) for name in own)
+
+    @cached_property
+    def contractions(self) -> list[Part]:
+        """The linear layers that take a feed-forward activation back to the model's width."""
+        outside = set(self.outside_attention)
+        linears = [
+            linear
+            for linear in self.part.linears(pointwise=bool(self.attentions))
+            if linear in outside and not named(_NOT_FEED_FORWARD, linear.below(self.part))
+        ]
+        best: dict[Part | None, tuple[tuple[bool, bool], Part]] = {}
+        for index, linear in enumerate(linears):
+            wide, narrow = linear.features or (0, 0)
+            expansions = ((narrow, wide), (narrow, 2 * wide))
+            by_name = named(_CONTRACTS, linear.path)
+            by_shape = wide >= narrow and any(up.features in expansions for up in linears[:index])
+            rank = (by_name, wide > narrow)
+            if (by_name or by_shape) and rank >= best.get(linear.parent, (rank,))[0]:
+                best[linear.parent] = (rank, linear)
+        return [linear for _, linear in best.values()]
+
+    @property
+    def expert_activations(self) -> list[Part]:
+        """The activations of experts whose weights are stacked in one tensor, not in modules."""
+        return [
+            child
+            for part in self.outside_attention
+            if any(w is not None and w.ndim == 3 for w in part.module._parameters.values())
+            for child in part.children
+            if named(r"^act", child.name)
+        ]
+
+
+def _is_layer(part: Part, attentions: list[Attention]) -> bool:
+    stack = part.parent
+    if stack is None or not isinstance(stack.module, nn.ModuleList | nn.Sequential):
+        return False
+    if isinstance(part.module, CONTAINERS) or named(_SIDE_BY_SIDE, stack.name):
+        return False
+    if any(attention.part is part for attention in attentions):
+        return False
+    inside = list(part.walk())
+    if not any(code_of(inner.module).adds for inner in inside if inner.children):
+        return False
+    if part.matrices >= 2 and any(inner.is_norm for inner in inside):
+        return True
+    return part.matrices > 0 and sum(s.class_name == part.class_name for s in stack.children) > 1
+
+
+def find_layers(part: Part, attentions: list[Attention]) -> list[Layer]:
+    """The innermost whole layers: Swin's blocks and not its stages, T5's and not their halves."""
+    if not part.children:
+        return []
+    attentions = [found for found in attentions if is_within(found.part.path, part.path)]
+    inner = [layer for child in part.children for layer in find_layers(child, attentions)]
+    halves = 0 < len(attentions) <= 2 and not all(layer.attentions for layer in inner)
+    if (halves or not inner) and _is_layer(part, attentions):
+        return [Layer(part, attentions)]
+    return inner

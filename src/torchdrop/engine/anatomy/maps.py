@@ -1,0 +1,41 @@
+"""Convolutional feature maps."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.parts import Part, named
+
+
+def _maps(parts: list[Part], convolutions: tuple[type[nn.Module], ...]) -> list[Part]:
+    """Each convolution's norm, or the convolution itself where no norm comes next."""
+    found = []
+    weighted = [p for p in parts if p.module._parameters or (p.is_norm and p.module._buffers)]
+    for part, following in zip(weighted, [*weighted[1:], None], strict=True):
+        if not isinstance(part.module, convolutions):
+            continue
+        if following and named(r"(batch|group|instance)norm", following.class_name):
+            found.append(following)
+        elif part.module.kernel_size != part.module.stride:  # neither patches nor a 1x1 gate
+            found.append(part)
+    return found
+
+
+def late_feature_maps(anatomy: Anatomy, convolutions: tuple[type[nn.Module], ...]) -> list[Part]:
+    """The modules that make the feature maps of the last two stages.
+
+    A stage starts where the resolution drops, or where a new stack of layers does.
+    """
+    parts = [part for part in anatomy.root.walk() if not named(r"(^|\.)aux", part.path)]
+    maps = set(_maps(parts, convolutions))
+    layers = [layer.part for layer in anatomy.layers if not maps.isdisjoint(layer.part.walk())]
+    stages: list[list[Part]] = [[]]
+    previous = None
+    for unit in layers or [part for part in parts if not part.children or part in maps]:
+        moved = bool(layers) and previous is not None and unit.parent is not previous.parent
+        if moved or any(part.is_strided for part in unit.walk()):
+            stages.append([])
+        stages[-1] += [part for part in unit.walk() if part in maps]
+        previous = unit
+    return [part for stage in [stage for stage in stages if stage][-2:] for part in stage]

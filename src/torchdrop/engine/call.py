@@ -1,0 +1,231 @@
+"""One call of the model, from its arguments to the output that the caller gets."""
+
+from __future__ import annotations
+
+import inspect
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchdrop.engine import autograd, outputs
+from torchdrop.engine.labels import IGNORED, call_loss_fn
+from torchdrop.engine.result import Result
+from torchdrop.engine.stage import Inputs, Stage
+from torchdrop.engine.state import State
+from torchdrop.engine.step import Step
+from torchdrop.engine.trees import is_cache
+from torchdrop.errors import TorchdropError
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+ITEMS = "num_items_in_batch"
+
+
+@cache
+def _positional_names(cls: type[torch.nn.Module]) -> list[str]:
+    parameters = list(inspect.signature(cls.forward).parameters.values())[1:]
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class Call:
+    """A call that runs the model once: in eval mode, or within a pass that is already open."""
+
+    def __init__(self, state: State, stage: Stage | None, arguments: Arguments) -> None:
+        self.state = state
+        self.stage = stage
+        self.anatomy = state.layout.anatomy
+        args, _ = arguments
+        names = _positional_names(type(state.model))
+        self._names = [*names, *map(str, range(len(names), len(args)))][: len(args)]
+        self.given = self._by_name(arguments)
+        self.inputs = self._for_model(self.given)
+        self._since = autograd.graph_position()
+
+    def _by_name(self, arguments: Arguments) -> Inputs:
+        args, kwargs = arguments
+        return dict(zip(self._names, args, strict=False)) | kwargs
+
+    def _arguments(self, inputs: Inputs) -> Arguments:
+        args = tuple(inputs.get(name) for name in self._names)
+        return args, {name: value for name, value in inputs.items() if name not in self._names}
+
+    def _for_model(self, given: Inputs) -> Inputs:
+        """The arguments less those that are meant for ``loss_fn``."""
+        if self.state.labelling.loss_fn is None:
+            return given
+        inputs = {k: v for k, v in given.items() if k not in ("labels", "shift_labels", ITEMS)}
+        labels = given.get("labels")
+        decodes = self.anatomy.generates and self.anatomy.config("is_encoder_decoder")
+        if decodes and labels is not None and inputs.get("decoder_input_ids") is None:
+            prepare = getattr(
+                self.anatomy.task_model, "prepare_decoder_input_ids_from_labels", None
+            )
+            inputs |= {"decoder_input_ids": prepare(labels)} if prepare else {"labels": labels}
+        return inputs
+
+    def _changes(self) -> Inputs:
+        """The arguments that this pass replaces."""
+        changes: Inputs = {}
+        if self.stage is not None:
+            for rewrite in self.stage.rewrites:
+                changes |= rewrite(self.inputs | changes)
+            self.stage.inputs = self.inputs | changes
+        return changes
+
+    def start(self) -> Arguments:
+        return self._arguments(self.inputs | self._changes())
+
+    def advance(self, arguments: Arguments, output: Any) -> tuple[Arguments | None, Any]:
+        """Take a pass's output. Return the next pass's arguments, or None and the final output."""
+        if self.stage is not None:
+            self.state.switch.replay_in_backward(self.stage, output, self._since)
+        else:
+            self.state.expect_no_training(output, self._since)
+        if self.state.labelling.loss_fn is None or self.given.get("labels") is None:
+            return None, output
+        result, targets = self._apply_loss_fn(output)
+        assert result.logits is not None
+        return None, outputs.add_loss(output, result.loss * self._share(targets), result.logits)
+
+    def abandon(self) -> None:
+        """Undo what ``start`` did, after an error."""
+
+    def _apply_loss_fn(self, output: Any) -> tuple[Result, Tensor]:
+        labelling, logits = self.state.labelling, outputs.logits_of(output)
+        if logits is None:
+            raise TorchdropError(
+                f"loss_fn= needs logits, but {self.anatomy.name} returned a "
+                f"{type(output).__name__} without them. Use handle.loss(...) for such a model."
+            )
+        targets = labelling.targets(self.anatomy, self.given, logits)
+        if targets is None or labelling.loss_fn is None:
+            raise TorchdropError("labels= must be a tensor. For other targets, use handle.loss().")
+        return Result(call_loss_fn(labelling.loss_fn, logits, targets), logits), targets
+
+    def _share(self, targets: Tensor | None) -> Tensor | float:
+        """This batch's share of the labels that gradient accumulation sums over."""
+        items = self.given.get(ITEMS)
+        if items is None or targets is None:
+            return 1.0
+        count = (targets != IGNORED).sum().clamp(min=1)
+        return count / (items.to(count.device) if isinstance(items, Tensor) else items)
+
+
+class TrainingCall(Call):
+    """A call that is a whole training step. Torch runs its first pass, and the hook the rest."""
+
+    def __init__(self, state: State, arguments: Arguments) -> None:
+        super().__init__(state, None, arguments)
+        self._regularises = state.objective._regularises
+        self._learns = state.learns()
+        if self._regularises and self._learns and any(map(is_cache, self.given.values())):
+            raise TorchdropError(
+                f"{type(state.objective).__name__} runs the model more than once, which would "
+                "write to the key-value cache that was passed in more than once. Train without "
+                "one, or make a fresh one inside the function given to handle.loss(...)."
+            )
+        self.step = Step(state)
+        self._open = ExitStack()
+        self._changed: set[str] = set()
+        self._is_rehearsal = False
+        self._probe: Tensor | None = None
+        self._scale: Tensor | float = 1.0
+
+    def start(self) -> Arguments:
+        arguments = self._begin()
+        # Torch chose the model's forward before this hook ran, so wrappers on it come too late.
+        assert self.stage is not None
+        model = self.state.model
+        if model in self.stage.wrapped:
+            self._is_rehearsal = True
+            self._open.enter_context(autograd.without_graph())
+            self._open.enter_context(self.state.switch.showing(self.state.layout.rehearsal()))
+        elif model in self.stage.scopes:
+            self._open.enter_context(self.stage.scopes[model])
+        return arguments
+
+    def _begin(self) -> Arguments:
+        self.stage = self.step.begin()
+        self.stage.of_root_call = True
+        changes = self._changes()
+        if self._regularises:  # a model may pop its labels from a batch that is a dict
+            changes |= {k: dict(v) for k, v in self.inputs.items() if type(v) is dict}
+        self._probe = None
+        if self.inputs.get(ITEMS) is not None and self.state.honours_items is None:
+            if torch.is_grad_enabled():
+                # The graph will show whether the model divides by it.
+                self._probe = torch.as_tensor(self.inputs[ITEMS]).float().clone().requires_grad_()
+                changes[ITEMS] = self._probe
+            elif self._regularises:
+                changes[ITEMS] = None
+        self._changed = set(changes)
+        return self._arguments(self.inputs | changes)
+
+    def abandon(self) -> None:
+        self._open.close()
+        self.step.abandon()
+
+    def advance(self, arguments: Arguments, output: Any) -> tuple[Arguments | None, Any]:
+        self._open.close()
+        if self._is_rehearsal:
+            self._is_rehearsal = False
+            return arguments, None
+        # Later passes get what the user's own hooks made of the arguments, less our changes.
+        seen = self._by_name(arguments)
+        self.inputs = self.inputs | {k: v for k, v in seen.items() if k not in self._changed}
+        self.step.end(*self._read(output))
+        if self.step.run is not None:
+            return self._begin(), None
+        loss, output = self.step.finish(), self.step.output
+        if loss is None or not (self._regularises or self.state.labelling.loss_fn):
+            return None, output
+        return None, outputs.replace_loss(output, loss * self._scale)
+
+    def _read(self, output: Any) -> tuple[Any, Result | None]:
+        """The pass's output with a loss in it, and its result on mean scale."""
+        state, labelling = self.state, self.state.labelling
+        if labelling.loss_fn is not None and self.given.get("labels") is not None:
+            result, targets = self._apply_loss_fn(output)
+            assert result.logits is not None
+            output = outputs.add_loss(output, result.loss, result.logits)
+            self._scale = self._share(targets)
+            return output, self._result(result.loss, result.logits, targets)
+        loss = outputs.loss_of(output)
+        if loss is None:
+            if self._regularises and self._learns:
+                raise TorchdropError(self._no_loss())
+            return output, None
+        if self._probe is not None:
+            state.honours_items = autograd.is_near_top(self._probe, loss)
+        scaled = bool(state.honours_items) and self.given.get(ITEMS) is not None
+        if not scaled and not self._regularises:
+            return output, Result(loss.mean())
+        logits = outputs.logits_of(output)
+        targets = labelling.targets(
+            self.anatomy, self.given, logits, lambda t: loss / self._share(t) if scaled else loss
+        )
+        if scaled:
+            self._scale = self._share(targets)
+            loss = loss / self._scale
+        return output, self._result(loss, logits, targets)
+
+    def _result(self, loss: Tensor, logits: Tensor | None, targets: Tensor | None) -> Result:
+        if not self._regularises:
+            return Result(loss)
+        return self.state.labelling.result(self.anatomy, loss, logits, targets)
+
+    def _no_loss(self) -> str:
+        name = type(self.state.objective).__name__
+        if self.state.labelling.loss_fn is not None:
+            return (
+                f"{name} has no loss to regularise, because the call had no labels. Use "
+                "model(x, labels=y).loss. For a forward without training, use model.eval()."
+            )
+        return (
+            f"{name} has no loss to regularise: {self.anatomy.name} returned none. Pass it its "
+            "labels. If the loss is computed outside the model, as with Trainer's label smoothing "
+            "or compute_loss_func, give it to td.apply(..., loss_fn=) instead, or use "
+            "handle.loss(...). For a forward without training, use model.eval()."
+        )

@@ -1,0 +1,77 @@
+"""Element-wise dropout: fast masks on the CPU, torch's fused kernel elsewhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_LEVELS = 1 << 16
+
+
+def draw_seed() -> int:
+    """A seed from torch's CPU generator, which checkpointing and resuming both restore."""
+    return int(torch.randint(1 << 62, (), device="cpu"))
+
+
+def keep_mask(shape: Sequence[int], p: float) -> tuple[Tensor, float]:
+    """A byte mask whose elements are 0 with probability ``p``, and the scale that unbiases it.
+
+    Each 64-bit draw serves four elements, so ``p`` is rounded to a multiple of 1/65,536.
+    """
+    count = math.prod(shape)
+    dropped = min(max(round(p * _LEVELS), 1), _LEVELS - 1)
+    words = np.random.SFC64(draw_seed()).random_raw((count + 3) // 4)
+    keep = np.greater_equal(words.view(np.uint16)[:count], np.uint16(dropped))
+    return torch.from_numpy(keep.view(np.uint8)).view(*shape), _LEVELS / (_LEVELS - dropped)
+
+
+class _Mask(torch.autograd.Function):
+    """``x * keep * scale``, saving one byte an element where torch's CPU dropout saves four."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, keep: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(keep)
+        ctx.scale = scale
+        out = keep.to(x.dtype)
+        return torch.addcmul(x.new_zeros(()), out, x, value=scale, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Mask.apply(grad, *ctx.saved_tensors, ctx.scale), None, None
+
+
+def has_fast_path(x: Tensor) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) in (Tensor, nn.Parameter)
+        and x.is_cpu
+        and not x.is_nested
+        and x.ndim > 0
+        and x.numel() > 0
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Zero each element with probability ``p``, and scale the rest by ``1 / (1 - p)``."""
+    if p == 0:
+        return x
+    if p < 1 and has_fast_path(x):
+        return _Mask.apply(x, *keep_mask(x.shape, p))
+    # Not F.dropout, which a scope would take for a call by the model itself.
+    return torch.ops.aten.dropout(x, p, True)
+
+
+def coins(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
+    """Booleans, each true with probability ``p``."""
+    return torch.rand(tuple(shape), device=device, dtype=torch.float32) < p
+
+
+def drop_slices(x: Tensor, p: float, shape: Sequence[int]) -> Tensor:
+    """Dropout with one draw for each element of ``shape``, which broadcasts to ``x``."""
+    return x * (coins(shape, 1 - p, x.device).to(x.dtype) / (1 - p))

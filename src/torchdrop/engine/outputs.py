@@ -1,0 +1,108 @@
+"""Reading the loss and logits from a model's output, and putting another loss in."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchdrop.engine.trees import with_item
+from torchdrop.errors import TorchdropError
+
+
+class Output(OrderedDict[str, Any]):
+    """What a call returns under ``loss_fn=``. Read it by attribute, by key or by position."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        raise AttributeError(name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key) if isinstance(key, str) else tuple(self.values())[key]
+
+
+def _field(output: Any, name: str) -> Any:
+    if isinstance(output, Tensor):
+        return None
+    return output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _loss_index(output: Any) -> int | None:
+    """Where a plain tuple has its loss: first in transformers, last in many hand-written models."""
+    items = output if isinstance(output, tuple | list) else ()
+    return next((i for i, item in enumerate(items) if _is_float(item) and item.ndim == 0), None)
+
+
+def loss_of(output: Any) -> Tensor | None:
+    if isinstance(output, Tensor):
+        return output if output.ndim == 0 else None
+    if isinstance(loss := _field(output, "loss"), Tensor):
+        return loss
+    index = _loss_index(output)
+    return None if index is None else output[index]
+
+
+def logits_of(output: Any) -> Tensor | None:
+    for name in ("logits", "prediction_logits", "out"):
+        if _is_float(logits := _field(output, name)):
+            return logits
+    if _is_float(start := _field(output, "start_logits")):
+        return torch.stack([start, _field(output, "end_logits")], dim=1)
+    items = output if isinstance(output, tuple | list) else [output]
+    return next((item for item in items if _is_float(item) and item.ndim > 0), None)
+
+
+def add_loss(output: Any, loss: Tensor, logits: Tensor) -> Any:
+    """The output of a model that computed no loss, with one as its first field."""
+    if not isinstance(output, Mapping):
+        return Output(loss=loss, logits=logits)
+    fields = {"loss": loss, "logits": logits} | {k: v for k, v in output.items() if k != "loss"}
+    declared = dataclasses.fields(output) if dataclasses.is_dataclass(output) else ()
+    keeps_type = fields.keys() <= {field.name for field in declared}
+    return type(output)(**fields) if keeps_type else Output(fields)
+
+
+def replace_loss(output: Any, loss: Tensor) -> Any:
+    if isinstance(output, Tensor):
+        return loss
+    if isinstance(output, tuple | list):
+        names = getattr(output, "_fields", ())
+        index = names.index("loss") if "loss" in names else _loss_index(output)
+        assert index is not None
+        return with_item(output, index, loss)
+    if isinstance(output, MutableMapping):
+        if _is_float(log_probs := output.get("log_probs")) and "label_mask" in output:
+            output["log_probs"] = _spread(loss - output["loss"], log_probs, output["label_mask"])
+        output["loss"] = loss
+        return output
+    output = copy.copy(output)
+    object.__setattr__(output, "loss", loss)
+    return output
+
+
+def _spread(extra: Tensor, log_probs: Tensor, labelled: Tensor) -> Tensor:
+    """Put the regulariser into the log-probabilities, which TRL sums in place of the loss."""
+
+    def check(grad: Tensor) -> None:
+        weights = grad[labelled]
+        if weights.numel() and weights.isfinite().all() and not weights.allclose(weights[0]):
+            raise TorchdropError(
+                "The trainer weights each token's log-probability on its own, so its loss is not "
+                "the one that the objective regularised. With TRL, use SFTTrainer with "
+                "loss_type='nll', or apply noises without an objective."
+            )
+
+    shifted = log_probs - extra * labelled
+    if shifted.requires_grad:
+        shifted.register_hook(check)
+    return shifted

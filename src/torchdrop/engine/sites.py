@@ -1,0 +1,147 @@
+"""Sites: the places where a noise drops, and the usual ways to act at one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchdrop.engine import masks
+from torchdrop.engine.anatomy.own_noise import Knob
+from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.rates import Rate, rate_at
+from torchdrop.engine.stage import Inputs, Stage
+from torchdrop.engine.trees import has_main_output, main_input, map_output, with_input
+from torchdrop.errors import TorchdropError
+
+Drop = Callable[[Tensor, float], Tensor]
+
+
+@dataclass(frozen=True)
+class SiteInfo:
+    """A place that drops, as ``handle.sites`` shows it."""
+
+    method: str
+    kind: str
+    path: str
+    rate: float
+
+
+@dataclass(eq=False)
+class Site:
+    """A place that drops. A subclass says how, in ``call`` or in ``install``."""
+
+    kind: str
+    part: Part
+    setting: Rate
+    _: KW_ONLY
+    method: str = ""
+    share: float = 1.0
+    """The part of the setting that applies here, for rates that grow with depth."""
+    silences: tuple[Knob, ...] = ()
+    """The model's own rates that this site replaces, and so sets to 0."""
+    covers: tuple[str, ...] = ()
+    """The paths of more general sites that have no effect because of this one."""
+    fired: bool = False
+
+    acts_at_zero = False
+    """Whether a rate of 0 still changes something, by replacing the model's own."""
+    is_own = False
+    """Whether the site only sets a rate of the model's own, and so cannot see itself fire."""
+
+    @property
+    def path(self) -> str:
+        return self.part.path
+
+    def rate(self, progress: float) -> float:
+        return self.share * rate_at(self.setting, progress)
+
+    def install(self, stage: Stage, rate: float) -> None:
+        stage.wrap(self.part.module, partial(self.call, stage, rate))
+
+    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class OutputSite(Site):
+    """Drops from a module's output."""
+
+    drop: Drop = masks.dropout
+
+    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        if not has_main_output(output):
+            raise TorchdropError(
+                f"{self.method} cannot drop from {self.path!r}, which returns "
+                f"{type(output).__name__} and not a tensor of floats. Target a module inside it."
+            )
+        self.fired = True
+        return map_output(lambda x: self.drop(x, rate), output)
+
+
+@dataclass(eq=False)
+class InputSite(Site):
+    """Drops from a module's first input."""
+
+    drop: Drop = masks.dropout
+
+    def change(self, stage: Stage, x: Tensor, rate: float) -> Tensor:
+        return self.drop(x, rate)
+
+    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if found := main_input(args, kwargs):
+            self.fired = True
+            args, kwargs = with_input(args, kwargs, found[0], self.change(stage, found[1], rate))
+        return forward(*args, **kwargs)
+
+
+@dataclass(eq=False)
+class ReplacingSite(InputSite):
+    """Dropout on a module's input, in place of any that the model applied just before.
+
+    That is told from the tensors, not from names: RoBERTa's head calls one dropout module twice,
+    and only the second call is the one to replace.
+    """
+
+    _follows_copy: bool | None = None
+
+    acts_at_zero = True
+
+    def install(self, stage: Stage, rate: float) -> None:
+        stage.tracks_dropout = True
+        super().install(stage, rate)
+
+    def change(self, stage: Stage, x: Tensor, rate: float) -> Tensor:
+        last, stage.last_dropout = stage.last_dropout, None
+        if last is not None:
+            source, dropped, own_rate = last
+            if x is dropped or self._is_copy(x, dropped):
+                if own_rate == rate:
+                    return x
+                x = source.reshape(x.shape).to(x.dtype)
+        return masks.dropout(x, rate)
+
+    def _is_copy(self, x: Tensor, dropped: Tensor) -> bool:
+        """Whether only a cast or a reshape lies between. Compared once, as it waits for a GPU."""
+        if x.numel() != dropped.numel() or (x.shape, x.dtype) == (dropped.shape, dropped.dtype):
+            return False
+        if self._follows_copy is None and x.any():
+            self._follows_copy = torch.equal(x, dropped.reshape(x.shape).to(x.dtype))
+        return bool(self._follows_copy)
+
+
+@dataclass(eq=False)
+class RewriteSite(Site):
+    """Changes the arguments of the model's call."""
+
+    def install(self, stage: Stage, rate: float) -> None:
+        stage.rewrites.append(partial(self.rewrite, stage, rate))
+
+    def rewrite(self, stage: Stage, rate: float, inputs: Inputs) -> Inputs:
+        """The arguments to replace, by name."""
+        raise NotImplementedError

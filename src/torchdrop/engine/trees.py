@@ -1,0 +1,67 @@
+"""Finding and replacing tensors in the containers that models take and return."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, SimpleNamespace):
+        yield from tensors_in(vars(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from tensors_in([getattr(value, f.name, None) for f in dataclasses.fields(value)])
+
+
+def with_item(sequence: Any, index: int, item: Any) -> Any:
+    """A copy of a list, tuple or named tuple with one item replaced."""
+    items = [*sequence[:index], item, *sequence[index + 1 :]]
+    return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
+
+
+def map_output(change: Callable[[Tensor], Tensor], output: Any) -> Any:
+    """Change a module's main output: the tensor itself, or the first item of a tuple."""
+    if isinstance(output, Tensor):
+        return change(output)
+    if hasattr(output, "batch_sizes"):  # a PackedSequence
+        return output._replace(data=change(output.data))
+    return with_item(output, 0, map_output(change, output[0]))
+
+
+def has_main_output(output: Any) -> bool:
+    if isinstance(output, list | tuple) and output:
+        return has_main_output(output[0])
+    return isinstance(output, Tensor) and output.is_floating_point()
+
+
+def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int | str, Tensor] | None:
+    """Where a call's first tensor is, and the tensor."""
+    named = [("hidden_states", kwargs["hidden_states"])] if "hidden_states" in kwargs else []
+    for key, value in [*enumerate(args), *named, *kwargs.items()]:
+        if isinstance(value, Tensor):
+            return key, value  # type: ignore[return-value]
+    return None
+
+
+def with_input(
+    args: tuple[Any, ...], kwargs: dict[str, Any], key: int | str, value: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(key, int):
+        return with_item(args, key, value), kwargs
+    return args, {**kwargs, key: value}
+
+
+def is_cache(value: Any) -> bool:
+    """Whether this is a key-value cache, which the model writes to as it runs."""
+    return any(cls.__name__.endswith("Cache") for cls in type(value).__mro__)

@@ -1,0 +1,130 @@
+"""Checks on the first real passes, for what the structure alone cannot promise."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from torchdrop.engine import randomness
+from torchdrop.engine.anatomy.ends import head_candidates
+from torchdrop.engine.anatomy.parts import Part, named
+from torchdrop.engine.layout import Layout
+from torchdrop.engine.objective import Run
+from torchdrop.engine.sites import Site
+from torchdrop.engine.stage import Stage
+from torchdrop.errors import TorchdropError, TorchdropWarning
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TorchdropWarning, stacklevel=3)
+
+
+def _note_call(calls: list[Part], part: Part, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    output = forward(*args, **kwargs)
+    calls.append(part)
+    return output
+
+
+class Watch:
+    """Watches one layout until each check has been made once. After that it costs nothing."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.true_head: Part | None = None
+        """Set when the last linear layer to run is not the one that was guessed."""
+        # An expert that no token was routed to is rightly idle.
+        self._unproven = [s for s in layout.sites if not s.is_own and "expert" not in s.path]
+        self._unchecked = set() if layout.changes_nothing else {"dense", "noisy", "head"}
+
+    @contextmanager
+    def observing(self, stage: Stage, run: Run, progress: float) -> Iterator[None]:
+        check = "noisy" if run.noisy else "dense"
+        model = self.layout.anatomy.model
+        before = randomness.states(model) if check in self._unchecked else None
+        calls = self._trace_head(stage)
+        yield
+        if calls:
+            self._confirm_head(calls[-1])
+        if self.true_head is not None:
+            return
+        warned = run.noisy and self._check_sites(progress)
+        if before is not None and not warned:
+            drew = randomness.drew_since(model, before)
+            if run.noisy:
+                self._check_noisy(drew, progress)
+            else:
+                self._check_dense(drew)
+
+    def _trace_head(self, stage: Stage) -> list[Part]:
+        calls: list[Part] = []
+        if "head" in self._unchecked:
+            self._unchecked.remove("head")
+            anatomy = self.layout.anatomy
+            candidates = head_candidates(anatomy.root, anatomy.layers)
+            if self.layout.head_site is not None and len(candidates) > 1:
+                for part in [*candidates, *(layer.part for layer in anatomy.layers[-1:])]:
+                    stage.wrap(part.module, partial(_note_call, calls, part), replay=False)
+        return calls
+
+    def _confirm_head(self, last: Part) -> None:
+        if last.features and last is not self.layout.anatomy.head:
+            self.true_head = last
+
+    def _check_sites(self, progress: float) -> bool:
+        due = [site for site in self._unproven if site.rate(progress) > 0]
+        idle = [site for site in due if not site.fired]
+        if idle and self.layout.objective._head_only:
+            raise TorchdropError(
+                f"{type(self.layout.objective).__name__} drops at {idle[0].path!r}, but the "
+                "training step never called that module. Name the last linear layer with "
+                "target=, or, under a trainer that bypasses the head, such as TRL's, use MoReDrop."
+            )
+        if due:
+            self._unproven = [site for site in self._unproven if site not in due]
+        if idle:
+            warn(_never_fired(idle))
+        return bool(idle)
+
+    def _check_noisy(self, drew: bool, progress: float) -> None:
+        layout = self.layout
+        if layout.sites and not any(site.rate(progress) > 0 for site in layout.sites):
+            return
+        if not drew and not layout.sites:
+            raise TorchdropError(
+                f"{type(layout.objective).__name__} compares sub-models, but nothing dropped in "
+                f"{layout.anatomy.name}. Add a noise, and check that model.train() was called."
+            )
+        self._unchecked.remove("noisy")
+        if not drew:
+            warn(
+                f"Nothing dropped in a training pass of {layout.anatomy.name}: the rates that "
+                "were set belong to parts that did not run, or that are in eval mode. Call "
+                "model.train(), or say where to drop with target=."
+            )
+
+    def _check_dense(self, drew: bool) -> None:
+        self._unchecked.remove("dense")
+        # Models with a layer drop of their own toss its coin even at rate 0.
+        tosses = any(named("layer_?drop", knob.key) for knob in self.layout.anatomy.own.knobs)
+        if drew and not tosses:
+            warn(
+                f"The dense pass of {self.layout.anatomy.name} drew random numbers: it has noise "
+                "that torchdrop cannot turn off, which adds to the gap between passes. If that is "
+                "sampling (timesteps, augmentations, a VAE's noise), draw it outside the pass and "
+                "hand it in. If it is dropout, make it an nn.Dropout."
+            )
+
+
+def _never_fired(idle: list[Site]) -> str:
+    shown = ", ".join(f"{site.method} at {site.path or 'the input'!r}" for site in idle[:3])
+    more = f" and {len(idle) - 3} more" if len(idle) > 3 else ""
+    cause = (
+        "Those modules did not run as torchdrop expected: leave them out with exclude=, or name "
+        "the right ones with target=."
+        if all(site.part.module.training for site in idle)
+        else "Those modules are in eval mode: call model.train(), or leave them out with exclude=."
+    )
+    return f"{len(idle)} site(s) never fired in a training step: {shown}{more}. {cause}"

@@ -1,0 +1,1 @@
+"""Noises: what is dropped, and where. One file a method."""

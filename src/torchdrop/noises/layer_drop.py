@@ -1,0 +1,168 @@
+"""LayerDrop (Fan et al., 2020), UniDrop's structure dropout."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchdrop.engine import randomness
+from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.parts import Part, named
+from torchdrop.engine.autograd import uncompiled, without_graph
+from torchdrop.engine.noise import Noise
+from torchdrop.engine.rates import Rate
+from torchdrop.engine.sites import Site
+from torchdrop.engine.stage import Assignments, Stage
+from torchdrop.engine.trees import is_cache, main_input, map_output, with_input
+from torchdrop.engine.watch import warn
+
+_RECORDINGS = ("output_attentions", "output_router_logits")
+
+
+class _Bypass(torch.autograd.Function):
+    """The identity, with zero gradients for a skipped layer: without them DDP and FSDP wait."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.parameters = [(p.shape, p.dtype, p.device) for p in parameters]
+        return hidden.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        zeros = (torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.parameters)
+        return grad, *zeros
+
+
+@dataclass(frozen=True)
+class _Returns:
+    """How a layer's output is made up, as one real call showed."""
+
+    same_shape: bool
+    container: type | None = None
+    extras: tuple[int | str | None, ...] | None = ()
+    """For each item after the first, the argument that it hands on, or None for a blank.
+
+    None in all if the layer makes something that later layers may need.
+    """
+
+
+class _LayerSite(Site):
+    _returns: _Returns | None = None
+
+    def install(self, stage: Stage, rate: float) -> None:
+        super().install(stage, rate)
+        # A skipped layer fills no cache, so none is built unless the caller asks for one.
+        for part in self.part.ancestors():
+            config = getattr(vars(part.module).get("config"), "__dict__", {})
+            if config.get("use_cache"):
+                stage.assign(config, "use_cache", False)
+
+    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        skip = self._toss(rate)
+        if not skip and self._returns is not None:
+            return forward(*args, **kwargs)
+        return self._unusual(stage, skip, forward, args, kwargs)
+
+    @uncompiled  # or a compiled step would keep its first coin for ever
+    def _toss(self, rate: float) -> bool:
+        return bool(torch.rand((), device="cpu", dtype=torch.float32) < rate)
+
+    @uncompiled
+    def _unusual(self, stage: Stage, skip: bool, forward: Any, args: Any, kwargs: Any) -> Any:
+        """A call that is skipped, or the first."""
+        found = main_input(args, kwargs)
+        if found is None:
+            return forward(*args, **kwargs)
+        self.fired = True
+        key, hidden = found
+        observed = self._is_observed(stage, args, kwargs)
+        if self._returns is None and skip and not observed:
+            self._rehearse(stage, forward, *with_input(args, kwargs, key, hidden.clone()))
+        returns = self._returns
+        if skip and not observed and returns and returns.same_shape and returns.extras is not None:
+            arguments = dict(enumerate(args)) | kwargs
+            extras = [
+                None if source is None else arguments.get(source) for source in returns.extras
+            ]
+            kept = self._bypass(hidden)
+            return kept if returns.container is None else returns.container([kept, *extras])
+        kept = self._bypass(hidden) if skip else hidden
+        output = forward(*args, **kwargs)
+        returns = self._returns or self._learn(output, args, kwargs)
+        return map_output(lambda _: kept, output) if skip and returns.same_shape else output
+
+    def _bypass(self, hidden: Tensor) -> Tensor:
+        return _Bypass.apply(hidden, *(p for p in self.part.module.parameters() if p.requires_grad))
+
+    def _is_observed(self, stage: Stage, args: Any, kwargs: Any) -> bool:
+        """Whether the layer must run even when skipped, to fill a cache or a list of outputs."""
+        if any(is_cache(value) or type(value) is dict for value in (*args, *kwargs.values())):
+            return True
+        configs = [vars(part.module).get("config") for part in self.part.ancestors()]
+        return any(
+            kwargs.get(name) or stage.inputs.get(name) or any(getattr(c, name, 0) for c in configs)
+            for name in _RECORDINGS
+        )
+
+    def _rehearse(self, stage: Stage, forward: Any, args: Any, kwargs: Any) -> None:
+        """Learn what the layer returns, leaving no trace for a checkpoint or a resume."""
+        frozen = Assignments()
+        frozen.freeze_statistics(stage.norms)
+        try:
+            with without_graph(), randomness.forked(self.part.module):
+                self._learn(forward(*args, **kwargs), args, kwargs)
+        finally:
+            frozen.undo()
+
+    def _learn(self, output: Any, args: Any, kwargs: Any) -> _Returns:
+        container = type(output) if type(output) in (tuple, list) else None
+        first, *rest = output if container else [output]
+        found = main_input(args, kwargs)
+        same_shape = (
+            isinstance(first, Tensor) and found is not None and first.shape == found[1].shape
+        )
+        if not same_shape:
+            warn(
+                f"LayerDrop will never skip {self.path!r}: its output does not have the shape of "
+                "its input. Leave it out with exclude= to accept that."
+            )
+        sources = {id(value): key for key, value in [*enumerate(args), *kwargs.items()]}
+        # Four axes mean attention weights, which no one asked for, unless they are a shared bias.
+        signature = inspect.signature(type(self.part.module).forward)
+        takes_bias = any("bias" in name for name in signature.parameters)
+        made = [item for item in rest if item is not None and id(item) not in sources]
+        needed = any(takes_bias or getattr(item, "ndim", 0) != 4 for item in made)
+        extras = tuple(None if item is None else sources.get(id(item)) for item in rest)
+        self._returns = _Returns(same_shape, container, None if needed else extras)
+        return self._returns
+
+
+@dataclass(frozen=True)
+class LayerDrop(Noise):
+    """Skip each layer for the whole batch with probability ``p``, and do not compute it.
+
+    >>> handle = td.apply(model, td.LayerDrop(0.1))
+
+    A layer that others depend on, for a position bias or a change of shape, is never skipped.
+    """
+
+    p: Rate = 0.1
+
+    _needs = "stack of layers that can be skipped"
+
+    def _find(self, anatomy: Anatomy) -> list[Site]:
+        layers = [layer.part for layer in anatomy.layers if not layer.is_essential]
+        return [site for part in layers for site in self._site(anatomy, part)]
+
+    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+        essential = any(layer.part is part for layer in anatomy.layers)
+        return [] if essential else self._site(anatomy, part)
+
+    def _site(self, anatomy: Anatomy, part: Part) -> list[Site]:
+        above = set(part.ancestors())
+        own = [k for k in anatomy.own.knobs if k.part in above and named("layer_?drop", k.key)]
+        return [_LayerSite("layer", part, self.p, silences=tuple(own))]

@@ -1,0 +1,47 @@
+"""UniDrop (Wu et al., 2021)."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from torchdrop.engine.noise import Noise
+from torchdrop.engine.rates import Rate, check_number, check_rate, peak
+from torchdrop.noises.feature_dropout import FeatureDropout
+from torchdrop.noises.layer_drop import LayerDrop
+from torchdrop.noises.token_dropout import TokenDropout
+
+
+@dataclass(frozen=True)
+class UniDrop(Noise):
+    """Feature, structure and data dropout together. A rate of 0 leaves that part out.
+
+    >>> handle = td.apply(model, td.UniDrop())
+
+    Args:
+        feature: The rate of ``FeatureDropout``.
+        structure: The rate of ``LayerDrop``.
+        data: The rate of ``TokenDropout``.
+        keep: The probability that a sequence stays whole.
+    """
+
+    feature: Rate = 0.1
+    _: KW_ONLY
+    structure: Rate = 0.1
+    data: Rate = 0.2
+    keep: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("feature", "structure", "data"):
+            check_rate("UniDrop", name, getattr(self, name))
+        check_number("UniDrop", "keep", self.keep, 0, 1)
+
+    def _parts(self) -> list[Noise]:
+        where: dict[str, Any] = {"target": self.target, "exclude": self.exclude}
+        parts = (
+            FeatureDropout(self.feature, **where),
+            LayerDrop(self.structure, **where),
+            TokenDropout(self.data, keep=self.keep, **where),
+        )
+        return [part for part in parts if peak(part._rate) > 0]

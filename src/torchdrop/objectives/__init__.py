@@ -1,0 +1,1 @@
+"""Objectives: which passes a step runs, and how they combine. One file a method."""
