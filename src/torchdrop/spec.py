@@ -19,7 +19,8 @@ _EXAMPLE = "A spec looks like 'unidrop+moredrop:p=0.3,alpha=1'."
 
 
 def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
         yield subclass
         yield from _subclasses(subclass)
 
@@ -104,7 +105,7 @@ def _method(text: str) -> Method:
             f"There is no method {name!r}.{suggest(name, known)} "
             f"The methods are: {', '.join(sorted(known))}."
         )
-    fields = sorted((f for f in dataclasses.fields(cls) if f.init), key=lambda f: f.kw_only)
+    fields = sorted((f for f in dataclasses.fields(cls) if f.init), key=lambda f: bool(f.kw_only))
     names = [field.name for field in fields]
     settings: dict[str, Any] = {}
     for argument in _split(arguments, ",") if arguments else []:

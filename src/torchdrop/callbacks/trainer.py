@@ -11,6 +11,7 @@ from transformers.trainer_callback import CallbackHandler, ExportableState
 from torchdrop.applying import handle_of
 from torchdrop.callbacks.shared import load_own_state, named_metrics, states_of_all_ranks
 from torchdrop.engine.handle import Handle
+from torchdrop.engine.randomness import world_size
 
 
 class TrainerCallback(transformers.TrainerCallback, ExportableState):
@@ -38,10 +39,8 @@ class TrainerCallback(transformers.TrainerCallback, ExportableState):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._advance(state)
-        self._gather(control)
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._gather(control)
+        if world_size() > 1:
+            self._gather()
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         logs = kwargs.get("logs") or {}
@@ -58,7 +57,10 @@ class TrainerCallback(transformers.TrainerCallback, ExportableState):
         if self._handle is not None:
             self._handle.progress = min(state.global_step / max(state.max_steps, 1), 1.0)
 
-    def _gather(self, control: Any) -> None:
-        """Only the main process calls ``state``, so the others hand theirs over beforehand."""
-        saving = self._handle is not None and (control.should_save or control.should_evaluate)
-        self._gathered = states_of_all_ranks(self._handle) if self._handle and saving else None
+    def _gather(self) -> None:
+        """Only the main process calls ``state``, so the others hand theirs over after each step.
+
+        A later callback may still ask for a checkpoint, so this cannot wait to be sure of one.
+        """
+        remembers = self._handle is not None and self._handle._state.memory
+        self._gathered = states_of_all_ranks(self._handle) if self._handle and remembers else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -24,8 +25,8 @@ ITEMS = "num_items_in_batch"
 
 
 @cache
-def _positional_names(cls: type[torch.nn.Module]) -> list[str]:
-    parameters = list(inspect.signature(cls.forward).parameters.values())[1:]
+def _positional_names(forward: Callable[..., Any]) -> list[str]:
+    parameters = list(inspect.signature(forward).parameters.values())[1:]
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
@@ -37,7 +38,7 @@ class Call:
         self.stage = stage
         self.anatomy = state.layout.anatomy
         args, _ = arguments
-        names = _positional_names(type(state.model))
+        names = _positional_names(type(state.model).forward)
         self._names = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         self.given = self._by_name(arguments)
         self.inputs = self._for_model(self.given)
@@ -203,13 +204,13 @@ class TrainingCall(Call):
         if not scaled and not self._regularises:
             return output, Result(loss.mean())
         logits = outputs.logits_of(output)
-        targets = labelling.targets(
-            self.anatomy, self.given, logits, lambda t: loss / self._share(t) if scaled else loss
-        )
-        if scaled:
-            self._scale = self._share(targets)
-            loss = loss / self._scale
-        return output, self._result(loss, logits, targets)
+
+        def mean_loss(targets: Tensor | None) -> Tensor:
+            return loss / self._share(targets) if scaled else loss
+
+        aligned = labelling.targets(self.anatomy, self.given, logits, mean_loss)
+        self._scale = self._share(aligned) if scaled else 1.0
+        return output, self._result(mean_loss(aligned), logits, aligned)
 
     def _result(self, loss: Tensor, logits: Tensor | None, targets: Tensor | None) -> Result:
         if not self._regularises:

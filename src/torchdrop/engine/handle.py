@@ -193,6 +193,7 @@ class Handle:
     @uncompiled
     def _finish(self, step: Step) -> Any:
         loss = step.finish()
+        assert loss is not None
         return replace(step.output, loss=loss) if isinstance(step.output, Result) else loss
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.noise import Noise
@@ -16,7 +16,7 @@ from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
 
 
-def _own_dropout(stage: Stage, module: nn.Dropout, _forward: Any, input: Tensor) -> Tensor:
+def _own_dropout(stage: Stage, module: Any, _forward: Any, input: Tensor) -> Tensor:
     return stage.own_dropout(input, module.p if module.training else 0.0, module.inplace)
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,13 +75,9 @@ class Objective:
         """The passes of the next step, in order."""
         raise NotImplementedError
 
-    if TYPE_CHECKING:
-        loss: Callable[..., Tensor] = field(init=False)
-    else:
-
-        def loss(self, *results: Result) -> Tensor:
-            """The step's loss, from one result for each pass of the plan."""
-            raise NotImplementedError
+    def loss(self, *results: Any, **_: Any) -> Tensor:
+        """The step's loss, from one ``Result`` for each pass of the plan."""
+        raise NotImplementedError
 
     def _noises(self) -> list[Noise]:
         """The noises that the objective brings. With none, its ``p`` stands for dropout."""

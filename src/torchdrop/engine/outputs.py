@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections import OrderedDict
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -67,8 +66,7 @@ def add_loss(output: Any, loss: Tensor, logits: Tensor) -> Any:
     if not isinstance(output, Mapping):
         return Output(loss=loss, logits=logits)
     fields = {"loss": loss, "logits": logits} | {k: v for k, v in output.items() if k != "loss"}
-    declared = dataclasses.fields(output) if dataclasses.is_dataclass(output) else ()
-    keeps_type = fields.keys() <= {field.name for field in declared}
+    keeps_type = fields.keys() <= getattr(output, "__dataclass_fields__", {}).keys()
     return type(output)(**fields) if keeps_type else Output(fields)
 
 
@@ -81,8 +79,9 @@ def replace_loss(output: Any, loss: Tensor) -> Any:
         assert index is not None
         return with_item(output, index, loss)
     if isinstance(output, MutableMapping):
-        if _is_float(log_probs := output.get("log_probs")) and "label_mask" in output:
-            output["log_probs"] = _spread(loss - output["loss"], log_probs, output["label_mask"])
+        if "log_probs" in output and "label_mask" in output:
+            extra = loss - output["loss"]
+            output["log_probs"] = _spread(extra, output["log_probs"], output["label_mask"])
         output["loss"] = loss
         return output
     output = copy.copy(output)

@@ -108,7 +108,7 @@ class ReplacingSite(InputSite):
     and only the second call is the one to replace.
     """
 
-    _follows_copy: bool | None = None
+    _follows_multiple: bool | None = None
 
     acts_at_zero = True
 
@@ -120,19 +120,31 @@ class ReplacingSite(InputSite):
         last, stage.last_dropout = stage.last_dropout, None
         if last is not None:
             source, dropped, own_rate = last
-            if x is dropped or self._is_copy(x, dropped):
+            if x is dropped or self._is_multiple(x, dropped):
                 if own_rate == rate:
                     return x
-                x = source.reshape(x.shape).to(x.dtype)
+                if x is not dropped:
+                    source = (source.reshape(x.shape) * _ratio(x, dropped)).to(x.dtype)
+                x = source
         return masks.dropout(x, rate)
 
-    def _is_copy(self, x: Tensor, dropped: Tensor) -> bool:
-        """Whether only a cast or a reshape lies between. Compared once, as it waits for a GPU."""
-        if x.numel() != dropped.numel() or (x.shape, x.dtype) == (dropped.shape, dropped.dtype):
+    def _is_multiple(self, x: Tensor, dropped: Tensor) -> bool:
+        """Whether only a cast, a reshape or a scaling lies between, as before T5's head.
+
+        Compared once, since it waits for the device.
+        """
+        if x.numel() != dropped.numel():
             return False
-        if self._follows_copy is None and x.any():
-            self._follows_copy = torch.equal(x, dropped.reshape(x.shape).to(x.dtype))
-        return bool(self._follows_copy)
+        if self._follows_multiple is None and x.any():
+            with torch.no_grad():
+                scaled = dropped.reshape(x.shape).float() * _ratio(x, dropped)
+                self._follows_multiple = torch.allclose(x.float(), scaled, rtol=0.02, atol=1e-6)
+        return bool(self._follows_multiple)
+
+
+def _ratio(x: Tensor, base: Tensor) -> Tensor:
+    x, base = x.detach().float().flatten(), base.detach().float().flatten()
+    return (x * base).sum() / base.square().sum().clamp(min=1e-30)
 
 
 @dataclass(eq=False)

@@ -17,23 +17,27 @@ from torchdrop.engine.noise import Noise
 from torchdrop.engine.rates import Rate
 from torchdrop.engine.sites import Site
 from torchdrop.engine.stage import Assignments, Stage
-from torchdrop.engine.trees import is_cache, main_input, map_output, with_input
+from torchdrop.engine.trees import is_cache, main_input, map_output, tensors_in, with_input
 from torchdrop.engine.watch import warn
 
 _RECORDINGS = ("output_attentions", "output_router_logits")
 
 
 class _Bypass(torch.autograd.Function):
-    """The identity, with zero gradients for a skipped layer: without them DDP and FSDP wait."""
+    """The identity, with zero gradients for all else that a skipped layer would have used.
+
+    Without them DDP and FSDP wait for ever: for the layer's parameters, and for the whole encoder
+    when every layer of a decoder is skipped.
+    """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.parameters = [(p.shape, p.dtype, p.device) for p in parameters]
+    def forward(ctx: Any, hidden: Tensor, *unused: Tensor) -> Tensor:
+        ctx.unused = [(x.shape, x.dtype, x.device) for x in unused]
         return hidden.clone()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        zeros = (torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.parameters)
+        zeros = (torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.unused)
         return grad, *zeros
 
 
@@ -88,15 +92,17 @@ class _LayerSite(Site):
             extras = [
                 None if source is None else arguments.get(source) for source in returns.extras
             ]
-            kept = self._bypass(hidden)
+            kept = self._bypass(hidden, args, kwargs)
             return kept if returns.container is None else returns.container([kept, *extras])
-        kept = self._bypass(hidden) if skip else hidden
+        kept = self._bypass(hidden, args, kwargs) if skip else hidden
         output = forward(*args, **kwargs)
         returns = self._returns or self._learn(output, args, kwargs)
         return map_output(lambda _: kept, output) if skip and returns.same_shape else output
 
-    def _bypass(self, hidden: Tensor) -> Tensor:
-        return _Bypass.apply(hidden, *(p for p in self.part.module.parameters() if p.requires_grad))
+    def _bypass(self, hidden: Tensor, args: Any, kwargs: Any) -> Tensor:
+        inputs = [x for x in tensors_in([args, kwargs]) if x is not hidden and x.ndim]
+        unused = [*self.part.module.parameters(), *inputs]
+        return _Bypass.apply(hidden, *(x for x in unused if x.requires_grad))
 
     def _is_observed(self, stage: Stage, args: Any, kwargs: Any) -> bool:
         """Whether the layer must run even when skipped, to fill a cache or a list of outputs."""

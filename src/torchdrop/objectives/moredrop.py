@@ -36,7 +36,7 @@ class _GapObjective(Objective):
         if self.stop_gradient and self.alpha >= 2:
             warn(
                 f"{name}(stop_gradient=True) scales the gradient by 1 - alpha/2 near a gap of 0, "
-                f"so at alpha={self.alpha:g} it vanishes or turns round there. Use an alpha below 2."
+                f"so at alpha={self.alpha:g} it vanishes or turns there. Use an alpha below 2."
             )
 
     def plan(self) -> list[Pass]:

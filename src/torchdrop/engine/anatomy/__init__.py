@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 from torch import nn
 
@@ -64,7 +65,7 @@ class Anatomy:
         unwrap = getattr(self.model, "get_base_model", None)
         return unwrap() if callable(unwrap) else self.model
 
-    def config(self, name: str, default: object = None) -> object:
+    def config(self, name: str, default: Any = None) -> Any:
         """A field of the model's Hugging Face config, if it has one."""
         config = getattr(self.task_model, "config", None)
         value = getattr(config, name, None)

@@ -103,9 +103,9 @@ class Part:
     def matrices(self) -> int:
         """How many weights of two or more dimensions lie within, embeddings aside."""
         return sum(
-            weight is not None and weight.ndim > 1
+            weight.ndim > 1
             for part in self.walk()
             if not isinstance(part.module, nn.Embedding)
             for weight in part.module._parameters.values()
-            if not nn.parameter.is_lazy(weight)
+            if weight is not None and not nn.parameter.is_lazy(weight)
         )
