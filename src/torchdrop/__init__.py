@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchdrop.applying import apply as apply
     from torchdrop.applying import handle_of as handle_of
+    from torchdrop.diagnostics.inspection import inspect as inspect
+    from torchdrop.diagnostics.monte_carlo import mc_predict as mc_predict
+    from torchdrop.diagnostics.monte_carlo import shift as shift
     from torchdrop.engine.noise import Noise as Noise
     from torchdrop.engine.objective import Objective as Objective
     from torchdrop.engine.objective import Pass as Pass
@@ -19,14 +22,23 @@ if TYPE_CHECKING:
     from torchdrop.engine.result import Result as Result
     from torchdrop.errors import TorchdropError as TorchdropError
     from torchdrop.errors import TorchdropWarning as TorchdropWarning
+    from torchdrop.noises.cutout import Cutout as Cutout
+    from torchdrop.noises.drop_block import DropBlock as DropBlock
+    from torchdrop.noises.drop_connect import DropConnect as DropConnect
+    from torchdrop.noises.drop_head import DropHead as DropHead
+    from torchdrop.noises.drop_path import DropPath as DropPath
     from torchdrop.noises.dropout import Dropout as Dropout
     from torchdrop.noises.feature_dropout import FeatureDropout as FeatureDropout
     from torchdrop.noises.layer_drop import LayerDrop as LayerDrop
+    from torchdrop.noises.spatial_dropout import SpatialDropout as SpatialDropout
     from torchdrop.noises.token_dropout import TokenDropout as TokenDropout
     from torchdrop.noises.unidrop import UniDrop as UniDrop
+    from torchdrop.objectives.eld import ELD as ELD
+    from torchdrop.objectives.fraternal import Fraternal as Fraternal
     from torchdrop.objectives.moredrop import MoReDrop as MoReDrop
     from torchdrop.objectives.moredropl import MoReDropL as MoReDropL
     from torchdrop.objectives.rdrop import RDrop as RDrop
+    from torchdrop.objectives.worst_case_drop import WorstCaseDrop as WorstCaseDrop
     from torchdrop.spec import parse as parse
 
 # Loaded on first use, so that the command line can answer --help without importing torch.
@@ -41,14 +53,26 @@ _HOMES = {
     "Result": "engine.result",
     "TorchdropError": "errors",
     "TorchdropWarning": "errors",
+    "inspect": "diagnostics.inspection",
+    "mc_predict": "diagnostics.monte_carlo",
+    "shift": "diagnostics.monte_carlo",
     "Dropout": "noises.dropout",
     "FeatureDropout": "noises.feature_dropout",
     "LayerDrop": "noises.layer_drop",
     "TokenDropout": "noises.token_dropout",
     "UniDrop": "noises.unidrop",
+    "DropPath": "noises.drop_path",
+    "DropBlock": "noises.drop_block",
+    "SpatialDropout": "noises.spatial_dropout",
+    "DropConnect": "noises.drop_connect",
+    "DropHead": "noises.drop_head",
+    "Cutout": "noises.cutout",
     "MoReDrop": "objectives.moredrop",
     "MoReDropL": "objectives.moredropl",
     "RDrop": "objectives.rdrop",
+    "Fraternal": "objectives.fraternal",
+    "ELD": "objectives.eld",
+    "WorstCaseDrop": "objectives.worst_case_drop",
 }
 __all__ = list(_HOMES)
 

@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torchdrop.callbacks.lightning import LightningCallback as LightningCallback
     from torchdrop.callbacks.trainer import TrainerCallback as TrainerCallback
 
 # Loaded on first use, since each imports its framework.
-_HOMES = {"TrainerCallback": "trainer"}
+_HOMES = {"TrainerCallback": "trainer", "LightningCallback": "lightning"}
 __all__ = list(_HOMES)
 
 

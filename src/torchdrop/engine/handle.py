@@ -95,7 +95,8 @@ class Handle:
     @property
     def sites(self) -> list[SiteInfo]:
         """Every place where an applied method drops, at the current progress."""
-        return self._state.layout.describe(self.progress) if self._registered else []
+        sites = self._state.layout.effective_sites if self._registered else []
+        return [SiteInfo(s.method, s.kind, s.path, s.rate(self.progress)) for s in sites]
 
     @property
     def progress(self) -> float:

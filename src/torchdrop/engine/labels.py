@@ -14,7 +14,7 @@ from torchdrop.engine.result import CLASSIFICATION, MULTILABEL, REGRESSION, Resu
 
 IGNORED = -100
 LossFn = Callable[[Tensor, Tensor], Tensor]
-_PROBLEM_TYPES = {"regression": REGRESSION, "multi_label_classification": MULTILABEL}
+PROBLEM_TYPES = {"regression": REGRESSION, "multi_label_classification": MULTILABEL}
 
 
 def _is_per_token(logits: Tensor, labels: Tensor) -> bool:
@@ -78,7 +78,7 @@ class Labelling:
     def result(
         self, anatomy: Anatomy, loss: Tensor, logits: Tensor | None, targets: Tensor | None
     ) -> Result:
-        declared = _PROBLEM_TYPES.get(str(anatomy.config("problem_type")))
+        declared = PROBLEM_TYPES.get(anatomy.config("problem_type"))
         if logits is None or targets is None:
             return Result(loss, logits, kind=declared)
         labelled = targets != IGNORED

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.objective import Default, Objective, Run
-from torchdrop.engine.sites import ReplacingSite, Site, SiteInfo
+from torchdrop.engine.sites import ReplacingSite, Site
 from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
 
@@ -96,14 +96,12 @@ class Layout:
         replacing = (site for site in self.sites if isinstance(site, ReplacingSite))
         return next((site for site in replacing if site.part is self.anatomy.head), None)
 
-    def describe(self, progress: float) -> list[SiteInfo]:
+    @property
+    def effective_sites(self) -> list[Site]:
+        """The sites, less the general ones that a more specific one replaces."""
         covered = {path for site in self.sites for path in site.covers}
         covered.update(knob.path for site in self.sites for knob in site.silences)
-        return [
-            SiteInfo(site.method, site.kind, site.path, site.rate(progress))
-            for site in self.sites
-            if not (site.is_own and site.path in covered)
-        ]
+        return [site for site in self.sites if not (site.is_own and site.path in covered)]
 
     def stage(self, run: Run, progress: float, *, forced: bool = False) -> Stage:
         """``forced`` turns the noise on in modules that are in eval mode."""

@@ -36,7 +36,8 @@ class Attention:
 
     @property
     def heads(self) -> int | None:
-        for name, value in vars(self.part.module).items():
+        own = vars(self.part.module)
+        for name, value in [*own.items(), *getattr(own.get("config"), "__dict__", {}).items()]:
             if isinstance(value, int) and named(r"^((n|num|nb)_?)?(attention_)?heads?$", name):
                 return value
         return None

@@ -15,20 +15,24 @@ def _maps(parts: list[Part], convolutions: tuple[type[nn.Module], ...]) -> list[
     for part, following in zip(weighted, [*weighted[1:], None], strict=True):
         if not isinstance(part.module, convolutions):
             continue
-        if following and named(r"(batch|group|instance)norm", following.class_name):
+        if following and following.is_map_norm:
             found.append(following)
         elif part.module.kernel_size != part.module.stride:  # neither patches nor a 1x1 gate
             found.append(part)
     return found
 
 
-def late_feature_maps(anatomy: Anatomy, convolutions: tuple[type[nn.Module], ...]) -> list[Part]:
-    """The modules that make the feature maps of the last two stages.
+def feature_maps(
+    anatomy: Anatomy, convolutions: tuple[type[nn.Module], ...], *, everywhere: bool
+) -> list[Part]:
+    """The modules that make the feature maps of the last two stages, or else of all.
 
     A stage starts where the resolution drops, or where a new stack of layers does.
     """
     parts = [part for part in anatomy.root.walk() if not named(r"(^|\.)aux", part.path)]
     maps = set(_maps(parts, convolutions))
+    if everywhere:
+        return [part for part in parts if part in maps]
     layers = [layer.part for layer in anatomy.layers if not maps.isdisjoint(layer.part.walk())]
     stages: list[list[Part]] = [[]]
     previous = None

@@ -94,6 +94,11 @@ class Part:
         return any(named(r"norm(?!act)|norm.*\dd", c.__name__) for c in type(self.module).__mro__)
 
     @property
+    def is_map_norm(self) -> bool:
+        """Whether this is a norm of the kind that follows a convolution."""
+        return named(r"(batch|group|instance)norm", self.class_name)
+
+    @property
     def is_strided(self) -> bool:
         stride = getattr(self.module, "stride", None) if not self.children else None
         steps = stride if isinstance(stride, tuple | list) else [stride]

@@ -1,0 +1,101 @@
+"""``td.inspect``: what a model drops, what methods would do to it, and what fits."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from torch import nn
+
+from torchdrop.applying import Methods, Recipe, fitting_methods, unwrapped
+from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.layout import Layout
+from torchdrop.engine.rates import Schedule
+
+Row = tuple[str, str, float | Schedule | None]
+
+
+class Report(str):
+    """Text that shows as itself in a notebook or at a prompt, and not as a quoted string."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _rates(rates: list[float | Schedule | None]) -> str:
+    numbers = sorted({rate for rate in rates if isinstance(rate, int | float)})
+    if not numbers:
+        return "in its code" if rates[0] is None else repr(rates[0])
+    return f"{numbers[0]:.3g}" + (f" to {numbers[-1]:.3g}" if len(numbers) > 1 else "")
+
+
+def _table(rows: Iterable[Row]) -> list[str]:
+    """One line for each kind of place, with layer numbers folded into a ``*``."""
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row[0], re.sub(r"(?<![^.])\d+(?![^.])", "*", row[1])].append(row)
+    if not groups:
+        return ["  none"]
+    cells = [("kind", "path", "sites", "rate")] + [
+        (
+            kind,
+            (pattern if len(group) > 1 else group[0][1]) or "(the model)",
+            str(len(group)),
+            _rates([rate for _, _, rate in group]),
+        )
+        for (kind, pattern), group in groups.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _own_rows(anatomy: Anatomy) -> list[Row]:
+    own = anatomy.own
+    return [
+        *(("dropout" if k.elementwise else "other", k.path, k.value) for k in own.knobs),
+        *(("dropout", part.path, 0.0) for part in own.placeholders),
+        *(("dropout", part.path, None) for part in own.hard_coded),
+    ]
+
+
+def _method_lines(layout: Layout) -> list[str]:
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for site in layout.effective_sites:
+        rate = site.setting if isinstance(site.setting, Schedule) else site.rate(0)
+        rows[site.method].append((site.kind, site.path, rate))
+    lines = []
+    for method, found in rows.items():
+        lines += ["", f"Sites of {method}:", *_table(found)]
+    return lines
+
+
+def inspect(model: nn.Module, *methods: Methods) -> str:
+    """A printable table: the model's own noise, the sites of each method, and what fits.
+
+    >>> print(td.inspect(model, td.UniDrop()))
+
+    It changes nothing. A method that does not fit is reported, not raised.
+    """
+    anatomy = Anatomy(unwrapped(model))
+    recipe = Recipe.of(methods)
+    layout = recipe.lay_out(anatomy)
+    head = "none" if anatomy.head is None else anatomy.head.path or "(the model)"
+    lines = [
+        f"{anatomy.name}: {len(anatomy.layers)} residual layers, "
+        f"{len(anatomy.attentions)} attention modules, last linear layer: {head}",
+        "",
+        "The model's own noise:",
+        *_table(_own_rows(anatomy)),
+        *_method_lines(layout),
+    ]
+    if recipe.objective._regularises:
+        lines += ["", f"Objective: {recipe.objective}"]
+    notes = {"Problems:": recipe.problems + layout.problems, "Warnings:": layout.caveats}
+    for title, messages in notes.items():
+        if messages:
+            lines += ["", title, *(f"  {message}" for message in messages)]
+    lines += ["", f"Methods that fit: {', '.join(fitting_methods(anatomy)) or 'none'}"]
+    return Report("\n".join(lines))

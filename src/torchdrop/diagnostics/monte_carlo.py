@@ -1,0 +1,128 @@
+"""What the sub-models predict: Monte Carlo dropout, and their shift from the dense model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchdrop.applying import apply, find_handle
+from torchdrop.engine import randomness
+from torchdrop.engine.autograd import without_graph
+from torchdrop.engine.handle import Handle
+from torchdrop.engine.labels import PROBLEM_TYPES
+from torchdrop.engine.outputs import logits_of
+from torchdrop.engine.rates import check_choice, check_count
+from torchdrop.engine.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, widen
+from torchdrop.errors import TorchdropError
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """``mean`` and ``std`` have the logits' shape, and ``entropy`` that less its last axis."""
+
+    mean: Tensor
+    std: Tensor
+    entropy: Tensor
+
+
+@contextmanager
+def _predicting(model: nn.Module) -> Iterator[Handle]:
+    """Eval mode without gradients, and a handle, all undone afterwards."""
+    with ExitStack() as stack:
+        handle = find_handle(model) or stack.enter_context(apply(model, "default"))
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        model.eval()
+        stack.enter_context(without_graph())
+        yield handle
+
+
+def _logits(model: nn.Module, batch: Any) -> Tensor:
+    if isinstance(batch, Mapping):
+        output = model(**batch)
+    else:
+        output = model(*batch) if isinstance(batch, tuple | list) else model(batch)
+    logits = logits_of(output)
+    if logits is None:
+        raise TorchdropError(
+            f"{type(model).__name__} returned a {type(output).__name__} without logits. To sample "
+            "another output, call the model yourself inside `with handle.noisy():`."
+        )
+    return widen(logits)
+
+
+def _sampled(model: nn.Module, handle: Handle, batch: Any, samples: int) -> Iterator[Tensor]:
+    for _ in range(samples):
+        with handle.noisy():
+            before = randomness.states(model)
+            logits = _logits(model, batch)
+            drew = randomness.drew_since(model, before)
+        if not drew:
+            raise TorchdropError(
+                f"Nothing drops in {type(model).__name__}, so all samples would be the same. Add "
+                "the noise that it was trained with, as in td.apply(model, td.Dropout(0.1))."
+            )
+        yield logits
+
+
+def mc_predict(
+    model: nn.Module, batch: Any, samples: int = 20, *, kind: str | None = None
+) -> Prediction:
+    """Monte Carlo dropout: the mean, spread and entropy of predictions over sub-models.
+
+    >>> uncertainty = td.mc_predict(model, batch).entropy
+
+    Only the noise is on: the applied methods and the model's own. Predictions are probabilities,
+    or the outputs themselves for regression. The entropy, in nats, is that of the mean prediction,
+    or for regression that of a normal law with the measured spread.
+
+    Args:
+        batch: A dict of keyword arguments, a tuple of positional ones, or a tensor.
+        kind: ``"classification"``, ``"regression"`` or ``"multilabel"``, where neither the
+            model's config nor the number of outputs tells.
+    """
+    check_count("mc_predict", "samples", samples, 2)
+    check_choice("mc_predict", "kind", kind, *KINDS, None)
+    with _predicting(model) as handle:
+        state = handle._state
+        declared = PROBLEM_TYPES.get(state.layout.anatomy.config("problem_type"))
+        kind = kind or state.labelling.kind or declared
+        mean = squares = torch.zeros(())
+        for count, logits in enumerate(_sampled(model, handle, batch, samples), 1):
+            values = logits if logits.ndim > 1 else logits[:, None]
+            kind = kind or (REGRESSION if values.shape[-1] == 1 else CLASSIFICATION)
+            if kind != REGRESSION:
+                values = values.sigmoid() if kind == MULTILABEL else values.softmax(-1)
+            # Welford's update, since a language model's samples would not all fit in memory.
+            change = values - mean
+            mean = mean + change / count
+            squares = squares + change * (values - mean)
+    std = (squares / (samples - 1)).sqrt()
+    if kind == REGRESSION:
+        entropy = (std * math.sqrt(2 * math.pi * math.e)).log()
+    else:
+        entropy = torch.special.entr(mean)
+        if kind == MULTILABEL:
+            entropy += torch.special.entr((1 - mean).clamp(min=0))
+    return Prediction(mean.view_as(logits), std.view_as(logits), entropy.sum(-1))
+
+
+def shift(model: nn.Module, batch: Any, samples: int = 20) -> Tensor:
+    """MoReDrop's model distributional shift: the mean logits over masks, less the dense logits.
+
+    >>> td.shift(model, batch).abs().mean()
+    """
+    check_count("shift", "samples", samples, 1)
+    with _predicting(model) as handle:
+        with handle.dense():
+            dense = _logits(model, batch)
+        total = torch.zeros_like(dense)
+        for logits in _sampled(model, handle, batch, samples):
+            total += logits - dense
+    return total / samples

@@ -1,0 +1,94 @@
+"""DropBlock (Ghiasi et al., 2018)."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+
+from torchdrop.engine import masks
+from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.maps import feature_maps
+from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.autograd import uncompiled
+from torchdrop.engine.noise import Noise
+from torchdrop.engine.rates import Rate, check_count
+from torchdrop.engine.sites import OutputSite, Site
+from torchdrop.errors import TorchdropError
+
+
+@uncompiled
+@lru_cache(maxsize=256)
+def _block_rate(p: float, height: int, width: int, side: int) -> float:
+    """The probability of a block at each place that drops a share ``p`` of the map in all.
+
+    The paper's estimate ignores overlap. A cell that ``n`` blocks could cover is kept with
+    probability ``(1 - rate)**n``, and this solves for the mean of that over the map.
+    """
+    rows, columns = (
+        Counter(min(i + 1, size - i, side, size - side + 1) for i in range(size))
+        for size in (height, width)
+    )
+    cells = [(n * m, a * b) for n, a in rows.items() for m, b in columns.items()]
+    low, high = 0.0, 1.0
+    for _ in range(30):
+        rate = (low + high) / 2
+        kept = sum(count * (1 - rate) ** blocks for blocks, count in cells) / (height * width)
+        low, high = (rate, high) if 1 - kept < p else (low, rate)
+    return (low + high) / 2
+
+
+def _reach(size: int, side: int, like: Tensor) -> Tensor:
+    """``[size, places]``: 1 where the block at a place covers a cell, along one axis."""
+    return like.new_ones(size, size - side + 1).tril().triu(1 - side)
+
+
+def drop_block(x: Tensor, p: float, block_size: int) -> Tensor:
+    """Zero square blocks in each channel of ``[..., height, width]``, and scale by all/kept."""
+    height, width = x.shape[-2:]
+    side = min(block_size, height, width)
+    places = (*x.shape[:-2], height - side + 1, width - side + 1)
+    blocks = masks.coins(places, _block_rate(p, height, width, side), x.device).float()
+    # Two small products spread each block over its cells, far faster than a max-pool.
+    with torch.autocast(x.device.type, enabled=False):
+        hits = _reach(height, side, blocks) @ (blocks @ _reach(width, side, blocks).T)
+    kept = hits.eq_(0)
+    return x * kept.mul_(kept.numel() / kept.sum().clamp(min=1)).to(x.dtype)
+
+
+@dataclass(frozen=True)
+class DropBlock(Noise):
+    """Drop square regions of feature maps, by default in the last two stages.
+
+    >>> handle = td.apply(model, td.DropBlock(0.1, block_size=5))
+
+    ``p`` is the share that is really dropped. A block shrinks to fit a small map.
+    """
+
+    p: Rate = 0.1
+    _: KW_ONLY
+    block_size: int = 7
+
+    _needs = "convolutional feature map"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("DropBlock", "block_size", self.block_size, 1)
+
+    def drop(self, x: Tensor, rate: float) -> Tensor:
+        if x.ndim != 4:
+            raise TorchdropError(
+                "DropBlock needs feature maps of shape [batch, channels, height, width], but got "
+                f"{tuple(x.shape)}. Point target= at a 2D convolution or its norm."
+            )
+        return drop_block(x, rate, self.block_size)
+
+    def _find(self, anatomy: Anatomy) -> list[Site]:
+        maps = feature_maps(anatomy, (nn.Conv2d,), everywhere=self.target is not None)
+        return [site for part in maps for site in self._at(anatomy, part)]
+
+    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+        return [OutputSite("blocks", part, self.p, self.drop)]

@@ -1,0 +1,47 @@
+"""Spatial dropout (Tompson et al., 2015)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor, nn
+
+from torchdrop.engine import masks
+from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.maps import feature_maps
+from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
+from torchdrop.engine.noise import Noise
+from torchdrop.engine.rates import Rate
+from torchdrop.engine.sites import OutputSite, Site
+
+
+def drop_channels(x: Tensor, p: float, axes: tuple[int, int] = (0, 1)) -> Tensor:
+    """``axes`` are those of the examples and of the channels."""
+    drawn = {axis % x.ndim for axis in axes}
+    return masks.drop_slices(x, p, [n if i in drawn else 1 for i, n in enumerate(x.shape)])
+
+
+@dataclass(frozen=True)
+class SpatialDropout(Noise):
+    """Drop whole channels for each example, by default in the last two stages.
+
+    >>> handle = td.apply(model, td.SpatialDropout(0.1))
+
+    On an embedding or a linear layer that ``target=`` names, the channels are the last axis.
+    """
+
+    p: Rate = 0.1
+
+    _needs = "convolutional feature map"
+
+    def _find(self, anatomy: Anatomy) -> list[Site]:
+        maps = feature_maps(anatomy, CONVOLUTIONS, everywhere=self.target is not None)
+        return [site for part in maps for site in self._at(anatomy, part)]
+
+    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+        sequential = (nn.Embedding, nn.Linear, nn.RNNBase)
+        axes = (0, 1)
+        if any(isinstance(inner.module, sequential) for inner in part.walk()):
+            axes = (int(anatomy.is_time_first), -1)
+        return [OutputSite("channels", part, self.p, partial(drop_channels, axes=axes))]
