@@ -3,13 +3,27 @@
 import torch
 from torch.testing import assert_close
 
-NOISES = ["dropout:p=0.2", "featuredropout", "layerdrop:p=0.5", "tokendropout", "unidrop"]
+NOISES = [
+    "dropout:p=0.2",
+    "featuredropout",
+    "layerdrop:p=0.5",
+    "tokendropout",
+    "unidrop",
+    "droppath:p=0.5",
+    "dropconnect",
+    "drophead:p=0.3",
+]
+IMAGE_NOISES = ["dropblock:p=0.3", "spatialdropout", "cutout"]
 OBJECTIVES = [
     "moredrop:p=0.2",
     "moredrop:p=0.2,stop_gradient=true",
+    "moredrop:p=0.2,single_pass=true",
     "moredropl:p=0.3",
     "moredropl:p=0.3,stop_gradient=true",
     "rdrop:p=0.2",
+    "fraternal:p=0.2",
+    "eld:p=0.2",
+    "worstcasedrop:p=0.2,candidates=3",
 ]
 METHODS = [*NOISES, *OBJECTIVES, "unidrop+moredrop"]
 

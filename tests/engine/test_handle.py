@@ -87,6 +87,14 @@ def test_a_copy_made_inside_a_pass_is_refused():
         copy.deepcopy(model)
 
 
+def test_a_copy_of_one_part_is_free_and_a_copy_of_the_whole_is_guarded():
+    model, ids = families.build("bert"), families.batch("bert")["input_ids"]
+    td.apply(model, td.UniDrop())
+    assert copy.deepcopy(model.bert)(ids).pooler_output.requires_grad
+    with pytest.raises(td.TorchdropError, match="outside a call"):
+        copy.deepcopy(model).bert(ids)
+
+
 def test_a_removed_handle_says_so():
     handle = td.apply(families.mlp(0.2), td.MoReDrop())
     handle.remove()

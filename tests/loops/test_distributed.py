@@ -37,6 +37,14 @@ def test_two_ranks_train_and_end_with_equal_weights(ranks, case):
     assert sum(moved) > 0.8 * len(moved)
 
 
+@pytest.mark.parametrize(
+    "case", [("bert", "layerdrop:p=0.5+moredrop"), ("resnet", "dropblock+moredrop")]
+)
+def test_sharding_changes_no_weight(ranks, case):
+    sharded, whole = (ranks[0][strategy, *case]["weights"] for strategy in ("fsdp", "ddp"))
+    torch.testing.assert_close(sharded, whole, rtol=1e-3, atol=1e-4)
+
+
 def test_ranks_that_are_seeded_alike_draw_different_masks(ranks):
     first, second = (rank["ddp", "bert", "layerdrop:p=0.5+moredrop"] for rank in ranks)
     assert first["losses"][0] != second["losses"][0]

@@ -1,6 +1,7 @@
 """Each objective's loss and gradient against its formula, on a model that torchdrop never saw."""
 
 import copy
+from itertools import combinations
 
 import pytest
 import torch
@@ -75,6 +76,33 @@ def test_rdrop(weight):
     regularizer = weight * (kl(first, second) + kl(second, first)).mean() / 2
     bench.check((bench.loss(0) + bench.loss(1)) / 2 + regularizer, first)
     assert bench.handle.metrics["regularizer"] == pytest.approx(regularizer.item(), abs=1e-5)
+
+
+def test_fraternal():
+    bench = Bench(td.Fraternal(P))
+    first, second = bench.logits(0), bench.logits(1)
+    bench.check((bench.loss(0) + bench.loss(1)) / 2 + 0.15 * ((first - second) ** 2).mean(), first)
+
+
+def test_eld():
+    bench = Bench(td.ELD(P))
+    regularizer = 0.25 * ((bench.logits(1) - bench.logits()) ** 2).mean()
+    bench.check(bench.loss(1) + regularizer, bench.logits())
+    assert bench.handle.metrics["regularizer"] == pytest.approx(regularizer.item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_worst_case_drop(seed):
+    def divergence(pair):
+        first, second = map(bench.logits, pair)
+        return (kl(first, second) + kl(second, first)).mean() / 2
+
+    torch.manual_seed(seed)
+    bench = Bench(td.WorstCaseDrop(P, weight=2, candidates=5))
+    assert len(bench.masks) == 7
+    one, other = max(combinations(range(5), 2), key=divergence)
+    task = (bench.loss(one) + bench.loss(other)) / 2
+    bench.check(task + 2 * divergence((one, other)), bench.logits(one))
 
 
 def bernoulli_kl(first, second):

@@ -30,6 +30,11 @@ def _positional_names(forward: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def _copies(inputs: Inputs) -> Inputs:
+    tensors = {k: v.clone() for k, v in inputs.items() if isinstance(v, Tensor) and k != ITEMS}
+    return tensors | {k: v | _copies(v) for k, v in inputs.items() if type(v) is dict}
+
+
 class Call:
     """A call that runs the model once: in eval mode, or within a pass that is already open."""
 
@@ -66,9 +71,8 @@ class Call:
             inputs |= {"decoder_input_ids": prepare(labels)} if prepare else {"labels": labels}
         return inputs
 
-    def _changes(self) -> Inputs:
-        """The arguments that this pass replaces."""
-        changes: Inputs = {}
+    def _rewritten(self, changes: Inputs) -> Inputs:
+        """``changes`` to the arguments, and those of this pass's noises."""
         if self.stage is not None:
             for rewrite in self.stage.rewrites:
                 changes |= rewrite(self.inputs | changes)
@@ -76,7 +80,7 @@ class Call:
         return changes
 
     def start(self) -> Arguments:
-        return self._arguments(self.inputs | self._changes())
+        return self._arguments(self.inputs | self._rewritten({}))
 
     def advance(self, arguments: Arguments, output: Any) -> tuple[Arguments | None, Any]:
         """Take a pass's output. Return the next pass's arguments, or None and the final output."""
@@ -129,7 +133,7 @@ class TrainingCall(Call):
             )
         self.step = Step(state)
         self._open = ExitStack()
-        self._changed: set[str] = set()
+        self._changes: Inputs = {}
         self._is_rehearsal = False
         self._probe: Tensor | None = None
         self._scale: Tensor | float = 1.0
@@ -150,9 +154,8 @@ class TrainingCall(Call):
     def _begin(self) -> Arguments:
         self.stage = self.step.begin()
         self.stage.of_root_call = True
-        changes = self._changes()
-        if self._regularises:  # a model may pop its labels from a batch that is a dict
-            changes |= {k: dict(v) for k, v in self.inputs.items() if type(v) is dict}
+        # Each pass gets copies, as a model may write to its input or pop labels from a dict.
+        changes = self._rewritten(_copies(self.inputs) if self._regularises else {})
         self._probe = None
         if self.inputs.get(ITEMS) is not None and self.state.honours_items is None:
             if torch.is_grad_enabled():
@@ -161,7 +164,7 @@ class TrainingCall(Call):
                 changes[ITEMS] = self._probe
             elif self._regularises:
                 changes[ITEMS] = None
-        self._changed = set(changes)
+        self._changes = changes
         return self._arguments(self.inputs | changes)
 
     def abandon(self) -> None:
@@ -175,7 +178,8 @@ class TrainingCall(Call):
             return arguments, None
         # Later passes get what the user's own hooks made of the arguments, less our changes.
         seen = self._by_name(arguments)
-        self.inputs = self.inputs | {k: v for k, v in seen.items() if k not in self._changed}
+        ours = {name for name, value in self._changes.items() if seen.get(name) is value}
+        self.inputs = self.inputs | {k: v for k, v in seen.items() if k not in ours}
         self.step.end(*self._read(output))
         if self.step.run is not None:
             return self._begin(), None

@@ -55,10 +55,12 @@ class Layout:
         if not sites:
             self.has_misfit = True
             narrowed = noise.target is not None or noise.exclude is not None
+            where = " within its target= and exclude=." if narrowed else "."
+            way_out = f" If it has one, name it: {noise._label}(target='path.to.module')."
             self.problems.append(
-                f"{label} found no {noise._needs} in {self.anatomy.name}"
-                + (" within its target= and exclude=." if narrowed else ".")
-                + ("" if narrowed else f" If it has one, name it: {name}(target='path.to.module').")
+                f"{label} found no {noise._needs} in {self.anatomy.name}{where}"
+                + method._without(noise)
+                + ("" if narrowed else way_out)
             )
         if caveat:
             self.caveats.append(caveat)

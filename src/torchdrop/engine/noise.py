@@ -66,6 +66,10 @@ class Noise:
         """The noises that this one stands for."""
         return [self]
 
+    def _without(self, part: Noise) -> str:
+        """A sentence on how to leave out one of those."""
+        return ""
+
     def _find(self, anatomy: Anatomy) -> list[Site]:
         """The sites that the noise finds by itself."""
         if not hasattr(self, "p") or type(self).drop is Noise.drop:

@@ -46,6 +46,8 @@ class Site:
     """The model's own rates that this site replaces, and so sets to 0."""
     covers: tuple[str, ...] = ()
     """The paths of more general sites that have no effect because of this one."""
+    via: str = "forward"
+    """The method of the module that the site wraps."""
     fired: bool = False
 
     acts_at_zero = False
@@ -61,7 +63,7 @@ class Site:
         return self.share * rate_at(self.setting, progress)
 
     def install(self, stage: Stage, rate: float) -> None:
-        stage.wrap(self.part.module, partial(self.call, stage, rate))
+        stage.wrap(self.part.module, partial(self.call, stage, rate), method=self.via)
 
     def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

@@ -73,13 +73,20 @@ class Stage:
     def assign(self, store: dict[str, Any], key: str, value: Any) -> None:
         self._values.append((store, key, value))
 
-    def wrap(self, module: nn.Module, wrapper: Callable[..., Any], *, replay: bool = True) -> None:
+    def wrap(
+        self,
+        module: nn.Module,
+        wrapper: Callable[..., Any],
+        *,
+        method: str = "forward",
+        replay: bool = True,
+    ) -> None:
         """Run ``wrapper(forward, *args, **kwargs)`` in place of the module's ``forward``.
 
         With ``replay=False``, a checkpoint's recomputation does without it.
         """
         self.wrapped.add(module)
-        self._wrappers.append((module, "forward", wrapper, replay))
+        self._wrappers.append((module, method, wrapper, replay))
 
     def scope(self, module: nn.Module, *, attends: bool = False) -> Scope:
         """The scope that sees this module's calls to torch's functions."""
@@ -118,7 +125,10 @@ class Stage:
             made.set(store, key, value)
         for module, name, wrapper, in_replay in self._wrappers:
             if in_replay or not replay:
-                made.set(vars(module), name, partial(wrapper, getattr(module, name)))
+                inner = getattr(module, name)
+                outer = partial(wrapper, inner)
+                outer.__wrapped__ = inner  # type: ignore[attr-defined]  # keeps its signature
+                made.set(vars(module), name, outer)
         if replay or not self.moves_statistics:
             made.freeze_statistics(self.norms)
         return made

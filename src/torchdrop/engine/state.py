@@ -17,7 +17,7 @@ from torchdrop.engine.noise import Noise
 from torchdrop.engine.objective import Objective
 from torchdrop.engine.rates import Schedule
 from torchdrop.engine.switch import Switch
-from torchdrop.engine.tripwires import tripwires
+from torchdrop.engine.tripwires import Tripwire, tripwires
 from torchdrop.engine.watch import Watch, warn
 from torchdrop.errors import TorchdropError
 
@@ -43,6 +43,7 @@ class State:
         """Whether the model divides its loss by ``num_items_in_batch``, once that is known."""
         self._steps = 0
         self._warned: set[str] = set()
+        self._tripwire = Tripwire(self._trip)
         self._wires: list[RemovableHandle] = []
         self._watch: Watch | None = None
         self._adopt(layout)
@@ -54,6 +55,10 @@ class State:
                 "that pass's rates. Do it outside handle.dense(), handle.noisy() and handle.loss()."
             )
         return vars(self) | {"_watch": None, "switch": Switch()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._tripwire.report = self._trip
 
     @property
     def watch(self) -> Watch:
@@ -80,7 +85,9 @@ class State:
 
     def _adopt(self, layout: Layout) -> Watch:
         self.cut_wires()
-        self._wires = [module.register_forward_pre_hook(self._trip) for module in tripwires(layout)]
+        self._wires = [
+            module.register_forward_pre_hook(self._tripwire) for module in tripwires(layout)
+        ]
         self._watch = Watch(layout)
         return self._watch
 
@@ -88,7 +95,7 @@ class State:
         while self._wires:
             self._wires.pop().remove()
 
-    def _trip(self, module: nn.Module, _args: Any) -> None:
+    def _trip(self, module: nn.Module) -> None:
         bypassed = self.switch.at_rest and module.training and self.model.training
         if bypassed and self.learns():
             raise TorchdropError(

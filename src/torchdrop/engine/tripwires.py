@@ -2,11 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from torch import nn
 
 from torchdrop.engine.anatomy.parts import Part, named
 from torchdrop.engine.layout import Layout
 from torchdrop.engine.patterns import is_within
+
+
+class Tripwire:
+    """A forward pre-hook that reports each call.
+
+    A copy reports to no one until a copy of its owner claims it. So copying one part of a model,
+    as peft does with a head, neither copies the whole nor leaves a hook that raises.
+    """
+
+    def __init__(self, report: Callable[[nn.Module], None] | None = None) -> None:
+        self.report = report
+
+    def __reduce__(self) -> tuple[type[Tripwire], tuple[()]]:
+        return Tripwire, ()
+
+    def __call__(self, module: nn.Module, _args: object) -> None:
+        if self.report is not None:
+            self.report(module)
 
 
 def _entrances(part: Part) -> list[Part]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchdrop.engine import randomness
 from torchdrop.engine.anatomy.ends import head_candidates
-from torchdrop.engine.anatomy.parts import Part, named
+from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.layout import Layout
 from torchdrop.engine.objective import Run
 from torchdrop.engine.sites import Site
@@ -37,6 +37,10 @@ class Watch:
         """Set when the last linear layer to run is not the one that was guessed."""
         # An expert that no token was routed to is rightly idle.
         self._unproven = [s for s in layout.sites if not s.is_own and "expert" not in s.path]
+        self._own_layer_drop = layout.anatomy.own.layer_drops
+        # Where the model skips layers by itself, a site may be idle by chance.
+        skips = any(knob.value > 0 for knob in self._own_layer_drop)
+        self._patience = 50 if skips and not layout.objective._head_only else 1
         self._unchecked = set() if layout.changes_nothing else {"dense", "noisy", "head"}
 
     @contextmanager
@@ -74,8 +78,11 @@ class Watch:
             self.true_head = last
 
     def _check_sites(self, progress: float) -> bool:
+        self._patience -= 1
         due = [site for site in self._unproven if site.rate(progress) > 0]
         idle = [site for site in due if not site.fired]
+        if idle and self._patience > 0:
+            return False
         if idle and self.layout.objective._head_only:
             raise TorchdropError(
                 f"{type(self.layout.objective).__name__} drops at {idle[0].path!r}, but the "
@@ -108,8 +115,7 @@ class Watch:
     def _check_dense(self, drew: bool) -> None:
         self._unchecked.remove("dense")
         # Models with a layer drop of their own toss its coin even at rate 0.
-        tosses = any(named("layer_?drop", knob.key) for knob in self.layout.anatomy.own.knobs)
-        if drew and not tosses:
+        if drew and not self._own_layer_drop:
             warn(
                 f"The dense pass of {self.layout.anatomy.name} drew random numbers: it has noise "
                 "that torchdrop cannot turn off, which adds to the gap between passes. If that is "

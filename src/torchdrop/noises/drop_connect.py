@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.rates import Rate
@@ -19,6 +21,11 @@ from torchdrop.engine.stage import Stage
 @dataclass(eq=False)
 class _WeightSite(Site):
     weights: list[tuple[nn.Module, str]] = field(kw_only=True)
+    user: nn.Module = field(kw_only=True)
+    """The module in whose call the weights are used."""
+
+    def install(self, stage: Stage, rate: float) -> None:
+        stage.wrap(self.user, partial(self.call, stage, rate))
 
     def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
@@ -30,6 +37,19 @@ class _WeightSite(Site):
         finally:
             for module, name in self.weights:
                 del module.__dict__[name]
+
+
+def _is_linear(part: Part) -> bool:
+    plain = part.features and not part.children and not isinstance(part.module, CONVOLUTIONS)
+    return bool(plain) or isinstance(part.module, nn.MultiheadAttention)
+
+
+def _reads_weights(part: Part) -> bool:
+    """Whether a module may use its children's weights without calling them, as Mamba's does."""
+    names = code_of(part.module).names
+    # A checkpoint inside the call would be recomputed without the masks.
+    checkpoints = "checkpoint" in names or hasattr(part.module, "gradient_checkpointing")
+    return part.parent is not None and "weight" in names and not checkpoints
 
 
 def _matrices(part: Part) -> list[tuple[nn.Module, str]]:
@@ -57,17 +77,18 @@ class DropConnect(Noise):
     _needs = "linear layer"
 
     def _find(self, anatomy: Anatomy) -> list[Site]:
-        # These read their projections' weights without calling them.
-        whole = [attention.part for attention in anatomy.attentions if attention.is_functional]
-        inside = {inner for part in whole for inner in part.walk()}
-        linears = [
-            part
+        return [
+            site
             for part in anatomy.root.walk()
-            if part.features and not part.children and not isinstance(part.module, CONVOLUTIONS)
+            if _is_linear(part) and not (part.parent and _is_linear(part.parent))
+            for site in self._at(anatomy, part)
         ]
-        parts = [*whole, *(part for part in linears if part not in inside)]
-        return [site for part in parts for site in self._at(anatomy, part)]
 
     def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
         weights = _matrices(part)
-        return [_WeightSite("weights", part, self.p, weights=weights)] if weights else []
+        user = part.parent if part.parent and _reads_weights(part.parent) else part
+        return (
+            [_WeightSite("weights", part, self.p, weights=weights, user=user.module)]
+            if weights
+            else []
+        )

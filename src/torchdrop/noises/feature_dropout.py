@@ -133,7 +133,9 @@ class FeatureDropout(Noise):
             )
             contractions = [part for part in layer.contractions if part is not anatomy.head]
             sites += [ReplacingSite("activation", p, rate, silences=own) for p in contractions]
-            sites += [OutputSite("activation", p, rate) for p in layer.expert_activations]
+            sites += [
+                OutputSite("activation", p, rate, via=via) for p, via in layer.expert_activations
+            ]
         if anatomy.head is not None:
             sites.append(ReplacingSite("output", anatomy.head, self._rate_at("output")))
         return sites

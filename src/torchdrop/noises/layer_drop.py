@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchdrop.engine import randomness
 from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.parts import Part, named
+from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.autograd import uncompiled, without_graph
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.rates import Rate
@@ -170,5 +170,5 @@ class LayerDrop(Noise):
 
     def _site(self, anatomy: Anatomy, part: Part) -> list[Site]:
         above = set(part.ancestors())
-        own = [k for k in anatomy.own.knobs if k.part in above and named("layer_?drop", k.key)]
+        own = [knob for knob in anatomy.own.layer_drops if knob.part in above]
         return [_LayerSite("layer", part, self.p, silences=tuple(own))]

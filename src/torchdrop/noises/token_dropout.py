@@ -14,6 +14,7 @@ from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.ends import find_patch_embedding, find_token_embeddings
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
 from torchdrop.engine.noise import Noise
+from torchdrop.engine.patterns import is_within
 from torchdrop.engine.rates import Rate, check_choice, check_count, check_number
 from torchdrop.engine.sites import RewriteSite, Site
 from torchdrop.engine.stage import Inputs, Stage
@@ -241,6 +242,8 @@ class TokenDropout(Noise):
 
     def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
         module = part.module
+        if any(is_within(layer.part.path, part.path) for layer in anatomy.layers):
+            return []
         if not (isinstance(module, nn.Embedding) or part in find_token_embeddings(anatomy.root)):
             return [_PatchSite("patch zeroing", part, self.p, keep=self.keep)]
         tokens, time_first = self._tokens(anatomy, part), anatomy.is_time_first

@@ -37,6 +37,10 @@ class UniDrop(Noise):
             check_rate("UniDrop", name, getattr(self, name))
         check_number("UniDrop", "keep", self.keep, 0, 1)
 
+    def _without(self, part: Noise) -> str:
+        names = {FeatureDropout: "feature", LayerDrop: "structure", TokenDropout: "data"}
+        return f" UniDrop({names[type(part)]}=0) leaves that part out."
+
     def _parts(self) -> list[Noise]:
         where: dict[str, Any] = {"target": self.target, "exclude": self.exclude}
         parts = (

@@ -96,6 +96,9 @@ def as_attention(part: Part) -> Attention:
 def find_attentions(part: Part) -> list[Attention]:
     """The innermost modules that project their input and take a softmax."""
     inner = [found for child in part.children for found in find_attentions(child)]
+    if named(_ATTENTION, part.class_name) and code_of(part.module).attends:
+        # A softmax in a part that is not named as attention compresses or selects the keys.
+        inner = [found for found in inner if named(_ATTENTION, found.part.class_name)]
     if inner or not part.matrices or not _attends(part):
         return inner
     attention = as_attention(part)

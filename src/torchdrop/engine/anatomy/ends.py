@@ -52,7 +52,8 @@ def find_token_embeddings(root: Part) -> list[Part]:
                 declared.append(part.module.get_input_embeddings())  # type: ignore[operator]
     if declared:
         weights = [getattr(module, "weight", None) for module in declared]
-        found = [t for t in tables if any(t.module.weight is weight for weight in weights)]
+        names = {t.name for t in tables if any(t.module.weight is weight for weight in weights)}
+        found = [table for table in tables if table.name in names]
         # An encoder-decoder's `shared` table only lends its weight to the two that are called.
         return [part for part in found if part.name != "shared"] or found
     tables = [part for part in tables if not named(_NOT_TOKENS, part.name)]
@@ -67,7 +68,7 @@ def find_patch_embedding(root: Part) -> Part | None:
             whole_patches = module.kernel_size == module.stride and part.is_strided
             if whole_patches and module.in_channels <= 4:
                 return part
-        elif named(r"patch_?embed", f"{part.name} {part.class_name}"):
+        elif named(r"patch_?embed|(?<!positional)ConvEmbed", f"{part.name} {part.class_name}"):
             maps = [p for p in part.walk() if isinstance(p.module, (*CONVOLUTIONS, nn.Linear))]
             if maps:
                 return maps[0] if isinstance(module, nn.ModuleList) else maps[-1]

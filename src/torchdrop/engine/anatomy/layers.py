@@ -14,7 +14,7 @@ from torchdrop.engine.patterns import is_within
 
 SHORTCUT = r"downsample|shortcut|skip|merg"
 _SIDE_BY_SIDE = r"expert|heads?$|branch|adapter|lora"
-_RESIDUAL_FLAGS = ("use_res_connect", "has_skip", "has_residual", "use_residual", "id_skip")
+_RESIDUAL_FLAGS = ("use_res_connect", "has_skip", "has_residual", "use_residual", "residual")
 _CONTRACTS = r"(fc_?2|down_proj|wo|c_proj|lin(ear)?_?2|4h_to_h|fc_out|w2|output\.dense|layer_2)$"
 _NOT_FEED_FORWARD = r"bottleneck|router|(^|[._])gate$|adapter|att(n|en)|mamba|mixer|(^|\.)se\."
 
@@ -32,7 +32,7 @@ class Layer:
     @property
     def is_residual(self) -> bool:
         """False for the blocks of mobile networks that say that they have no shortcut."""
-        return all(getattr(self.part.module, flag, True) for flag in _RESIDUAL_FLAGS)
+        return not any(vars(self.part.module).get(flag) is False for flag in _RESIDUAL_FLAGS)
 
     @property
     def is_essential(self) -> bool:
@@ -41,7 +41,11 @@ class Layer:
             part.is_strided or (named(SHORTCUT, part.name) and part.matrices)
             for part in self.outside_attention
         )
-        return not self.is_residual or reshapes or self._owns_shared_bias
+        widens = any(
+            child.name == "proj" and child.features and child.features[0] != child.features[1]
+            for child in self.part.children
+        )
+        return not self.is_residual or reshapes or widens or self._owns_shared_bias
 
     @property
     def _owns_shared_bias(self) -> bool:
@@ -71,15 +75,16 @@ class Layer:
         return [linear for _, linear in best.values()]
 
     @property
-    def expert_activations(self) -> list[Part]:
-        """The activations of experts whose weights are stacked in one tensor, not in modules."""
-        return [
-            child
-            for part in self.outside_attention
-            if any(w is not None and w.ndim == 3 for w in part.module._parameters.values())
-            for child in part.children
-            if named(r"^act", child.name)
-        ]
+    def expert_activations(self) -> list[tuple[Part, str]]:
+        """The module and method that activate experts whose weights are stacked in one tensor."""
+        found = []
+        for part in self.outside_attention:
+            weights = (w for p in (part, *part.children) for w in p.module._parameters.values())
+            stacked = any(w is not None and w.ndim == 3 for w in weights)
+            if stacked and named(r"expert|moe", part.class_name):
+                gate = [(part, "_apply_gate")] if hasattr(part.module, "_apply_gate") else []
+                found += [(c, "forward") for c in part.children if named("^act", c.name)] or gate
+        return found
 
 
 def _is_layer(part: Part, attentions: list[Attention]) -> bool:

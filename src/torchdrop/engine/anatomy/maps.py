@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 from torch import nn
 
 from torchdrop.engine.anatomy import Anatomy
@@ -12,7 +14,7 @@ def _maps(parts: list[Part], convolutions: tuple[type[nn.Module], ...]) -> list[
     """Each convolution's norm, or the convolution itself where no norm comes next."""
     found = []
     weighted = [p for p in parts if p.module._parameters or (p.is_norm and p.module._buffers)]
-    for part, following in zip(weighted, [*weighted[1:], None], strict=True):
+    for part, following in zip_longest(weighted, weighted[1:]):
         if not isinstance(part.module, convolutions):
             continue
         if following and following.is_map_norm:

@@ -74,6 +74,7 @@ class OwnNoise:
         parts = list(root.walk())
         found = [knob for part in parts for knob in _knobs(part)]
         self.knobs = list({(id(knob.store), knob.key): knob for knob in found}.values())
+        self.layer_drops = [knob for knob in self.knobs if named("layer_?drop", knob.key)]
         self.dropouts = [part for part in parts if is_plain_dropout(part.module)]
         self.placeholders = [part for part in parts if _is_placeholder(part)]
         self.functional = [

@@ -1,0 +1,82 @@
+"""The text of docs/models.md."""
+
+from __future__ import annotations
+
+from collections import Counter
+from importlib.metadata import version
+from typing import Any
+
+from scripts.sweep.checks import CHECKS
+
+Row = dict[str, Any]
+_VERDICTS = ("works", "warns", "refused", "broken", "silently wrong")
+_INTRODUCTION = """\
+# Models
+
+`python -m scripts.sweep` writes this page. It builds each architecture small, with random
+weights, and trains it on a CPU with {versions}.
+For a model that is not here, run `td.inspect`, and see [your own model](own-models.md).
+
+| Verdict | Meaning |
+|---|---|
+| works | The noise was seen to change the output of every layer, and the contract held |
+| warns | It trains, with a warning that names the part that is missing |
+| refused | An error gives the reason |
+| broken | An error of another kind |
+| silently wrong | A check failed, and nothing had told the user |
+
+The script finds the layers by its own means, and runs each on the input that it had in a dense
+pass. For UniDrop, each position is tried alone: attention and Q/K/V in each layer that takes a
+softmax, the activation in each layer that has a feed-forward block, and skipping in each layer but
+the first of a stack. For the contract: the dense pass is deterministic, eval output is bit-
+identical, and a pickled copy with checkpointing on gives the same gradients. MoReDrop runs with
+`Dropout`, or, where some layer has no dropout rate to set, with the noise that the table names. A
+Transformer is a model whose layers take a softmax over keys.
+"""
+
+
+def _summary(title: str, method: str, rows: list[Row]) -> str:
+    counts = Counter(row[method][0] for row in rows)
+    cells = [f"{counts['works']} ({counts['works'] / len(rows):.1%})"]
+    cells += [str(counts[verdict]) for verdict in _VERDICTS[1:]]
+    return f"| {method} | {title} | {len(rows)} | {' | '.join(cells)} |"
+
+
+def _cell(verdict: str, reason: str) -> str:
+    if verdict == "works":
+        return f"works {reason}".strip()
+    return f"**{verdict}**: {reason}".replace("|", "/").replace("\n", " ")
+
+
+def render(rows: list[Row]) -> str:
+    packages = ("torch", "transformers", "timm", "torchvision")
+    built = [row for row in rows if "unbuilt" not in row]
+    hub = [row for row in built if row["name"].startswith("transformers/")]
+    groups = {
+        "transformers: all": hub,
+        "transformers: Transformers": [row for row in hub if row["transformer"]],
+        "timm and torchvision": [row for row in built if row not in hub],
+    }
+    lines = [
+        _INTRODUCTION.format(versions=", ".join(f"{p} {version(p)}" for p in packages)),
+        "## Summary\n",
+        f"| Method | Models | Tried | {' | '.join(v.capitalize() for v in _VERDICTS)} |",
+        "|---" * (3 + len(_VERDICTS)) + "|",
+        *(_summary(title, method, group) for method in CHECKS for title, group in groups.items()),
+    ]
+    for source in ("transformers", "timm", "torchvision"):
+        lines += [f"\n## {source}\n", f"| Architecture | Task | {' | '.join(CHECKS)} |"]
+        lines.append("|---" * (2 + len(CHECKS)) + "|")
+        for row in built:
+            origin, _, name = row["name"].partition("/")
+            if origin == source:
+                task = row["task"] + ("" if row["transformer"] else ", no Transformer")
+                cells = " | ".join(_cell(*row[method]) for method in CHECKS)
+                lines.append(f"| `{name}` | {task} | {cells} |")
+    unbuilt = [f"`{row['name'].partition('/')[2]}`" for row in rows if "unbuilt" in row]
+    lines += [
+        "\n## Not tried\n",
+        f"The script could not make these {len(unbuilt)} take a training step at a small size, "
+        f"even without torchdrop: {', '.join(unbuilt)}.",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,66 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import torchdrop as td
+from tests import families
+from tests.helpers import assert_same, gradients, step
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_inductor_compiles_both_passes_and_the_noise_stays_random():
+    model, batch = families.build("bert", num_hidden_layers=1), families.batch("bert")
+    expected = model.eval()(**batch).logits
+    handle = td.apply(model.train(), td.UniDrop(structure=0.3), td.MoReDrop())
+    compiled, sub_losses = torch.compile(model), set()
+    for _ in range(6):
+        output = compiled(**batch)
+        assert gradients(model, output.loss).keys() == dict(model.named_parameters()).keys()
+        assert_same(output.logits, expected)
+        sub_losses.add(handle.metrics["sub_loss"])
+    assert len(sub_losses) == 6
+
+
+@pytest.mark.parametrize(
+    ("family", "spec"),
+    [
+        ("llama", "unidrop+drophead+rdrop"),
+        ("vit", "droppath:p=0.5+dropconnect+cutout+worstcasedrop:candidates=2"),
+        ("bart", "dropout:p=0.2+moredrop:stop_gradient=true"),
+        ("resnet", "dropblock+spatialdropout+moredrop"),
+        ("bert", "moredropl:p=0.3"),
+    ],
+)
+def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, monkeypatch):
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    # Compiled code draws its masks with torch's own dropout, so the eager side must too.
+    for module in ("masks", "scope.masks"):
+        monkeypatch.setattr(f"torchdrop.engine.{module}.has_fast_path", lambda _: False)
+    depth = {"num_hidden_layers": 1, "decoder_layers": 1, "depths": [1, 1, 1]}
+    model, batch = families.build(family, **depth), families.batch(family)
+    td.apply(model, spec)
+    compiled = torch.compile(model, backend=backend)
+    for seed in range(3):
+        assert_same(step(compiled, batch, seed), step(model, batch, seed))
+    count = len(graphs)
+    step(compiled, batch, seed=2)
+    assert len(graphs) == count > 0
+
+
+def test_inference_compiles_as_one_graph():
+    model, x = nn.Sequential(*families.mlp(0.3)), torch.randn(4, 6)
+    td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
+    with torch.no_grad():
+        assert torch.equal(
+            torch.compile(model.eval(), fullgraph=True, backend="eager")(x), model(x)
+        )

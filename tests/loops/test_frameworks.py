@@ -1,0 +1,148 @@
+"""Seq2SeqTrainer, TRL, Accelerate and peft."""
+
+import accelerate
+import datasets
+import peft
+import pytest
+import tokenizers
+import torch
+import torch.nn.functional as F
+import transformers as hf
+import trl
+from accelerate.state import AcceleratorState
+
+import torchdrop as td
+from tests import families
+from tests.helpers import assert_same, record_calls, step, zero_share
+from tests.loops.test_trainer import rows, trainer
+
+
+def test_token_classification_trains(tmp_path):
+    model, batch = (
+        families.build("bert", auto=hf.AutoModelForTokenClassification),
+        families.batch("bert"),
+    )
+    batch["labels"] = (batch["input_ids"] % 3).masked_fill(batch["attention_mask"] == 0, -100)
+    before = model.eval()(**batch).loss
+    handle = td.apply(model, td.UniDrop(), td.RDrop())
+    trainer(model, rows(batch), tmp_path, max_steps=15).train()
+    assert model.eval()(**batch).loss < 0.8 * before
+    assert handle.metrics["regularizer"] > 0
+
+
+@pytest.mark.parametrize("family", families.SEQ2SEQ)
+def test_seq2seq_trainer_trains_with_label_smoothing_and_generates(family, tmp_path):
+    model, data = families.build(family), rows(families.batch(family))
+    smooth = torch.nn.CrossEntropyLoss(label_smoothing=0.1)
+    handle = td.apply(model, td.UniDrop(), td.MoReDrop(), loss_fn=smooth)
+    settings = {"predict_with_generate": True, "generation_max_length": 6, "max_steps": 10}
+    run = trainer(model, data, tmp_path, hf.Seq2SeqTrainer, **settings)
+    before = run.evaluate(data)["eval_loss"]
+    run.train()
+    generated = run.predict(data)
+    assert generated.metrics["test_loss"] < before
+    handle.remove()
+    assert (run.predict(data).predictions == generated.predictions).all()
+
+
+def sft(model, folder, **settings):
+    vocabulary = {f"t{index}": index for index in range(families.VOCAB)}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "t3"))
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="t0", eos_token="t2")
+    ids = families.tokens(12, 9, torch.Generator().manual_seed(0))[0][::3]
+    defaults = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
+    defaults |= {"use_cpu": True, "bf16": False, "save_strategy": "no", "disable_tqdm": True}
+    config = trl.SFTConfig(str(folder), **defaults | settings)
+    data = datasets.Dataset.from_dict({"input_ids": ids.tolist()})
+    trl.SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer).train()
+    return {"input_ids": ids, "labels": ids}
+
+
+def test_sft_trainer_takes_the_step_of_the_regularised_loss(tmp_path):
+    # Every layer is skipped, so the sub-model is the same whatever the trainer draws.
+    methods = [td.LayerDrop(0.999999), td.MoReDrop()]
+    model, by_hand = families.build("llama", dropout=0), families.build("llama", dropout=0)
+    td.apply(model, methods)
+    batch = sft(model, tmp_path)
+    td.apply(by_hand, methods)
+    step(by_hand, batch)
+    torch.optim.SGD(by_hand.parameters(), 0.1).step()
+    assert_same(model.state_dict(), by_hand.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "message"),
+    [
+        ("rdrop", {}, "no logits"),
+        ("moredropl", {}, "never called"),
+        ("moredrop", {"loss_type": "dft"}, "loss_type='nll'"),
+    ],
+)
+def test_what_sft_trainer_cannot_do_is_refused(spec, settings, message, tmp_path):
+    model = families.build("llama")
+    td.apply(model, spec)
+    with pytest.raises(td.TorchdropError, match=message):
+        sft(model, tmp_path, **settings)
+
+
+def test_sft_trainers_fused_head_is_reported_under_unidrop(tmp_path):
+    model = families.build("llama")
+    td.apply(model, td.UniDrop(), td.MoReDrop())
+    with pytest.warns(td.TorchdropWarning, match=r"1 site.*'lm_head'"):
+        sft(model, tmp_path)
+
+
+@pytest.mark.parametrize("precision", ["no", "bf16"])
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_accelerate_trains_with_accumulation(precision, order):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    accelerator = accelerate.Accelerator(
+        cpu=True, mixed_precision=precision, gradient_accumulation_steps=2
+    )
+    model, x, y = families.mlp(), torch.randn(16, 6), torch.arange(16) % 3
+    before = F.cross_entropy(model(x), y)
+    optimiser = torch.optim.Adam(model.parameters(), 0.05)
+    if order == "before":
+        td.apply(model, td.MoReDrop(0.3), loss_fn=F.cross_entropy)
+    model, optimiser = accelerator.prepare(model, optimiser)
+    if order == "after":
+        td.apply(model, td.MoReDrop(0.3), loss_fn=F.cross_entropy)
+    for _ in range(30):
+        with accelerator.accumulate(model):
+            accelerator.backward(model(x, labels=y).loss)
+            optimiser.step()
+            optimiser.zero_grad()
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert td.handle_of(model).metrics["gap"] != 0
+    assert model.eval()(x, labels=y).loss < 0.7 * before
+
+
+def with_lora(model, task):
+    torch.manual_seed(0)
+    config = peft.LoraConfig(task_type=task, target_modules="all-linear", init_lora_weights=False)
+    return peft.get_peft_model(model, config).train()
+
+
+@pytest.mark.parametrize(
+    "spec", ["dropout:p=0.2+unidrop+moredrop", "dropconnect+rdrop", "moredropl"]
+)
+@pytest.mark.parametrize(
+    ("family", "task"), [("llama", "CAUSAL_LM"), ("roberta", "SEQ_CLS"), ("t5", "SEQ_2_SEQ_LM")]
+)
+def test_lora_before_or_after_gives_the_same_step(family, task, spec):
+    before, after = with_lora(families.build(family), task), families.build(family)
+    td.apply(before, spec)
+    td.apply(after, spec)
+    after = with_lora(after, task)
+    steps = [step(model, families.batch(family)) for model in (before, after)]
+    assert_same(*steps)
+    assert steps[0][1].keys() == {n for n, p in before.named_parameters() if p.requires_grad}
+    assert td.handle_of(after).metrics["regularizer"] != 0
+
+
+def test_loras_own_dropout_is_set_even_from_zero():
+    model = with_lora(families.build("llama", dropout=0), "CAUSAL_LM")
+    calls = record_calls(model.get_base_model().model.layers[0].mlp.up_proj.lora_A["default"])
+    td.apply(model, td.Dropout(0.3))
+    model(**families.batch("llama", size=128))
+    assert zero_share([calls[0][0][:, :6]]) == pytest.approx(0.3, abs=0.02)
