@@ -34,40 +34,16 @@ TASKS = {
     ),
 }
 TIMM = [
-    "test_resnet",
-    "test_efficientnet",
-    "test_convnext",
-    "test_nfnet",
-    "test_byobnet",
-    "test_vit",
-    "resnet18",
-    "resnetv2_18",
-    "seresnet18",
-    "regnetx_002",
-    "mobilenetv3_small_050",
-    "mobilevit_xxs",
-    "deit_tiny_patch16_224",
-    "eva02_tiny_patch14_224",
-    "cait_xxs24_224",
-    "pvt_v2_b0",
-    "swin_tiny_patch4_window7_224",
-    "mixer_s32_224",
-    "poolformer_s12",
-    "levit_128s",
+    *("test_resnet", "test_efficientnet", "test_convnext", "test_nfnet", "test_byobnet"),
+    *("resnet18", "resnetv2_18", "seresnet18", "regnetx_002", "mobilenetv3_small_050"),
+    *("test_vit", "deit_tiny_patch16_224", "eva02_tiny_patch14_224", "cait_xxs24_224"),
+    *("pvt_v2_b0", "swin_tiny_patch4_window7_224", "mobilevit_xxs", "levit_128s"),
+    *("mixer_s32_224", "poolformer_s12"),
 ]
 TORCHVISION = [
-    "resnet18",
-    "resnext50_32x4d",
-    "mobilenet_v2",
-    "mobilenet_v3_small",
-    "efficientnet_b0",
-    "regnet_x_400mf",
-    "shufflenet_v2_x0_5",
-    "squeezenet1_1",
-    "densenet121",
-    "convnext_tiny",
-    "swin_t",
-    "vit",
+    *("resnet18", "resnext50_32x4d", "mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0"),
+    *("regnet_x_400mf", "shufflenet_v2_x0_5", "squeezenet1_1", "densenet121", "convnext_tiny"),
+    *("swin_t", "vit"),
 ]
 _SIZES = {
     r"vocab_size(_per_layer_input)?|(src|tgt|decoder)_vocab_size": VOCAB,
@@ -144,6 +120,8 @@ def _shrunk(settings: dict[str, Any], keep: str) -> dict[str, Any]:
         elif isinstance(value, list) and value and re.fullmatch(_PER_LAYER, key):
             kinds = list(dict.fromkeys(map(str, value)))  # keep one layer of each of two kinds
             value = [next(v for v in value if str(v) == kind) for kind in (kinds[0], kinds[-1])]
+        elif key == "image_size" and value == 224 and not keep and "window_size" not in settings:
+            value = 64
         elif key == "depths" and value:
             value = [min(depth, 2) for depth in value]
         elif key == "conv_dim":
@@ -218,10 +196,13 @@ def build(name: str) -> Subject:
     if source == "transformers":
         subject = _hub(model_type, task_of(name))
     else:
-        side = 224 if model_type.endswith(("224", "128s")) else 64
+        side = 64
         if source == "timm":
-            model = timm.create_model(model_type, num_classes=2)
-            side = model.pretrained_cfg["input_size"][-1] if "vit" in model_type else side
+            fixed = timm.get_pretrained_cfg(model_type).fixed_input_size
+            side = 56 if "patch14" in model_type else 128 if "mobilevit" in model_type else side
+            model = timm.create_model(
+                model_type, num_classes=2, **({"img_size": side} if fixed else {})
+            )
         elif model_type == "vit":
             model = torchvision.models.VisionTransformer(side, 16, 2, 2, WIDTH, 48, num_classes=2)
         else:

@@ -111,7 +111,9 @@ class Objective:
                     outcome.metrics["sub_loss"] = mean_loss(subs)
                 if dense and subs:
                     outcome.metrics["gap"] = mean_loss(subs) - mean_loss(dense)
-                outcome.metrics["regularizer"] = outcome.loss - self._task_loss(dense, subs)
+                trained = any(step.grad and not step.noisy for step in plan)
+                task = self._task_loss(dense if trained else [], subs)
+                outcome.metrics["regularizer"] = outcome.loss - task
         return outcome
 
 
