@@ -76,10 +76,3 @@ def test_weights_that_do_not_fit_the_config_are_not_replaced_by_random_ones(bert
     (bert / "config.json").write_text(json.dumps({**config, "hidden_size": 32}))
     with pytest.raises(TorchdropError, match="do not fit"):
         build_task(str(bert), reviews, None)
-
-
-def test_a_file_that_is_no_image_is_named_before_training(colours):
-    task = build_task("scratch/vit", colours, None)
-    colours.splits["train"].inputs[-1][0].write_text("not found")
-    with pytest.raises(TorchdropError, match=r"1\.png: the image cannot be read"):
-        task.encode(colours.splits["train"], [])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from torchdrop.tasks.targets import Numbers, balanced_loss
+from torchdrop.tasks.targets import Classes, Numbers
 
 
 def test_the_balanced_loss_is_the_mean_of_each_class_mean():
@@ -10,7 +10,7 @@ def test_the_balanced_loss_is_the_mean_of_each_class_mean():
     expected = (
         F.cross_entropy(logits[:3], labels[:3]) + F.cross_entropy(logits[3:], labels[3:])
     ) / 2
-    loss_fn = balanced_loss(["a", "b"], ["a", "a", "a", "b"])
+    loss_fn = Classes(["a", "b"]).loss_fn(["a", "a", "a", "b"], balanced=True, smoothing=0)
     assert loss_fn(logits, labels) == pytest.approx(expected)
     one_by_one = sum(loss_fn(logits[i : i + 1], labels[i : i + 1]) for i in range(4)) / 4
     assert one_by_one == pytest.approx(expected)

@@ -10,8 +10,11 @@ from typing import Annotated
 import typer
 
 from torchdrop.cli.demo import demo
+from torchdrop.cli.inspect import inspect
+from torchdrop.cli.predict import predict
 from torchdrop.cli.train import train
 from torchdrop.errors import TorchdropError
+from torchdrop.study.ranks import EchoedError
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +25,8 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(no_args_is_help=True)(train)
+app.command(no_args_is_help=True)(predict)
+app.command(no_args_is_help=True)(inspect)
 
 
 def _print_version(asked: bool) -> None:
@@ -38,7 +43,7 @@ def _torchdrop(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train text and image models with UniDrop, MoReDrop and other dropout regularisers."""
+    """Train text, image and translation models with UniDrop, MoReDrop and other regularisers."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         app(args=argv, prog_name="torchdrop")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except EchoedError:
+        return 2
     except TorchdropError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

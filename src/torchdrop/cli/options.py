@@ -13,29 +13,38 @@ def _option(metavar: str, help: str, **more: Any) -> Any:
     return typer.Option(metavar=metavar, help=help, **more)
 
 
-Model = Annotated[str, _option("NAME", "A Hub name, a model folder, or scratch/vit.")]
+Model = Annotated[
+    str,
+    _option(
+        "NAME",
+        "A Hub name, a model folder, scratch/vit, scratch/resnet18 or scratch/transformer.",
+    ),
+]
 Train = Annotated[
-    Path, _option("PATH", "CSV, TSV, JSON Lines or Parquet, or a folder of class folders.")
+    Path, _option("PATH", "A table, a folder of class folders, parallel text, or hf:NAME:SPLIT.")
 ]
 Method = Annotated[str, _option("SPEC", "Such as unidrop+moredrop, rdrop:p=0.2, default or none.")]
 Out = Annotated[Path, _option("DIR", "The run folder. An unfinished run there is resumed.")]
 Eval = Annotated[
-    Path | None, _option("PATH", "Data to score on. By default, a held-out fifth of --train.")
+    list[Path] | None,
+    _option("PATH", "Data to score on; may repeat. By default, a held-out fifth of --train."),
 ]
 Test = Annotated[Path | None, _option("PATH", "Data to score once, at the end.")]
 Text = Annotated[
     list[str] | None, _option("COL", "The input column, by name or from 0. Twice for pairs.")
 ]
-Label = Annotated[str | None, _option("COL", "The label column, by name or from 0.")]
+Label = Annotated[
+    list[str] | None, _option("COL", "The label column. Repeat it for several columns of 0 and 1.")
+]
 Task = Annotated[settings.TaskName | None, typer.Option(help="By default, told from the labels.")]
 Metric = Annotated[
     str | None,
-    _option("NAME", "accuracy, f1, f1_macro or matthews; pearson, spearman, rmse or mae."),
+    _option("NAME", "Such as accuracy, f1_macro, matthews, pearson, rmse or bleu."),
 ]
 Epochs = Annotated[float | None, _option("N", "By default, to suit the model and the data.")]
 MaxSteps = Annotated[int | None, _option("N", "Train for this many updates, in place of --epochs.")]
 Lr = Annotated[float | None, _option("RATE", "Peak learning rate. By default, to suit the model.")]
-BatchSize = Annotated[int | None, _option("N", "Rows in a batch. By default 32; 64 from scratch.")]
+BatchSize = Annotated[int | None, _option("N", "Rows in a batch. By default, to suit the model.")]
 Accumulate = Annotated[int, _option("N", "Batches in an update.")]
 MaxLength = Annotated[int | None, _option("N", "Cut texts to this many tokens.")]
 Limit = Annotated[int | None, _option("N", "Train on a seeded, stratified subset of N rows.")]
@@ -46,6 +55,28 @@ ClassWeight = Annotated[
 ]
 Keep = Annotated[
     settings.Keep, typer.Option(help="Save the last weights, or the best on --metric.")
+]
+Optimizer = Annotated[settings.Optimizer | None, typer.Option(help="By default, the model's.")]
+Schedule = Annotated[settings.Schedule | None, typer.Option(help="The rate after the warm-up.")]
+Warmup = Annotated[float | None, _option("N", "Warm-up updates, or below 1 a share of the run.")]
+WeightDecay = Annotated[float | None, _option("X", "By default, to suit the model.")]
+LabelSmoothing = Annotated[float | None, _option("X", "By default 0.1 in translation, else 0.")]
+BatchTokens = Annotated[int | None, _option("N", "Tokens in a batch, in place of --batch-size.")]
+Source = Annotated[str | None, _option("LANG", "Translate from this file ending or column.")]
+Target = Annotated[str | None, _option("LANG", "Translate into this file ending or column.")]
+Prefix = Annotated[str | None, _option("TEXT", "Goes before each source, as T5's instruction.")]
+Beams = Annotated[int | None, _option("N", "The width of the beam search. By default 5.")]
+VocabSize = Annotated[int | None, _option("N", "The size of scratch/transformer's joint BPE.")]
+BleuTokenize = Annotated[
+    settings.BleuTokenize | None, typer.Option(help="sacreBLEU's tokenizer. By default 13a.")
+]
+Augment = Annotated[
+    list[str] | None, _option("NAMES", f"Of {', '.join(settings.AUGMENTATIONS)}; as crop,flip.")
+]
+ImageSize = Annotated[int | None, _option("N", "The side that images are brought to, in pixels.")]
+Workers = Annotated[int, _option("N", "Processes that decode and batch the data meanwhile.")]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let a model run its own code, or be a pickle.")
 ]
 Config = Annotated[
     Path | None,

@@ -11,7 +11,7 @@ import typer
 
 
 @contextmanager
-def explain_stops(out: Path) -> Iterator[None]:
+def explain_stops(out: Path | None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -21,7 +21,8 @@ def explain_stops(out: Path) -> Iterator[None]:
         # safetensors and torch each wrap these in error types of their own.
         text = str(error).lower()
         if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
-            message = "Out of memory. Halve --batch-size and double --accumulate."
+            message = "Out of memory. Halve --batch-size"
+            message += " or --batch-tokens, and double --accumulate." if out else "."
         elif "no space left" in text or "disk quota" in text or "file write failed" in text:
             message = f"The disk is full.{_how_to_resume(out)}"
         else:
@@ -30,8 +31,8 @@ def explain_stops(out: Path) -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _how_to_resume(out: Path) -> str:
+def _how_to_resume(out: Path | None) -> str:
     from torchdrop.study.folder import RunFolder
 
-    saved = RunFolder(out, overwrite=False).can_resume()
+    saved = out and RunFolder(out, overwrite=False).can_resume()
     return " Run the same command again to resume from the last checkpoint." if saved else ""

@@ -11,9 +11,15 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from torchdrop.errors import TorchdropWarning
+from torchdrop.study import ranks
 from torchdrop.study.reporter import Reporter
 
-_SHOWN = {"loss": "loss", "eval_accuracy": "accuracy", "eval_pearson": "pearson"}
+_SHOWN = {
+    "loss": "loss",
+    "eval_accuracy": "accuracy",
+    "eval_pearson": "pearson",
+    "eval_bleu": "bleu",
+}
 
 
 class Terminal(Reporter):
@@ -40,7 +46,8 @@ class Terminal(Reporter):
             print(f"{topic:<9} {text}", flush=True)
 
     def note(self, text: str) -> None:
-        self._console.print(f"Note: {text}", style="yellow", emoji=False)
+        if ranks.is_writer():  # the library warns in every process
+            self._console.print(f"Note: {text}", style="yellow", emoji=False)
 
     def progress(self, step: int, steps: int) -> None:
         latest = "  ".join(self._latest.values())

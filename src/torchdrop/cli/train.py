@@ -1,10 +1,11 @@
 """``torchdrop train``."""
 
-from pathlib import Path
 from typing import Any
 
 from torchdrop.cli import options
 from torchdrop.cli.stops import explain_stops
+from torchdrop.cli.summary import print_summary
+from torchdrop.study import ranks
 from torchdrop.study.settings import Settings
 
 
@@ -30,18 +31,34 @@ def train(
     precision: options.Precision = "auto",
     class_weight: options.ClassWeight = None,
     keep: options.Keep = "last",
+    optimizer: options.Optimizer = None,
+    schedule: options.Schedule = None,
+    warmup: options.Warmup = None,
+    weight_decay: options.WeightDecay = None,
+    label_smoothing: options.LabelSmoothing = None,
+    batch_tokens: options.BatchTokens = None,
+    source: options.Source = None,
+    target: options.Target = None,
+    prefix: options.Prefix = None,
+    beams: options.Beams = None,
+    vocab_size: options.VocabSize = None,
+    bleu_tokenize: options.BleuTokenize = None,
+    augment: options.Augment = None,
+    image_size: options.ImageSize = None,
+    workers: options.Workers = 0,
+    trust_remote_code: options.TrustRemoteCode = False,
     config: options.Config = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a model on your text or images, with a regulariser."""
+    """Train a model on your text, images or translations, with a regulariser."""
     settings = Settings(
         model=model,
         train=train,
         method=method,
-        eval=eval,
+        eval=_one_or_more(eval),
         test=test,
         text=tuple(text or ()),
-        label=label,
+        label=_one_or_more(label),
         task=task,
         metric=metric,
         epochs=epochs,
@@ -55,6 +72,22 @@ def train(
         precision=precision,
         class_weight=class_weight,
         keep=keep,
+        optimizer=optimizer,
+        schedule=schedule,
+        warmup=warmup,
+        weight_decay=weight_decay,
+        label_smoothing=label_smoothing,
+        batch_tokens=batch_tokens,
+        source=source,
+        target=target,
+        prefix=prefix,
+        beams=beams,
+        vocab_size=vocab_size,
+        bleu_tokenize=bleu_tokenize,
+        augment=tuple(name.strip() for names in augment or () for name in names.split(",")),
+        image_size=image_size,
+        workers=workers,
+        trust_remote_code=trust_remote_code,
     )
     with explain_stops(out):
         from torchdrop.cli.terminal import terminal
@@ -62,20 +95,9 @@ def train(
 
         with terminal() as reporter:
             result = run(settings, out, overwrite=overwrite, reporter=reporter)
-    _print_summary(result, out)
+    if ranks.is_writer():
+        print_summary(result, out)
 
 
-def _print_summary(result: dict[str, Any], out: Path) -> None:
-    print()
-    for split, scores in (("Eval", result["metrics"]), ("Test", result["test_metrics"])):
-        if scores:
-            names = sorted(scores, key=lambda name: name != result["metric"])
-            shown = ("undefined" if scores[n] is None else f"{scores[n]:.4f}" for n in names)
-            print(f"{split:<9}", ", ".join(map(" ".join, zip(names, shown, strict=True))))
-    if result["settings"]["keep"] == "best":
-        print(
-            f"{'Kept':<9} step {result['kept_step']:,} of {result['steps']:,}, "
-            "chosen on eval, which flatters the eval score"
-        )
-    print(f"{'Time':<9} {result['seconds']:,.0f} s")
-    print(f"{'Saved':<9} {out}")
+def _one_or_more(values: list[Any] | None) -> Any:
+    return (values[0] if len(values) == 1 else tuple(values)) if values else None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchdrop.data import names
+from torchdrop.data.folders import is_image_file
 from torchdrop.data.numbers import is_number
-from torchdrop.data.table import Column, Table, name_key
+from torchdrop.data.table import Column, Table, holds_images, name_key
 from torchdrop.errors import TorchdropError
 
 
@@ -42,7 +44,7 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
             raise TorchdropError(f"Column {column.name!r} of {table.path} is empty in every row.")
     if target is None:
         target = _label_by_name(table, free)
-    inputs = inputs or _inputs(table, [i for i in free if i != target])
+    inputs = inputs or infer_inputs(table, [i for i in free if i != target])
     if target is None:
         rest = [
             i for i in free if i not in inputs and name_key(table.columns[i].name) not in names.IDS
@@ -74,8 +76,22 @@ def match_roles(table: Table, train: Table, roles: Roles) -> Roles:
     return roles
 
 
-def holds_images(column: Column) -> bool:
-    return isinstance(next(filter(None, column.cells), None), bytes | Path)
+def with_image_files(table: Table, inputs: Sequence[int]) -> Table:
+    """Where the one input names image files, put their paths, counted from the table's folder."""
+    column, folder = table.columns[inputs[0]], table.path.parent
+    sample = [cell.replace("\\", "/") for cell in _sample(column)]
+    named = [cell for cell in sample if is_image_file(Path(cell))]
+    if len(inputs) > 1 or len(named) <= 0.9 * len(sample):
+        return table
+    if not any(os.path.isfile(folder / cell) for cell in named):  # noqa: PTH113 (never raises)
+        raise TorchdropError(
+            f"Column {column.name!r} of {table.path} names images, but {folder / named[0]} does "
+            "not exist. Give each path in full, or from the folder of that file."
+        )
+    cells = [folder / c.replace("\\", "/") if isinstance(c, str) else c for c in column.cells]
+    columns = list(table.columns)
+    columns[inputs[0]] = replace(column, cells=cells)
+    return replace(table, columns=columns)
 
 
 def _label_by_name(table: Table, free: list[int]) -> int | None:
@@ -95,7 +111,7 @@ def _label_by_name(table: Table, free: list[int]) -> int | None:
     return None
 
 
-def _inputs(table: Table, free: list[int]) -> tuple[int, ...]:
+def infer_inputs(table: Table, free: list[int]) -> tuple[int, ...]:
     images = tuple(i for i in free if holds_images(table.columns[i]))
     if len(images) == 1:
         return images

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from torchdrop.data import sampling, targets
-from torchdrop.data.columns import choose_roles, holds_images, match_roles
+from torchdrop.data import sampling, tags, targets
+from torchdrop.data.columns import Roles, choose_roles, match_roles, with_image_files
 from torchdrop.data.examples import Examples, take_examples
+from torchdrop.data.parallel import read_pairs
 from torchdrop.data.readers import read_table
+from torchdrop.data.table import Table, holds_images, some_rows
 from torchdrop.errors import TorchdropError
 
 
 @dataclass(frozen=True)
 class Corpus:
     splits: dict[str, Examples]
-    """``train``, and ``eval`` and ``test`` where there are any."""
+    """``train``, and where there are any ``eval``, ``eval2`` and so on, and ``test``."""
     task: str
     modality: str
     input_columns: list[str]
@@ -30,7 +34,7 @@ class Corpus:
         splits = dict(self.splits)
         if "eval" not in splits:
             whole = splits["train"]
-            kept, held = sampling.hold_out(whole.targets, seed)
+            kept, held = sampling.hold_out(self._strata(whole), seed)
             if not held:
                 raise TorchdropError(
                     f"{whole.path} has too few rows to hold some out: no label occurs twice. "
@@ -39,53 +43,107 @@ class Corpus:
             splits.update(train=whole.select(kept), eval=whole.select(held))
         if limit is not None:
             train = splits["train"]
-            splits["train"] = train.select(sampling.subset(train.targets, limit, seed))
-        return replace(self, splits=splits)
+            splits["train"] = train.select(sampling.subset(self._strata(train), limit, seed))
+        return replace(self, splits=splits, notes=[*self.notes, *_leaks(splits)])
 
     def digest(self) -> str:
-        """Changes when any example does. An image file counts by its size and time."""
+        """Changes when any example does."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for name, split in sorted(self.splits.items()):
-            for inputs, target in zip(split.inputs, split.targets, strict=True):
-                for cell in (name, target, *inputs):
-                    if isinstance(cell, Path):
-                        cell = (cell.name, cell.stat().st_size, cell.stat().st_mtime_ns)
-                    digest.update(cell if isinstance(cell, bytes) else repr(cell).encode())
+            for example in zip(split.contents(), split.targets, strict=True):
+                digest.update(repr((name, example)).encode())
         return digest.hexdigest()
+
+    def _strata(self, split: Examples) -> Sequence[Any]:
+        if self.task == "translation":
+            return [None] * len(split)
+        if self.task == "multilabel":  # by each row's rarest class, the one most easily lost
+            counts = Counter(name for names in split.targets for name in names)
+            return [min(names, key=counts.__getitem__, default="") for names in split.targets]
+        return split.targets
+
+
+def _leaks(splits: dict[str, Examples]) -> list[str]:
+    trained, notes = set(splits["train"].contents()), []
+    for name, split in splits.items():
+        rows = zip(split.numbers, split.contents(), strict=True)
+        if name != "train" and (both := [number for number, row in rows if row in trained]):
+            notes.append(
+                f"{len(both):,} of the {len(split):,} {name.rstrip('0123456789')} rows have an "
+                f"input that is in the training set too, which flatters the score ({split.path}, "
+                f"{some_rows(both)})."
+            )
+    return notes
 
 
 def load_corpus(
     train: Path,
-    eval: Path | None = None,
+    eval: Path | Sequence[Path] | None = None,
     test: Path | None = None,
     *,
     text: Sequence[str] = (),
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     task: str | None = None,
+    languages: tuple[str, str] | None = None,
 ) -> Corpus:
     """Read the splits. Columns and task are inferred from the training file unless given."""
-    first = read_table(train, [*text, *([label] if label else [])])
-    roles = choose_roles(first, text, label)
+    paths = {"train": train}
+    for i, path in enumerate([eval] if isinstance(eval, Path) else eval or ()):
+        paths[f"eval{i + 1}" if i else "eval"] = path
+    paths |= {"test": test} if test else {}
+    if languages:
+        return _load_translation(paths, languages)
+    return _load_labelled(paths, text, [label] if isinstance(label, str) else label or (), task)
+
+
+def _load_translation(paths: dict[str, Path], languages: tuple[str, str]) -> Corpus:
+    notes: list[str] = []
+    splits = {}
+    for name, path in paths.items():
+        table = read_pairs(path, languages)
+        source, target = map(table.find, languages)
+        if source == target:
+            raise TorchdropError("--source and --target must each name a different column.")
+        notes += table.notes
+        splits[name] = take_examples(table, Roles((source,), target), False, notes)
+    return Corpus(splits, "translation", "text", [languages[0]], languages[1], None, notes)
+
+
+def _load_labelled(
+    paths: dict[str, Path], text: Sequence[str], labels: Sequence[str], task: str | None
+) -> Corpus:
+    first = read_table(paths["train"], [*text, *labels])
+    header = [column.name for column in first.columns]
+    flags = labels if len(labels) > 1 else ()
+    if flags:
+        first, labels = tags.join_flags(first, flags), [str(len(header))]
+    roles = choose_roles(first, text, labels[0] if labels else None)
+    first = with_image_files(first, roles.inputs)
     inputs, target = [first.columns[i] for i in roles.inputs], first.columns[roles.label]
     images = holds_images(inputs[0])
     if images and len(inputs) > 1:
         raise TorchdropError("Images cannot be paired with a second column: pass --text once.")
-    notes = list(first.notes)
-    if not first.has_header:
-        notes.append(f"{train} has no header: its first row is data.")
-    splits = {"train": take_examples(first, roles, images, notes)}
-    for name, path in (("eval", eval), ("test", test)):
-        if path is not None:
-            table = read_table(path, [column.name for column in first.columns])
-            notes += table.notes
-            splits[name] = take_examples(table, match_roles(table, first, roles), images, notes)
+    if tags.holds_lists(target):
+        if task not in (None, "multilabel"):
+            raise TorchdropError(f"{first.path} has several labels a row: leave out --task {task}.")
+        task = "multilabel"
+    notes: list[str] = []
+
+    def take(table: Table, roles: Roles) -> Examples:
+        notes.extend(table.notes)
+        if table is first and not first.has_header:
+            notes.append(f"{first.path} has no header: its first row is data.")
+        table = with_image_files(table, roles.inputs) if images else table
+        table = tags.split_tags(table, roles.label) if task == "multilabel" else table
+        return take_examples(table, roles, images, notes)
+
+    splits = {"train": take(first, roles)}
+    for name, path in list(paths.items())[1:]:
+        table = read_table(path, header)
+        table = tags.join_flags(table, flags, target.class_names or ()) if flags else table
+        splits[name] = take(table, match_roles(table, first, roles))
 
     task = task or targets.infer_task(splits["train"], target)
-    if task == "regression":
-        splits = {name: targets.as_numbers(split) for name, split in splits.items()}
-        classes = None
-    else:
-        splits = {name: targets.as_classes(s, target.class_names) for name, s in splits.items()}
-        classes = targets.list_classes(list(splits.values()), target.class_names, notes)
+    splits, classes = targets.settle(splits, task, target.class_names, notes)
     modality = "image" if images else "text"
     return Corpus(splits, task, modality, [c.name for c in inputs], target.name, classes, notes)

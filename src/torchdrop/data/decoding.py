@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import re
+import zlib
 from pathlib import Path
 
 from torchdrop.errors import TorchdropError
@@ -16,7 +18,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
+_GZIP = b"\x1f\x8b"
+_PACKED = (b"PK\x03\x04", _GZIP, b"\xd0\xcf\x11\xe0")
 # What spreadsheets save around the world, the commonest first.
 _LEGACY = (
     *("cp1252", "mac_roman", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5"),
@@ -24,13 +27,18 @@ _LEGACY = (
 )
 
 
-def read_text(path: Path, notes: list[str]) -> str:
+def read_text(path: Path, notes: list[str], *, keep_lone_returns: bool = False) -> str:
     """Return the file's text with ``\\n`` line ends. A guessed encoding goes into ``notes``."""
     raw = path.read_bytes()
+    if raw.startswith(_GZIP):
+        try:
+            raw = gzip.decompress(raw)
+        except (OSError, EOFError, zlib.error) as error:
+            raise TorchdropError(f"{path} cannot be unpacked ({error}). Fetch it again.") from None
     if raw.startswith(_PACKED):
         raise TorchdropError(
             f"{path} is a binary file, such as a workbook or an archive. "
-            "Export or unpack it as CSV."
+            "Unpack it, or save it as .xlsx or as CSV."
         )
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
     encoding = encoding or _unmarked_utf16(raw)
@@ -49,7 +57,9 @@ def read_text(path: Path, notes: list[str]) -> str:
         row = text.count("\n", 0, text.index("\x00")) + 1
         raise TorchdropError(f"{path}, row {row}: this is binary data, not text.")
     text = re.sub(r"\r+\n", "\n", text.replace("\x00", ""))  # fixed-width exports pad with NUL
-    return text.replace("\r", "\n") if text.count("\r") > text.count("\n") else text
+    if keep_lone_returns or text.count("\r") <= text.count("\n"):
+        return text
+    return text.replace("\r", "\n")
 
 
 def _unmarked_utf16(raw: bytes) -> str | None:

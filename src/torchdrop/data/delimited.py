@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from torchdrop.data.decoding import read_text
-from torchdrop.data.dialect import split_rows, usual_width
+from torchdrop.data.dialect import Row, split_rows, usual_width
 from torchdrop.data.header import find_start
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean, some_rows
@@ -16,7 +16,13 @@ from torchdrop.errors import TorchdropError
 
 def read_delimited(path: Path, expected: Collection[str]) -> Table:
     notes: list[str] = []
-    rows = split_rows(path, read_text(path, notes))
+    return table_from_rows(path, split_rows(path, read_text(path, notes)), expected, notes)
+
+
+def table_from_rows(
+    path: Path, rows: list[Row], expected: Collection[str], notes: list[str]
+) -> Table:
+    """Find the table among the rows of a file or a sheet."""
     if not rows:
         return Table(path, [], [])
     width = usual_width(rows)

@@ -9,11 +9,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torchdrop.data.limits import MAX_FIELD
 from torchdrop.errors import TorchdropError
 
 # In order of preference: commas also turn up in prose and in numbers, so they lose a tie.
 _SEPARATORS = "\t;,|"
-_MAX_FIELD = 10_000_000
 _QUOTED = r'"(?:[^"]|"")*+"'
 
 
@@ -28,7 +28,7 @@ class _BadQuoteError(Exception):
 
 def split_rows(path: Path, text: str) -> list[Row]:
     """Return the rows that are not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_FIELD))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD))
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
         separator, text = declared[1], text[declared.end() :]
     else:
@@ -42,6 +42,11 @@ def split_rows(path: Path, text: str) -> list[Row]:
         if separator == "\t" or _is_even(bare):
             return bare
         number, cause = error.args
+        if "field limit" in cause:
+            raise TorchdropError(
+                f"{path}, row {number}: a field is over the limit of {MAX_FIELD:,} characters. "
+                "Shorten it, or close its quote."
+            ) from None
         raise TorchdropError(
             f"{path}, row {number}: a quoted field is not closed properly ({cause}). "
             'Inside quotes, write a quote twice: "she said ""no""".'

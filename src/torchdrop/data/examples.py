@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torchdrop.data.columns import Roles
+from torchdrop.data.images import ImageSource, Stored, check_images
 from torchdrop.data.table import Table, some_rows
 from torchdrop.errors import TorchdropError
 
@@ -16,10 +17,12 @@ from torchdrop.errors import TorchdropError
 class Examples:
     path: Path
     inputs: list[tuple[Any, ...]]
-    """One text, two texts, or one image (its bytes or its path)."""
+    """One text, two texts, or one image."""
     targets: list[Any]
-    """Class names, or floats."""
+    """Class names, tuples of them, floats, or translations."""
     numbers: list[int]
+    hashes: list[bytes] | None = None
+    """Of the image files."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -27,12 +30,17 @@ class Examples:
     def where(self, row: int) -> str:
         return f"{self.path}, row {self.numbers[row]}"
 
+    def contents(self) -> Sequence[Any]:
+        """For each row, a value that is equal where the input is."""
+        return self.inputs if self.hashes is None else self.hashes
+
     def select(self, rows: Sequence[int]) -> Examples:
         return replace(
             self,
             inputs=[self.inputs[i] for i in rows],
             targets=[self.targets[i] for i in rows],
             numbers=[self.numbers[i] for i in rows],
+            hashes=self.hashes and [self.hashes[i] for i in rows],
         )
 
 
@@ -40,8 +48,9 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
     """Keep the rows that have an input and a label, and note those that have not."""
     positions = (*roles.inputs, roles.label)
     columns = [table.columns[i] for i in positions]
-    kinds = [(bytes, Path) if images else (str,)] * len(roles.inputs) + [(str,)]
-    inputs, targets, numbers, skipped = [], [], [], []
+    kinds = [(Stored, Path) if images else (str,)] * len(roles.inputs) + [(str, tuple)]
+    inputs: list[tuple[Any, ...]] = []
+    targets, numbers, skipped = [], [], []
     for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
         if table.widths and table.widths[row] <= max(positions):
             raise TorchdropError(
@@ -70,4 +79,26 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
             f"{table.path}: skipped {len(skipped):,} row(s) with an empty input or label "
             f"({some_rows(skipped)})."
         )
-    return Examples(table.path, inputs, targets, numbers)
+    examples = Examples(table.path, inputs, targets, numbers)
+    if not images:
+        return examples
+    hashes = readable_images(table.path, [image for (image,) in inputs], examples.where, notes)
+    return replace(examples.select(list(hashes)), hashes=list(hashes.values()))
+
+
+def readable_images(
+    path: Path, sources: Sequence[ImageSource], where: Callable[[int], str], notes: list[str]
+) -> dict[int, bytes]:
+    """The hash of each image that can be read, by its position. The others are noted."""
+    hashes, first = {}, None
+    for row, outcome in enumerate(check_images(sources, where)):
+        if isinstance(outcome, bytes):
+            hashes[row] = outcome
+        else:
+            first = first or outcome
+    if first is not None:
+        found = f"{len(sources) - len(hashes):,} of {len(sources):,} images"
+        if len(hashes) < len(sources) / 2:
+            raise TorchdropError(f"{path}: {found} are unreadable. The first is {first}")
+        notes.append(f"{path}: skipped {found} as unreadable, such as {first.summary}.")
+    return hashes

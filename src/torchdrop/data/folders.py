@@ -1,18 +1,21 @@
-"""Images in one folder per class."""
+"""Images, or text files, in one folder per class."""
 
 from __future__ import annotations
 
+import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from torchdrop.data.table import Column, Table
+from torchdrop.data.decoding import read_text
+from torchdrop.data.images import SUFFIXES
+from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 
-_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"}
-_SUFFIXES |= {".ppm", ".pgm"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini"}
+_UNLABELLED = "unsup"  # IMDb's
 
 
 def read_folders(path: Path, expected: Collection[str]) -> Table:
@@ -22,31 +25,61 @@ def read_folders(path: Path, expected: Collection[str]) -> Table:
         raise TorchdropError(
             f"{path} holds splits, not classes. Give one of them, such as {folders[0]}."
         )
-    images, labels = [], []
-    others = [entry for entry in entries if not entry.is_dir()]
-    for folder in folders:
-        for file in sorted(folder.rglob("*")):
-            if file.is_dir() or any(map(_is_hidden, file.relative_to(folder).parts)):
-                continue
-            if file.suffix.lower() in _SUFFIXES:
-                images.append(file)
-                # macOS spells accents in file names another way than Linux does.
-                labels.append(unicodedata.normalize("NFC", folder.name).strip())
-            else:
-                others.append(file)
-    if not images:
-        raise TorchdropError(
-            f"{path} has no images in class folders. Give a file, or a folder laid out as "
-            f"{path / 'cat' / '1.jpg'}, {path / 'dog' / '2.jpg'}."
-        )
     notes = []
+    if path / _UNLABELLED in folders:
+        folders.remove(path / _UNLABELLED)
+        notes.append(f"{path}: skipped the folder {_UNLABELLED!r}, whose files have no label.")
+    files, labels = [], []
+    for folder in folders:
+        found = list(files_under(folder))
+        files += found
+        # macOS spells accents in file names another way than Linux does.
+        labels += [unicodedata.normalize("NFC", folder.name).strip()] * len(found)
+    is_text = sum(map(is_text_file, files)) > sum(map(is_image_file, files))
+    wanted = list(map(is_text_file if is_text else is_image_file, files))
+    if not any(wanted):
+        raise TorchdropError(
+            f"{path} has no images or .txt files in class folders. Give a file, or a folder laid "
+            f"out as {path / 'cat' / '1.jpg'}, {path / 'dog' / '2.jpg'}."
+        )
+    others = [entry for entry in entries if not entry.is_dir()]
+    others += [file for file, keep in zip(files, wanted, strict=True) if not keep]
     if others:
         notes.append(
-            f"{path}: skipped {len(others):,} file(s) that are not images in a class folder, "
+            f"{path}: skipped {len(others):,} file(s) that are not "
+            f"{'texts' if is_text else 'images'} in a class folder, "
             f"such as {others[0].relative_to(path)}."
         )
-    columns = [Column("image", images), Column("label", labels)]
-    return Table(path, columns, range(1, len(images) + 1), notes=notes)
+    kept: list[Any] = [file for file, keep in zip(files, wanted, strict=True) if keep]
+    labels = [label for label, keep in zip(labels, wanted, strict=True) if keep]
+    inputs = Column("text", read_texts(kept, notes)) if is_text else Column("image", kept)
+    return Table(path, [inputs, Column("label", labels)], range(1, len(kept) + 1), notes=notes)
+
+
+def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file that is not hidden, in order of path. Links are followed, but not in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    with os.scandir(folder) as found:
+        entries = sorted((e.name, e.is_dir()) for e in found if not _is_hidden(e.name))
+    for name, is_folder in entries:
+        yield from files_under(folder / name, above | {real}) if is_folder else [folder / name]
+
+
+def is_image_file(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES
+
+
+def is_text_file(file: Path) -> bool:
+    return file.suffix.lower() == ".txt"
+
+
+def read_texts(files: Sequence[Path], notes: list[str]) -> list[str | None]:
+    guesses: list[str] = []
+    texts = [clean(read_text(file, guesses)) for file in files]
+    if guesses:
+        notes.append(f"{len(guesses):,} text file(s) had their encoding guessed. {guesses[0]}")
+    return texts
 
 
 def _is_hidden(name: str) -> bool:

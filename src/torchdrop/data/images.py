@@ -1,40 +1,98 @@
-"""Decodes one image, when a batch needs it."""
+"""Images stay on disk, and are decoded when a batch needs them."""
 
 from __future__ import annotations
 
+import hashlib
 import io
-from collections.abc import Iterator
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from torchdrop.data.limits import MAX_PIXELS
 from torchdrop.errors import TorchdropError
 
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"}
+SUFFIXES |= {".ppm", ".pgm"}
+_CHECKED_AT_ONCE = 1024
 
-def image_size(source: bytes | Path, where: str) -> tuple[int, int]:
-    """Read only the header, which is enough to refuse a file that is no image."""
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An image file inside another file: a buffer, which is usually a view of a memory map."""
+
+    data: Any
+
+
+ImageSource = Stored | Path
+
+
+class UnreadableImageError(TorchdropError):
+    def __init__(self, name: object, cause: object) -> None:
+        super().__init__(f"{name}: the image cannot be read ({cause}). Replace it or remove it.")
+        self.summary = f"{name} ({cause})"
+
+
+def image_size(source: ImageSource, where: str) -> tuple[int, int]:
     with _opened(source, where) as image:
         return image.size
 
 
-def load_image(source: bytes | Path, where: str) -> Image.Image:
-    """Return the image upright and in RGB."""
+def load_image(source: ImageSource, where: str) -> Image.Image:
+    """Return the image upright and in RGB, with white behind whatever is transparent."""
     with _opened(source, where) as image:
         upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):  # a plain conversion clips 16 bits to white
-            upright = upright.point(lambda value: value / 256)
+        if upright.mode.startswith("I"):  # a plain conversion clips 16 bits to white
+            deep = upright.convert("I")
+            if upright.mode != "I" or any(deep.point(lambda v: v / 256).convert("L").tobytes()):
+                upright = deep.point(lambda value: value / 256)
+        elif upright.has_transparency_data:
+            white = Image.new("RGBA", upright.size, "white")
+            upright = Image.alpha_composite(white, upright.convert("RGBA"))
         return upright.convert("RGB")
 
 
+def check_images(
+    sources: Sequence[ImageSource], where: Callable[[int], str]
+) -> Iterator[bytes | UnreadableImageError]:
+    """Decode each image once, so that none can stop a run. Yield a hash of its file, or why not."""
+
+    def check(row: int) -> bytes | UnreadableImageError:
+        source = sources[row]
+        try:
+            with _opened(source, where(row)) as image:
+                image.draft(None, (1, 1))  # a JPEG then decodes at an eighth of its size
+                image.load()
+                content = source.read_bytes() if isinstance(source, Path) else source.data
+        except UnreadableImageError as error:
+            return error
+        return hashlib.blake2b(content, digest_size=12).digest()
+
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        for start in range(0, len(sources), _CHECKED_AT_ONCE):
+            yield from pool.map(check, range(len(sources))[start : start + _CHECKED_AT_ONCE])
+
+
 @contextmanager
-def _opened(source: bytes | Path, where: str) -> Iterator[Image.Image]:
+def _opened(source: ImageSource, where: str) -> Iterator[Image.Image]:
+    name = source if isinstance(source, Path) else where
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source.data)) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-        name = source if isinstance(source, Path) else where
+    except Image.DecompressionBombError:
         raise TorchdropError(
-            f"{name}: the image cannot be read ({cause}). Replace it or remove it."
+            f"{name}: the image is over the limit of {MAX_PIXELS:,} pixels. Scale it down."
         ) from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or error
+        unknown = isinstance(error, UnidentifiedImageError)
+        raise UnreadableImageError(name, "its format is unknown" if unknown else cause) from None

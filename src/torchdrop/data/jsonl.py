@@ -1,4 +1,4 @@
-"""JSON Lines files. An array of objects, or objects over several lines, read the same."""
+"""JSON: an object a line, an array of objects, or a table in one object as pandas writes it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
     notes: list[str] = []
     numbers, records = [], []
     spellings: dict[str, str] = {}
-    for number, record in _values(path, read_text(path, notes)):
+    values = list(_values(path, read_text(path, notes)))
+    if len(values) == 1 and (inner := _rows_within(values[0][1])) is not None:
+        values = list(enumerate(inner, 1))
+    for number, record in values:
         if not isinstance(record, dict):
             raise TorchdropError(
                 f'{path}, row {number}: expected an object such as {{"text": ..., "label": ...}}.'
@@ -38,6 +41,26 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
             records.append(cells)
     columns = [Column(name, [row.get(name) for row in records]) for name in spellings.values()]
     return Table(path, columns, numbers, notes=notes)
+
+
+def _rows_within(whole: Any) -> list[Any] | None:
+    """The rows of a file that is one object, unless that object is a row itself."""
+    if not isinstance(whole, dict) or not whole:
+        return None
+    lists = {key: value for key, value in whole.items() if isinstance(value, list)}
+    if {"columns", "data"} <= lists.keys() and all(isinstance(r, list) for r in lists["data"]):
+        return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
+    tables = [rows for rows in lists.values() if rows and all(isinstance(r, dict) for r in rows)]
+    if len(tables) == 1:
+        return tables[0]
+    if len(lists) == len(whole) and len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if "translation" in whole or not all(isinstance(value, dict) for value in whole.values()):
+        return None
+    index = dict.fromkeys(key for column in whole.values() for key in column)
+    if all(key.isdecimal() for key in index):
+        return [{name: column.get(key) for name, column in whole.items()} for key in index]
+    return list(whole.values())
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -60,6 +83,8 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return [item if isinstance(item, list) else _cell(item) for item in value]
     if isinstance(value, str):
         # Half an emoji, left by a text cut short, is valid JSON but crashes tokenizers.
         return clean(value.encode("utf-8", "replace").decode().replace("\r\n", "\n"))

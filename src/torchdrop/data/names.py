@@ -1,7 +1,7 @@
 """Column names that say what a column is for, as `name_key` reduces them."""
 
 LABELS = ("label", "labels", "goldlabel")
-CLASSES = ("category", "class", "intent", "topic", "sentiment", "finelabel", "isduplicate")
+CLASSES = ("category", "class", "intent", "topic", "sentiment", "finelabel", "isduplicate", "tags")
 TARGETS = ("target", "score", "quality", "rating", "stars", "similarity", "y")
 PAIRS = (
     ("sentence1", "sentence2"),

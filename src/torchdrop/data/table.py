@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchdrop.data.images import ImageSource
 from torchdrop.errors import TorchdropError, suggest
 
 
 @dataclass(frozen=True)
 class Column:
-    """A cell is text, an image (its bytes or its path), a nested value, or None when empty."""
+    """A cell is text, an image, a nested value, or None when empty."""
 
     name: str
     cells: list[Any]
@@ -63,6 +64,10 @@ class Table:
             f"{i} {str(column.cells[0] or '')[:30]!r}" for i, column in enumerate(self.columns)
         )
         return f"It has no header, and its columns start with: {cells}."
+
+
+def holds_images(column: Column) -> bool:
+    return isinstance(next(filter(None, column.cells), None), ImageSource)
 
 
 def name_key(name: str) -> str:

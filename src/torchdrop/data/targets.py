@@ -10,11 +10,13 @@ from dataclasses import replace
 
 from torchdrop.data import names
 from torchdrop.data.examples import Examples
+from torchdrop.data.limits import MAX_CLASSES
 from torchdrop.data.numbers import is_number, parse_numbers
 from torchdrop.data.table import Column, name_key
 from torchdrop.errors import TorchdropError
 
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
+_MOST_TWINS = 5
 
 
 def infer_task(train: Examples, label: Column) -> str:
@@ -35,11 +37,30 @@ def infer_task(train: Examples, label: Column) -> str:
     )
 
 
-def as_numbers(split: Examples) -> Examples:
-    return replace(split, targets=parse_numbers(split.targets, split.where))
+def settle(
+    splits: dict[str, Examples], task: str, declared: Sequence[str] | None, notes: list[str]
+) -> tuple[dict[str, Examples], list[str] | None]:
+    """Read the labels as the task needs them. Return the splits, and the classes if it has any."""
+    if task == "regression":
+        numbers = {
+            n: replace(s, targets=parse_numbers(s.targets, s.where)) for n, s in splits.items()
+        }
+        return numbers, None
+    if task == "multilabel":
+        each = [replace(s, targets=[n for ns in s.targets for n in ns]) for s in splits.values()]
+        return splits, _list_classes(each, declared, notes)
+    splits = {name: _as_classes(split, declared) for name, split in splits.items()}
+    classes = _list_classes(list(splits.values()), declared, notes)
+    known = set(classes)
+    for name in classes:
+        parts = [part.strip() for part in re.split("[|;,]", name)]
+        if len(parts) > 1 and known.issuperset(parts):
+            notes.append(f"{name!r} counts as one class. If it is several, pass --task multilabel.")
+            break
+    return splits, classes
 
 
-def as_classes(split: Examples, declared: Sequence[str] | None) -> Examples:
+def _as_classes(split: Examples, declared: Sequence[str] | None) -> Examples:
     """Spell each class one way. Files differ on ``1`` and ``1.0``, and on ``True`` and ``TRUE``."""
     spelling = {value: unicodedata.normalize("NFC", value) for value in set(split.targets)}
     whole = {value: match[1] for value in spelling if (match := _WHOLE.fullmatch(value))}
@@ -55,12 +76,19 @@ def as_classes(split: Examples, declared: Sequence[str] | None) -> Examples:
     return replace(split, targets=[spelling[value] for value in split.targets])
 
 
-def list_classes(
+def _list_classes(
     splits: Sequence[Examples], declared: Sequence[str] | None, notes: list[str]
 ) -> list[str]:
     """Return every split's classes in one order. The first split is the training set."""
     train, *others = splits
     counts = Counter(train.targets)
+    if not counts:
+        raise TorchdropError(f"No row of {train.path} has a label.")
+    if (most := max(len(counts), len(declared or ()))) > MAX_CLASSES:
+        raise TorchdropError(
+            f"{train.path} has {most:,} different labels, and the limit is {MAX_CLASSES:,} "
+            "classes. Pass another --label, or --task regression."
+        )
     if len(counts) == 1:
         raise TorchdropError(
             f"Every row of {train.path} has the label {train.targets[0]!r}. "
@@ -74,23 +102,36 @@ def list_classes(
     found = set(counts)
     for split in others:
         unseen = sorted(set(split.targets) - counts.keys())
-        if len(unseen) == len(set(split.targets)):
+        if unseen and len(unseen) == len(set(split.targets)):
             raise TorchdropError(
                 f"{split.path} shares no label with {train.path}: it has {unseen[:3]}, "
                 f"and the training file has {sorted(counts)[:3]}."
             )
         if unseen:
+            rows = sum(name not in counts for name in split.targets)
             notes.append(
-                f"{split.path} has {len(unseen):,} label(s) that the training data lacks, "
-                f"such as {unseen[0]!r}. The model cannot learn them."
+                f"{split.path} has {len(unseen):,} label(s), in {rows:,} row(s), that the training "
+                f"data lacks, such as {unseen[0]!r}. The model cannot learn them."
             )
         found.update(unseen)
-    alike: dict[str, str] = {}
-    for name in sorted(found):
-        key = name_key(unicodedata.normalize("NFKC", name)).strip(".,;:'\"") or name
-        if (twin := alike.setdefault(key, name)) != name and not is_number(name):
-            notes.append(f"The labels {twin!r} and {name!r} look alike, but count as two classes.")
+    _note_twins(Counter(name for split in splits for name in split.targets), notes)
     rest = sorted(found - set(declared or ()))
     if all(re.fullmatch(r"-?\d{1,18}", name) for name in rest):
         rest.sort(key=int)
     return list(dict.fromkeys([*(declared or ()), *rest]))
+
+
+def _note_twins(counts: Counter[str], notes: list[str]) -> None:
+    alike: dict[str, str] = {}
+    twins = []
+    for name in sorted(counts):
+        key = name_key(unicodedata.normalize("NFKC", name)).strip(".,;:'\"") or name
+        if (twin := alike.setdefault(key, name)) != name and not is_number(name):
+            twins.append((twin, name))
+    notes += [
+        f"The labels {one!r} ({counts[one]:,} rows) and {other!r} ({counts[other]:,} rows) "
+        "look alike, but count as two classes."
+        for one, other in twins[:_MOST_TWINS]
+    ]
+    if len(twins) > _MOST_TWINS:
+        notes.append(f"{len(twins) - _MOST_TWINS:,} more pair(s) of labels look alike.")

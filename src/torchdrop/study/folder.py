@@ -12,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from torchdrop.data.atomic import write_atomically
 from torchdrop.errors import TorchdropError
 
 FORMAT = 1
@@ -93,7 +94,12 @@ class RunFolder:
                     "Repeat its command to resume it, or pass --overwrite to start again."
                 )
         self.discard_checkpoints()
-        file.write_text(json.dumps(identity), "utf-8")
+        write_atomically(file, json.dumps(identity).encode())
+
+    def check_shared(self) -> None:
+        """Every process saves its random state with a checkpoint, and resumes from that."""
+        if not (self._work / "identity.json").exists():
+            raise TorchdropError(f"--out {self.path} must be on a disk that all machines share.")
 
     def discard_checkpoints(self) -> None:
         trash = self._work / "trash"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import platform
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
 from torchdrop.data.corpus import Corpus, load_corpus
-from torchdrop.errors import TorchdropError
+from torchdrop.study import ranks
 from torchdrop.study.folder import RunFolder
 from torchdrop.study.reporter import Reporter
 from torchdrop.study.settings import Settings, flag
 from torchdrop.tasks.metrics import choose_metric
 
 if TYPE_CHECKING:
-    from torchdrop.study.training import Training
+    from torchdrop.study.training import Outcome, Training
 
 _LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "scikit-learn")
 
@@ -26,71 +26,96 @@ _LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "s
 def run(
     settings: Settings, out: Path, *, overwrite: bool = False, reporter: Reporter | None = None
 ) -> dict[str, Any]:
-    """Train, or resume an unfinished run of the same settings and data. Return the result."""
-    reporter = reporter or Reporter()
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise TorchdropError("torchdrop train runs in one process. Start it without a launcher.")
+    """Train, or resume an unfinished run of the same settings and data. Return the result.
+
+    Under a launcher every process calls this, and only the first reports and writes.
+    """
+    reporter = reporter if reporter and ranks.is_writer() else Reporter()
     folder = RunFolder(out, overwrite)
-    with folder.claim():
-        corpus = _read(settings, reporter)
-        metric = choose_metric(corpus, settings.metric)
-        td.parse(settings.method)
+    with ranks.joined(), ExitStack() as held:
+        with ranks.together():
+            if ranks.is_writer():
+                held.enter_context(folder.claim())
+        with ranks.together():
+            corpus = _read(settings, reporter)
+            metric = choose_metric(corpus, settings.metric)
+            td.parse(settings.method)
 
-        # Importing transformers takes seconds, which a typing mistake should not wait for.
-        from torchdrop.study.trainer import DivergedError
-        from torchdrop.study.training import Training
+            # Importing transformers takes seconds, which a typing mistake should not wait for.
+            from torchdrop.study.trainer import DivergedError
+            from torchdrop.study.training import Training
 
-        training = Training(replace(settings, metric=metric), corpus, reporter)
-        folder.start(_identity(training.settings, corpus))
+            training = Training(replace(settings, metric=metric), corpus, reporter)
+        with ranks.together():
+            if ranks.is_writer():
+                folder.start(_identity(training.settings, corpus))
+        with ranks.together():
+            folder.check_shared()
         _describe_training(training, reporter)
         try:
             outcome = training.fit(folder.checkpoints)
         except DivergedError:
-            folder.discard_checkpoints()  # resuming would only diverge again
+            if ranks.is_writer():
+                folder.discard_checkpoints()  # resuming would only diverge again
             raise
-        rows = {name: len(split) for name, split in corpus.splits.items()}
-        result = {
-            "method": settings.method,
-            "seed": settings.seed,
-            "task": corpus.task,
-            "modality": corpus.modality,
-            "columns": {"inputs": corpus.input_columns, "label": corpus.label_column},
-            "rows": {name: rows.get(name, 0) for name in ("train", "eval", "test")},
-            "labels": corpus.classes,
-            "metric": metric,
-            "metrics": outcome.metrics,
-            "test_metrics": outcome.test_metrics,
-            "steps": training.steps,
-            "kept_step": outcome.kept_step,
-            "seconds": outcome.seconds,
-            "device": training.device,
-            "settings": {**training.settings.to_json(), "task": corpus.task},
-            "versions": {
-                "python": platform.python_version(),
-                **{n: version(n) for n in _LIBRARIES},
-            },
-        }
+        result = _result(training, corpus, outcome)
+        if not ranks.is_writer():
+            return result
         return folder.publish(result, outcome.history, training.task.save)
 
 
+def _result(training: Training, corpus: Corpus, outcome: Outcome) -> dict[str, Any]:
+    settings, splits = training.settings, corpus.splits
+    return {
+        "method": settings.method,
+        "seed": settings.seed,
+        "task": corpus.task,
+        "modality": corpus.modality,
+        "columns": {"inputs": corpus.input_columns, "label": corpus.label_column},
+        "rows": {name: len(splits.get(name, ())) for name in ("train", "eval", "test")},
+        "labels": corpus.classes,
+        "metric": settings.metric,
+        "metrics": outcome.metrics,
+        "test_metrics": outcome.other_metrics.get("test"),
+        "other_evals": [
+            {"path": str(splits[name].path), "rows": len(splits[name]), "metrics": metrics}
+            for name, metrics in outcome.other_metrics.items()
+            if name != "test"
+        ],
+        **outcome.details,
+        "steps": training.steps,
+        "kept_step": outcome.kept_step,
+        "seconds": outcome.seconds,
+        "device": training.device,
+        "processes": ranks.count(),
+        "settings": {**settings.to_json(), "task": corpus.task},
+        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+    }
+
+
 def _read(settings: Settings, reporter: Reporter) -> Corpus:
+    languages = (settings.source, settings.target) if settings.source and settings.target else None
     corpus = load_corpus(
         settings.train,
-        settings.eval,
+        settings.evals,
         settings.test,
         text=settings.text,
         label=settings.label,
         task=settings.task,
+        languages=languages,
     ).divide(settings.limit, settings.seed)
-    if settings.class_weight and corpus.classes is None:
-        raise TorchdropError("--class-weight needs classes, and this task is regression.")
+    settings.check_fits(corpus.task, corpus.modality)
     inputs = " + ".join(map(repr, corpus.input_columns))
     classes = f", {len(corpus.classes):,} classes" if corpus.classes else ""
-    rows = {name: f"{len(split):,} {name}" for name, split in corpus.splits.items()}
+    names = sorted(corpus.splits, key=lambda name: name != "train" and 1 + (name == "test"))
+    rows = {name: f"{len(corpus.splits[name]):,} {name.rstrip('0123456789')}" for name in names}
     rows["eval"] += "" if settings.eval else " (a held-out fifth)"
-    reporter.fact("Task", f"{corpus.modality} {corpus.task}{classes}")
-    reporter.fact("Columns", f"{corpus.modality} {inputs}, label {corpus.label_column!r}")
-    reporter.fact("Rows", ", ".join(rows[n] for n in ("train", "eval", "test") if n in rows))
+    if languages:
+        reporter.fact("Task", f"translation from {inputs} to {corpus.label_column!r}")
+    else:
+        reporter.fact("Task", f"{corpus.modality} {corpus.task}{classes}")
+        reporter.fact("Columns", f"{corpus.modality} {inputs}, label {corpus.label_column!r}")
+    reporter.fact("Rows", ", ".join(rows.values()))
     for note in corpus.notes:
         reporter.note(note)
     return corpus
@@ -101,19 +126,27 @@ def _describe_training(training: Training, reporter: Reporter) -> None:
     reporter.fact("Model", f"{settings.model}, {size:,} parameters")
     sites = len(training.handle.sites)
     reporter.fact("Method", settings.method + (f", at {sites:,} sites" if sites else ""))
+    size = (settings.batch_tokens or training.batch_size) * settings.accumulate * ranks.count()
+    update = f"up to {size:,} tokens" if settings.batch_tokens else f"{size} rows"
     reporter.fact(
         "Training",
-        f"{training.steps:,} steps of {training.batch_size * settings.accumulate} rows "
+        f"{training.steps:,} steps of {update} "
         f"({training.steps / training.steps_per_epoch:.3g} epochs), lr {settings.lr:g}, "
-        f"{training.device}, {settings.precision}",
+        f"{training.device}, {settings.precision}"
+        + (f", {ranks.count()} processes" if ranks.count() > 1 else ""),
     )
+    if training.task.augments:
+        reporter.fact("Augment", ", ".join(settings.augment))
+    if settings.prefix:
+        reporter.fact("Prefix", repr(settings.prefix))
 
 
 def _identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     """What must be unchanged for a resume. Data counts by its content, wherever it lies."""
-    by_content = ("train", "eval", "test", "text", "label", "task")
-    identity = {flag(k): v for k, v in settings.to_json().items() if k not in by_content}
+    left_out = ("train", "eval", "test", "text", "label", "task", "workers")
+    identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity["its data"] = corpus.digest()
+    identity["its number of processes"] = ranks.count()
     if Path(settings.model).is_dir():
         files = sorted(file for file in Path(settings.model).iterdir() if file.is_file())
         identity["its model's files"] = [[f.name, f.stat().st_mtime_ns] for f in files]

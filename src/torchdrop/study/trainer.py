@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
-from torch.utils.data import Sampler
+from torch.utils.data import DataLoader
 from transformers import Trainer
 from transformers.trainer_callback import PrinterCallback
 
@@ -18,6 +18,8 @@ from torchdrop.errors import TorchdropError
 from torchdrop.study.flow import Flow
 from torchdrop.study.folder import commit
 from torchdrop.study.history import best_step
+from torchdrop.study.sampler import SeededRows, SeededSampler, TokenBatches
+from torchdrop.tasks.task import Task
 
 _WEIGHTS = "model.safetensors"
 
@@ -36,18 +38,25 @@ class RunTrainer(Trainer):
     model: torch.nn.Module
 
     def __init__(
-        self, *, flow: Flow, sampler: Sampler[int], keep_best_by: str | None, **kwargs: Any
+        self,
+        *,
+        task: Task,
+        flow: Flow,
+        sampler: SeededSampler | TokenBatches,
+        keep_best_by: str | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.remove_callback(PrinterCallback)
         # In the default flow's place, at the front, so that other callbacks see what it decides.
         self.callback_handler.callbacks[0] = flow
+        self._task, self._is_final = task, False
         self._sampler, self._keep_best_by = sampler, keep_best_by
         self._checkpoints = Path(str(self.args.output_dir))
         self._first_bad_step = torch.zeros((), dtype=torch.long, device=self.args.device)
         self._clock = time.monotonic()
         # Makes the Trainer count each update's labels. `compute_loss` does the scaling.
-        self.model_accepts_loss_kwargs = True
+        self.model_accepts_loss_kwargs, self._loss_shifts_labels = True, False
 
     def last_checkpoint(self) -> Path | None:
         saved = self._checkpoints.glob("checkpoint-*")
@@ -56,8 +65,33 @@ class RunTrainer(Trainer):
     def load_weights(self, step: int) -> None:
         load_model(self.model, self._checkpoints / f"checkpoint-{step}" / _WEIGHTS)
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Sampler[int]:
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self._sampler
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        if not isinstance(self._sampler, TokenBatches):
+            return super().get_train_dataloader()
+        rows: Any = self.train_dataset
+        return DataLoader(
+            rows,
+            batch_sampler=self._sampler,
+            collate_fn=self.data_collator,
+            num_workers=self.args.dataloader_num_workers,
+            pin_memory=self.args.dataloader_pin_memory,
+        )
+
+    def _run_epoch(self, model: Any, epoch: int, *args: Any, **kwargs: Any) -> None:
+        # Whether the Trainer's own call gets through depends on how the loader was wrapped.
+        self._sampler.set_epoch(epoch)
+        if isinstance(self.train_dataset, SeededRows):
+            self.train_dataset.set_epoch(epoch)
+        super()._run_epoch(model, epoch, *args, **kwargs)
+
+    def predict_finally(self, rows: Any) -> Any:
+        """In full precision and with beams, so that the saved model gives these very answers."""
+        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        self.accelerator.native_amp, self.compute_metrics, self._is_final = False, None, True
+        return self.predict(rows)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -74,19 +108,23 @@ class RunTrainer(Trainer):
         loss = super().training_step(model, inputs, num_items_in_batch)
         is_first = ~loss.isfinite() & (self._first_bad_step == 0)
         self._first_bad_step += is_first * (self.state.global_step + 1)
-        if loss.device.type == "cpu":  # elsewhere looking would stall the device: wait for a log
+        # Elsewhere, looking would stall the device or the other processes: wait for a log.
+        if loss.device.type == "cpu" and self.args.world_size == 1:
             self._stop_if_diverged()
         return loss
 
-    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
-        loss, logits, labels = super().prediction_step(*args, **kwargs)
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
         if isinstance(logits, Tensor) and not logits.isfinite().all():
             raise DivergedError("The model's outputs turned", self.state.global_step)
+        if self._task.generates:
+            logits = self._task.generate(self._prepare_inputs(inputs), self._is_final)
         return loss, logits, labels
 
     def _stop_if_diverged(self) -> None:
-        if step := int(self._first_bad_step):
-            raise DivergedError("The loss turned", step)
+        steps = self.accelerator.gather(self._first_bad_step.reshape(1)).tolist()
+        if any(steps):
+            raise DivergedError("The loss turned", min(filter(None, steps)))
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         self._stop_if_diverged()
@@ -106,11 +144,13 @@ class RunTrainer(Trainer):
         save_model(self.model, str(folder / _WEIGHTS))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        partial, step = Path(self._get_output_dir(trial)), self.state.global_step
         super()._save_checkpoint(model, trial)
         self.accelerator.wait_for_everyone()
-        if not self.args.should_save:
-            return
+        if self.args.should_save:
+            self._commit(Path(self._get_output_dir(trial)), self.state.global_step)
+        self.accelerator.wait_for_everyone()
+
+    def _commit(self, partial: Path, step: int) -> None:
         commit(partial / f"checkpoint-{step}", self._checkpoints / f"checkpoint-{step}")
         best = self._keep_best_by and best_step(self.state.log_history, self._keep_best_by)
         for folder in list(self._checkpoints.glob("checkpoint-*")):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +15,34 @@ from transformers import TrainerState, TrainingArguments, set_seed
 import torchdrop as td
 from torchdrop.callbacks import TrainerCallback
 from torchdrop.data.corpus import Corpus
+from torchdrop.study import ranks
 from torchdrop.study.flow import Flow
 from torchdrop.study.hardware import choose_device, choose_precision
 from torchdrop.study.history import best_step, history_lines
+from torchdrop.study.optimizers import optimizer_arguments, other_optimizer
 from torchdrop.study.reporter import Reporter
-from torchdrop.study.sampler import SeededSampler
+from torchdrop.study.sampler import SeededRows, SeededSampler, TokenBatches
 from torchdrop.study.settings import Settings
 from torchdrop.study.trainer import RunTrainer
 from torchdrop.tasks.choice import build_task
-from torchdrop.tasks.targets import balanced_loss
-from torchdrop.tasks.task import Encoded
+from torchdrop.tasks.task import Encoded, Options, Recipe
 
 # Three epochs of a small file are too few updates for a new head to learn.
 _FEWEST_STEPS = 200
 _MOST_EPOCHS = 50
-_WARMUP = 0.1
+# AdamW and SGD need rates, and decays, that are orders of magnitude apart.
+_ADAM = {"lr": 1e-3, "weight_decay": 0.05}
+_SGD = {"lr": 1e-2, "weight_decay": 5e-4}
+
+Scores = dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    metrics: dict[str, float | None]
-    test_metrics: dict[str, float | None] | None
+    metrics: Scores
+    other_metrics: dict[str, Scores]
+    """Of the test split and of further eval splits, by name."""
+    details: dict[str, Any]
     kept_step: int
     seconds: float
     history: list[dict[str, Any]]
@@ -46,12 +54,14 @@ class Training:
     def __init__(self, settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
         self.reporter, self.device = reporter, choose_device()
         precision = choose_precision(settings.precision, self.device)
+        self._latest: Any = None
         set_seed(settings.seed)
-        self.task = build_task(settings.model, corpus, settings.max_length)
+        options = Options(**{f.name: getattr(settings, f.name) for f in fields(Options)})
+        self.task = build_task(settings.model, corpus, settings.max_length, options)
         train, recipe = corpus.splits["train"], self.task.recipe
-        loss_fn = None
-        if settings.class_weight and corpus.classes:
-            loss_fn = balanced_loss(corpus.classes, train.targets)
+        settings = _with_recipe(settings, recipe)
+        balanced, smoothing = settings.class_weight is not None, settings.label_smoothing or 0.0
+        loss_fn = self.task.loss_fn(train, balanced, smoothing)
         self.handle = td.apply(self.task.model, settings.method, loss_fn=loss_fn)
 
         notes: list[str] = []
@@ -60,37 +70,44 @@ class Training:
             reporter.note(note)
 
         self.batch_size = settings.batch_size or recipe.batch_size
-        self.steps_per_epoch = math.ceil(len(train) / (self.batch_size * settings.accumulate))
+        self.sampler, batches = self._choose_sampler(settings)
+        self.steps_per_epoch = math.ceil(batches / settings.accumulate)
         enough = min(math.ceil(_FEWEST_STEPS / self.steps_per_epoch), _MOST_EPOCHS)
         epochs = settings.epochs or max(recipe.epochs, enough)
         self.steps = settings.max_steps or math.ceil(epochs * self.steps_per_epoch)
-        self.lr = settings.lr or recipe.lr
         self.settings = replace(
             settings,
             epochs=None if settings.max_steps else float(epochs),
-            lr=self.lr,
-            batch_size=self.batch_size,
             max_length=self.task.max_length,
             precision=precision,
+            **self.task.chosen(),
         )
 
+    def _choose_sampler(self, settings: Settings) -> tuple[SeededSampler | TokenBatches, int]:
+        """The order of the training data, and how many batches each process takes an epoch."""
+        train, seed = self.splits["train"], settings.seed
+        if settings.batch_tokens:
+            batches = TokenBatches(train, settings.batch_tokens, seed, ranks.rank(), ranks.count())
+            return batches, len(batches)
+        at_once, size = self.batch_size * ranks.count(), len(train.rows)
+        sampler = SeededSampler(size, at_once * settings.accumulate, seed, train.lengths)
+        return sampler, math.ceil(size / at_once)
+
     def build_trainer(self, checkpoints: Path) -> RunTrainer:
-        settings, train = self.settings, self.splits["train"]
+        settings, task, train = self.settings, self.task, self.splits["train"].rows
         args = TrainingArguments(
             output_dir=str(checkpoints),
             max_steps=self.steps,
-            learning_rate=self.lr,
-            warmup_steps=int(_WARMUP * self.steps),
-            weight_decay=self.task.recipe.weight_decay,
-            optim="adamw_torch_fused",
+            **optimizer_arguments(settings, self.steps, task.recipe.beta2),
             per_device_train_batch_size=self.batch_size,
-            per_device_eval_batch_size=2 * self.batch_size,
+            per_device_eval_batch_size=self._eval_batch_size(),
             gradient_accumulation_steps=settings.accumulate,
             seed=settings.seed,
             use_cpu=self.device == "cpu",
             bf16=settings.precision == "bf16",
             fp16=settings.precision == "fp16",
             dataloader_pin_memory=self.device == "cuda",
+            dataloader_num_workers=settings.workers,
             label_names=["labels"],
             remove_unused_columns=False,
             logging_nan_inf_filter=False,
@@ -101,19 +118,32 @@ class Training:
         )
         # Left to itself, the Trainer spreads over GPUs by DataParallel, whose threads share hooks.
         args._n_gpu = min(args.n_gpu, 1)
-        update_size = self.batch_size * settings.accumulate
+        watched = _shortest_first(self.splits["eval"])
         return RunTrainer(
-            model=self.task.model,
+            model=task.model,
             args=args,
-            train_dataset=train.rows,
-            eval_dataset=_shortest_first(self.splits["eval"]),
-            data_collator=self.task.collate,
-            compute_metrics=self.task.score,
+            train_dataset=SeededRows(train, settings.seed) if task.augments else train,
+            eval_dataset=watched.rows,
+            data_collator=task.collate,
+            compute_metrics=partial(self._watch, watched),
             callbacks=[TrainerCallback()],
+            optimizer_cls_and_kwargs=other_optimizer(settings, task.recipe.beta2),
+            task=task,
             flow=Flow(self.steps_per_epoch, self.reporter),
-            sampler=SeededSampler(len(train.rows), update_size, settings.seed, train.lengths),
+            sampler=self.sampler,
             keep_best_by=settings.metric if settings.keep == "best" else None,
         )
+
+    def _watch(self, split: Encoded, prediction: Any) -> Scores:
+        self._latest = prediction
+        return self.task.score(prediction, split)
+
+    def _eval_batch_size(self) -> int:
+        if self.settings.batch_tokens is None:
+            return 2 * self.batch_size
+        scored = (split for name, split in self.splits.items() if name != "train")
+        longest = max(max(split.lengths or [1]) for split in scored)
+        return max(1, 2 * self.settings.batch_tokens // longest)
 
     def fit(self, checkpoints: Path) -> Outcome:
         """Train, from the last checkpoint if there is one. The model is left as it was scored."""
@@ -132,33 +162,39 @@ class Training:
             kept = best_step(log, str(self.settings.metric)) or kept
             trainer.load_weights(kept)
 
-        # In full precision, so that the saved model gives these very scores.
-        trainer.accelerator.unwrap_model(self.task.model, keep_fp32_wrapper=False)
-        trainer.accelerator.native_amp = False
-        history = history_lines(log)
-        if self.settings.precision == "fp32":
-            metrics = _scores(next(line for line in history if line["step"] == kept), "eval_")
-        else:
-            metrics = self._score(trainer, "eval")
-        test_metrics = self._score(trainer, "test") if "test" in self.splits else None
+        # The last evaluation need not be repeated, if it was of these weights and no shortcut.
+        exact = self.settings.precision == "fp32" and not self.task.generates
+        known = {"eval": self._latest} if exact and kept == self.steps else {}
+        scores, details = {}, {}
+        for name in [name for name in self.splits if name != "train"]:
+            split = _shortest_first(self.splits[name])
+            prediction = known.get(name) or trainer.predict_finally(split.rows)
+            scores[name] = self.task.score(prediction, split)
+            if name == "eval":
+                details = self.task.details(prediction)
         self.handle.remove()
-        seconds = log[-1]["seconds"] + time.monotonic() - started
-        return Outcome(metrics, test_metrics, kept, round(seconds, 2), history)
-
-    def _score(self, trainer: RunTrainer, split: str) -> dict[str, float | None]:
-        return self.task.score(trainer.predict(_shortest_first(self.splits[split])))
+        seconds = round(log[-1]["seconds"] + time.monotonic() - started, 2)
+        return Outcome(scores.pop("eval"), scores, details, kept, seconds, history_lines(log))
 
 
-def _scores(line: dict[str, Any], prefix: str) -> dict[str, float | None]:
-    return {
-        name.removeprefix(prefix): value
-        for name, value in line.items()
-        if name.startswith(prefix) and name != f"{prefix}loss"
-    }
+def _with_recipe(settings: Settings, recipe: Recipe) -> Settings:
+    """Fill in what the user left out."""
+    names = ["lr", "optimizer", "schedule", "warmup", "weight_decay", "label_smoothing"]
+    if not (settings.batch_size or settings.batch_tokens):
+        names.append("batch_tokens" if recipe.batch_tokens else "batch_size")
+    defaults = {name: getattr(recipe, name) for name in names}
+    if settings.optimizer and (settings.optimizer == "sgd") != (recipe.optimizer == "sgd"):
+        defaults |= _SGD if settings.optimizer == "sgd" else _ADAM
+    if settings.optimizer == "adam":  # its decay goes through the moments, and is far stronger
+        defaults["weight_decay"] = 0.0
+    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, **missing)
 
 
-def _shortest_first(split: Encoded) -> Any:
+def _shortest_first(split: Encoded) -> Encoded:
     """The split in an order that needs little padding. Metrics do not depend on the order."""
     if split.lengths is None:
-        return split.rows
-    return Subset(split.rows, sorted(range(len(split.lengths)), key=split.lengths.__getitem__))
+        return split
+    order = sorted(range(len(split.lengths)), key=split.lengths.__getitem__)
+    references = [split.references[i] for i in order] if split.references else []
+    return Encoded(Subset(split.rows, order), references=references)

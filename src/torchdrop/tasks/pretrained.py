@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModelForImageClassification
 from transformers.utils import logging
 
 from torchdrop.errors import TorchdropError
@@ -35,17 +35,27 @@ def loading(name: str) -> Iterator[None]:
     except TorchdropError:
         raise
     except Exception as error:  # the Hub client and each file format raise types of their own
-        cause = " ".join(str(error).split())[:300] or type(error).__name__
-        raise TorchdropError(
-            f"The model {name!r} cannot be loaded. --model takes a name on the Hugging Face Hub, "
-            f"a model folder, or scratch/vit. The cause: {cause}"
-        ) from error
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise TorchdropError(f"The model {name!r} cannot be loaded{_why(cause)}") from error
 
 
-def load_classifier(
-    name: str, auto_class: Any, supported: Mapping[Any, Any], reads: str, head: dict[str, Any]
-) -> Any:
-    """Load in full precision, with a head as ``head`` describes it."""
+def _why(cause: str) -> str:
+    if "trust_remote_code" in cause:
+        return ": it runs code of its own. If you trust its author, pass --trust-remote-code."
+    if "model.safetensors" in cause and ("no file named" in cause or "not appear to have" in cause):
+        return (
+            ": it has no safetensors weights. If it has pickled ones, which can hold code, and "
+            "you trust their author, pass --trust-remote-code."
+        )
+    if "timm" in cause and "pip install" in cause:
+        return " without timm: pip install 'torchdrop[timm]'."
+    return (
+        ". --model takes a name on the Hugging Face Hub, a model folder, or a built-in model such "
+        f"as scratch/vit. The cause: {cause[:300]}"
+    )
+
+
+def load_config(name: str, trust: bool) -> Any:
     path = Path(name)
     if path.exists() or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
         if (path / "result.json").is_file() and (path / "model").is_dir():
@@ -53,24 +63,55 @@ def load_classifier(
         if not (path / "config.json").is_file():
             cause = "it has no config.json" if path.is_dir() else "there is no such folder"
             raise TorchdropError(f"The model {name!r} cannot be loaded: {cause}.")
+    _register_built_in()
     with loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if type(config) not in supported:
-            raise TorchdropError(
-                f"The data holds {reads}, and {name!r}, a {config.model_type} model, cannot "
-                f"classify {reads}. Choose another --model."
-            )
+        return AutoConfig.from_pretrained(name, trust_remote_code=trust)
+
+
+def _register_built_in() -> None:
+    """A saved scratch/resnet18 then runs this package's code, and not the copy in its folder."""
+    from torchdrop.tasks.cifar_resnet import CifarResNetConfig, CifarResNetForImageClassification
+
+    AutoConfig.register(CifarResNetConfig.model_type, CifarResNetConfig, exist_ok=True)
+    AutoModelForImageClassification.register(
+        CifarResNetConfig, CifarResNetForImageClassification, exist_ok=True
+    )
+
+
+def load_classifier(
+    name: str,
+    auto_class: Any,
+    supported: Mapping[Any, Any],
+    reads: str,
+    head: dict[str, Any],
+    trust: bool,
+) -> Any:
+    """Load a model with a head as ``head`` describes it."""
+    config = load_config(name, trust)
+    if type(config) not in supported and auto_class.__name__ not in getattr(config, "auto_map", ()):
+        raise TorchdropError(
+            f"The data holds {reads}, and {name!r}, a {config.model_type} model, cannot "
+            f"classify {reads}. Choose another --model."
+        )
+    with loading(name):
         config.num_labels = len(head["id2label"])
         if hasattr(config, "label_names"):  # timm's own list, which it prefers when loading
             config.label_names = list(head["id2label"].values())
         config.update(head)
+    return load_weights(name, auto_class, config, trust)
+
+
+def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:
+    """Load in full precision. A pickle can hold code, so it too is read only on request."""
+    with loading(name):
         model, report = auto_class.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            trust_remote_code=False,
+            trust_remote_code=trust,
+            use_safetensors=None if trust else True,
         )
     fresh = len(report["missing_keys"]) + len(report["mismatched_keys"])
     if fresh > len(model.state_dict()) / 2:

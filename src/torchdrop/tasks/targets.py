@@ -1,4 +1,4 @@
-"""What the model's head predicts: one of some classes, or a number."""
+"""What the model's head predicts: one of some classes, any of them, or a number."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.metrics import class_metrics, number_metrics
+from torchdrop.tasks.metrics import class_metrics, class_table, number_metrics, tag_metrics
 
 
 class Targets(ABC):
@@ -26,6 +26,15 @@ class Targets(ABC):
 
     @abstractmethod
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]: ...
+
+    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
+        return None
+
+    def loss_fn(
+        self, train: Sequence[Any], balanced: bool, smoothing: float
+    ) -> Callable[..., Tensor] | None:
+        """The loss, or None where the model's own will do."""
+        return None
 
     def prepare(self, model: nn.Module) -> None:
         """Fit a newly loaded model's head to these targets."""
@@ -52,6 +61,47 @@ class Classes(Targets):
 
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
         return class_metrics(logits.argmax(-1), labels, binary=len(self.ids) == 2)
+
+    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
+        return class_table(logits.argmax(-1), labels, list(self.ids))
+
+    def loss_fn(
+        self, train: Sequence[Any], balanced: bool, smoothing: float
+    ) -> Callable[..., Tensor] | None:
+        """Balanced, every class weighs the same over the training set."""
+        if not balanced and not smoothing:
+            return None
+        counts = Counter(train if balanced else ())
+        weights = [len(train) / len(counts) / counts[c] if c in counts else 1.0 for c in self.ids]
+        return partial(_cross_entropy, torch.tensor(weights), smoothing)
+
+
+class Tags(Classes):
+    """Any number of the classes at once, each with a yes or no of its own."""
+
+    def config(self) -> dict[str, Any]:
+        return {**super().config(), "problem_type": "multi_label_classification"}
+
+    def encode(self, targets: Sequence[Any]) -> list[Any]:
+        return [[float(name in tags) for name in self.ids] for tags in targets]
+
+    def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
+        return tag_metrics(logits > 0, labels > 0.5)
+
+    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
+        return class_table(logits > 0, labels > 0.5, list(self.ids))
+
+    def loss_fn(
+        self, train: Sequence[Any], balanced: bool, smoothing: float
+    ) -> Callable[..., Tensor] | None:
+        """Balanced, the rows that have a class weigh as much as those that lack it."""
+        if not balanced:
+            return None
+        counts = Counter(name for tags in train for name in tags)
+        weights = [
+            max(1, len(train) - counts[c]) / counts[c] if counts[c] else 1.0 for c in self.ids
+        ]
+        return partial(_binary_cross_entropy, torch.tensor(weights))
 
 
 class Numbers(Targets):
@@ -87,17 +137,18 @@ class Numbers(Targets):
             head.bias.mul_(self.scale).add_(self.mean)
 
 
-def balanced_loss(classes: Sequence[str], train: Sequence[str]) -> Callable[..., Tensor]:
-    """Cross-entropy in which every class weighs the same over the training set."""
-    counts = Counter(train)
-    weights = [len(train) / len(counts) / counts[c] if c in counts else 1.0 for c in classes]
-    return partial(_weighted_cross_entropy, torch.tensor(weights))
-
-
-def _weighted_cross_entropy(weights: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+def _cross_entropy(weights: Tensor, smoothing: float, logits: Tensor, labels: Tensor) -> Tensor:
     # torch's own mean divides by the batch's weights, which undoes them in a small batch.
-    each = nn.functional.cross_entropy(logits.float(), labels, reduction="none")
+    each = nn.functional.cross_entropy(
+        logits.float(), labels, reduction="none", label_smoothing=smoothing
+    )
     return (each * weights.to(labels.device)[labels]).mean()
+
+
+def _binary_cross_entropy(weights: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.binary_cross_entropy_with_logits(
+        logits.float(), labels, pos_weight=weights.to(labels.device)
+    )
 
 
 def _head(model: nn.Module) -> nn.Linear:

@@ -1,0 +1,83 @@
+"""Arrow tables, with the images and class names that Hugging Face data sets put in them."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from torchdrop.data.images import Stored
+from torchdrop.data.table import Column, Table, clean
+from torchdrop.errors import TorchdropError
+
+
+def from_arrow(path: Path, table: Any) -> Table:
+    """Images stay views of the table's own memory, which the caller maps from a file."""
+    import pyarrow as pa
+
+    class_names = _class_names(table.schema.metadata or {})
+    columns = []
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        classes = class_names.get(name)
+        if is_image(values.type):
+            cells, classes = [_image(value, path.parent) for value in values], None
+        elif classes and pa.types.is_integer(getattr(values.type, "value_type", values.type)):
+            indices = enumerate(values.to_pylist(), 1)
+            cells = [_class_name(path, row, index, classes) for row, index in indices]
+        else:
+            cells, classes = [_cell(value) for value in values.to_pylist()], None
+        columns.append(Column(name.strip(), cells, classes))
+    return Table(path, columns, range(1, table.num_rows + 1))
+
+
+def is_image(kind: Any) -> bool:
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return {field.name for field in kind} == {"bytes", "path"}
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _image(value: Any, folder: Path) -> Stored | Path | None:
+    if not value.is_valid:
+        return None
+    if hasattr(value, "as_buffer"):
+        return Stored(value.as_buffer())
+    file = value["path"].as_py()
+    return _image(value["bytes"], folder) or (folder / file if file else None)
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError):
+        return {}
+    found = {}
+    for column, feature in features.items():
+        feature = feature.get("feature", feature) if isinstance(feature, dict) else None
+        if isinstance(feature, dict) and isinstance(feature.get("names"), list):
+            found[column] = [str(name) for name in feature["names"]]
+    return found
+
+
+def _class_name(path: Path, row: int, index: Any, classes: list[str]) -> Any:
+    if isinstance(index, list):
+        return [_class_name(path, row, one, classes) for one in index]
+    if index is None or index < 0:  # -1 marks an unlabelled row
+        return None
+    if index >= len(classes):
+        raise TorchdropError(
+            f"{path}, row {row}: the label is {index}, but the file names {len(classes)} classes."
+        )
+    return classes[index]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_cell(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _cell(item) for name, item in value.items()}
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return str(value).lower() if isinstance(value, bool) else clean(str(value))

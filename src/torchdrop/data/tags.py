@@ -1,0 +1,96 @@
+"""Multi-label targets: a list in each row, names in one cell, or a column of 0 and 1 a class."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torchdrop.data.table import Column, Table, clean
+from torchdrop.errors import TorchdropError
+
+_YES = re.compile(r"(?i)1([.,]0+)?|true|yes|y|x")
+_NO = re.compile(r"(?i)0([.,]0+)?|false|no|n|")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+
+
+def holds_lists(column: Column) -> bool:
+    return isinstance(next((cell for cell in column.cells if cell is not None), None), list)
+
+
+def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ()) -> Table:
+    """Replace the named columns of 0 and 1 by one last column that lists those with a 1."""
+    positions = [table.find(name) for name in names]
+    if len(set(positions)) < len(positions):
+        raise TorchdropError("Each --label must name a different column.")
+    classes = list(declared) or [table.columns[i].name for i in positions]
+    tags: list[list[str]] = [[] for _ in range(len(table))]
+    for name, position in zip(classes, positions, strict=True):
+        for row, cell in enumerate(table.columns[position].cells):
+            if _YES.fullmatch(str(cell or "")):
+                tags[row].append(name)
+            elif not _NO.fullmatch(str(cell or "")):
+                raise TorchdropError(
+                    f"{table.where(row)}: column {name!r} holds {cell!r}. With --label given "
+                    "more than once, each of those columns must hold 0 or 1."
+                )
+    # The others keep their positions, which --text may give.
+    columns = [
+        Column("", [None] * len(table)) if i in positions else column
+        for i, column in enumerate(table.columns)
+    ]
+    width = len(columns)
+    widths = table.widths and [w + 1 if w >= width else w for w in table.widths]
+    joined = Column(", ".join(classes), tags, classes)
+    return replace(table, columns=[*columns, joined], widths=widths)
+
+
+def split_tags(table: Table, position: int) -> Table:
+    """Turn each cell of a column into a tuple of class names."""
+    column = table.columns[position]
+    texts = [cell for cell in column.cells if isinstance(cell, str)]
+    # A name may hold a comma, so commas separate only where nothing else does.
+    separator = next((mark for mark in "|;" if any(mark in text for text in texts)), ",")
+    lists = [_listed(cell, separator) for cell in column.cells]
+    for row, items in enumerate(lists):
+        if items is not None and not all(isinstance(item, str) for item in items):
+            raise TorchdropError(
+                f"{table.where(row)}: column {column.name!r} should hold a list of labels, "
+                f"not {repr(column.cells[row])[:40]}."
+            )
+    if not column.class_names and _are_flags([items for items in lists if items is not None]):
+        lists = [
+            items and [str(i) for i, x in enumerate(items) if _YES.fullmatch(x)] for items in lists
+        ]
+    cells = [None if items is None else _names(items) for items in lists]
+    columns = list(table.columns)
+    columns[position] = replace(column, cells=cells)
+    return replace(table, columns=columns)
+
+
+def _listed(cell: Any, separator: str) -> list[Any] | None:
+    if cell is None or isinstance(cell, list):
+        return cell
+    if not isinstance(cell, str):
+        return [cell]
+    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV
+        quoted = [single or double for single, double in _QUOTED.findall(cell)]
+        return quoted or cell[1:-1].replace(",", " ").split()
+    return cell.split(separator)
+
+
+def _are_flags(lists: list[list[str]]) -> bool:
+    """Whether each row is a vector such as [0, 1, 1], and not a list of the classes 0 and 1."""
+    values = {item for items in lists for item in items}
+    return (
+        len({len(items) for items in lists}) == 1
+        and all(_YES.fullmatch(value) or _NO.fullmatch(value) for value in values)
+        and len(lists[0]) > 1
+    )
+
+
+def _names(items: list[str]) -> tuple[str, ...]:
+    names = (clean(unicodedata.normalize("NFC", item)) for item in items)
+    return tuple(sorted({name for name in names if name}))

@@ -1,0 +1,117 @@
+"""What a trained model is asked about: every row of the input, with or without labels."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from torchdrop.data import names
+from torchdrop.data.columns import infer_inputs, with_image_files
+from torchdrop.data.decoding import read_text
+from torchdrop.data.delimited import read_delimited
+from torchdrop.data.folders import files_under, is_image_file, is_text_file, read_texts
+from torchdrop.data.parallel import language_file, read_lines
+from torchdrop.data.readers import Reader, find_reader, format_of, read_table, reading
+from torchdrop.data.table import Column, Table, clean, holds_images, name_key
+from torchdrop.errors import TorchdropError
+
+
+def read_unlabelled(
+    path: Path, trained: Sequence[str], images: bool, text: Sequence[str] = ()
+) -> tuple[Table, tuple[int, ...]]:
+    """Return the table and its input columns. ``trained`` names those of the training file."""
+    if text and len(text) != len(trained):
+        raise TorchdropError(
+            f"The model reads {len(trained)} column(s) a row, and --text names {len(text)}."
+        )
+    with reading(path):
+        path = path if path.exists() else language_file(path, trained[0]) or path
+        reader = _choose_reader(path, images, len(trained) == 1)
+    table = read_table(path, [*text, *trained], reader)
+    positions = tuple(map(table.find, text)) or _match(table, trained)
+    table = with_image_files(table, positions)
+    if len(positions) != len(trained) or holds_images(table.columns[positions[0]]) != images:
+        reads = "images" if images else "one text" if len(trained) == 1 else "two texts"
+        raise TorchdropError(
+            f"The model reads {reads} a row, which {path} does not seem to hold. "
+            f"Name the input with --text. {table.listing()}"
+        )
+    for column in (table.columns[i] for i in positions if not images):
+        for row, cell in enumerate(column.cells):
+            if not isinstance(cell, str | None):
+                raise TorchdropError(
+                    f"{table.where(row)}: column {column.name!r} should hold one text, "
+                    f"not {repr(cell)[:40]}."
+                )
+    return table, positions
+
+
+def _choose_reader(path: Path, images: bool, single: bool) -> Reader | None:
+    if path.is_dir() or (is_image_file(path) and path.exists()):
+        return _read_images if images or not path.is_dir() else _read_text_files
+    reader = find_reader(path)
+    if single and reader is None and not images:
+        return _read_lines
+    return _read_column if single and reader is read_delimited else reader
+
+
+def _match(table: Table, trained: Sequence[str]) -> tuple[int, ...]:
+    if len(table.columns) == len(trained) == 1:
+        return (0,)
+    keys = [name_key(column.name) for column in table.columns]
+    if table.has_header and all(name_key(name) in keys for name in trained):
+        return tuple(map(table.find, trained))
+    filled = [i for i, column in enumerate(table.columns) if any(column.cells)]
+    return tuple(filled) if len(filled) == len(trained) else infer_inputs(table, filled)
+
+
+def _read_images(path: Path, expected: Collection[str]) -> Table:
+    files = [file for file in files_under(path) if is_image_file(file)] if path.is_dir() else [path]
+    if not files:
+        raise TorchdropError(f"The model reads images, and {path} holds none.")
+    return Table(path, [Column("image", files)], range(1, len(files) + 1))
+
+
+def _read_text_files(path: Path, expected: Collection[str]) -> Table:
+    notes: list[str] = []
+    if not (files := [file for file in files_under(path) if is_text_file(file)]):
+        raise TorchdropError(f"The model reads text, and {path} holds no .txt files.")
+    columns = [Column("file", list(map(str, files))), Column("text", read_texts(files, notes))]
+    return Table(path, columns, range(1, len(files) + 1), notes=notes)
+
+
+def _read_lines(path: Path, expected: Collection[str]) -> Table:
+    notes: list[str] = []
+    lines = read_lines(path, notes)
+    return Table(path, [Column("text", lines)], range(1, len(lines) + 1), notes=notes)
+
+
+def _read_column(path: Path, expected: Collection[str]) -> Table:
+    """A file that may have one column only, in which a comma is then part of the text."""
+    notes: list[str] = []
+    text = read_text(path, notes).strip("\n")
+    known = {*names.TEXTS, *(name_key(name) for name in expected if not name.isdecimal())}
+    first = text.partition("\n")[0]
+    is_headed = name_key(first.strip('" ')) in known
+    if not is_headed:
+        is_plain = format_of(path) == ".txt" and "\t" not in first
+        heads_a_table = any(
+            name_key(cell.strip('" ')) in known for mark in ",;|" for cell in first.split(mark)
+        )
+        if is_plain and not heads_a_table:
+            return _read_lines(path, expected)
+        if len((table := read_delimited(path, expected)).columns) != 1 and (
+            table.has_header or len(set(table.widths or ())) == 1
+        ):
+            return table
+    cells = text.split("\n")
+    with suppress(csv.Error):
+        rows = list(csv.reader(io.StringIO(text), strict=True))
+        if all(len(row) <= 1 for row in rows):
+            cells = ["".join(row) for row in rows]
+    name = (clean(cells.pop(0)) if is_headed else None) or "text"
+    numbers = range(1 + is_headed, len(cells) + 1 + is_headed)
+    return Table(path, [Column(name, list(map(clean, cells)))], numbers, notes=notes)

@@ -1,0 +1,111 @@
+"""Writes a table of results, in the format that the file's ending asks for."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchdrop.data.atomic import write_atomically
+from torchdrop.data.images import Stored
+from torchdrop.data.table import Column
+from torchdrop.errors import TorchdropError
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise TorchdropError(f"--out {path} must end in {', '.join(_FORMATS)}.")
+    if path.is_dir():
+        raise TorchdropError(f"--out {path} is a folder. Name a file.")
+    if not (
+        above := next(folder for folder in path.absolute().parents if folder.exists())
+    ).is_dir():
+        raise TorchdropError(f"--out {path} cannot be written: {above} is a file.")
+
+
+def write_columns(path: Path, columns: list[Column]) -> None:
+    content = _FORMATS[path.suffix.lower()](columns)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content if isinstance(content, bytes) else content.encode())
+    except PermissionError as error:
+        raise TorchdropError(f"--out {path} cannot be written: {error.strerror}.") from None
+
+
+def as_csv(columns: list[Column], separator: str = ",") -> str:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter=separator, lineterminator="\n")
+    writer.writerows([_inert(_flat(cell)) for cell in row] for row in _rows(columns))
+    return buffer.getvalue()
+
+
+def _as_jsonl(columns: list[Column]) -> str:
+    header, *rows = _rows(columns)
+    objects = (dict(zip(header, row, strict=True)) for row in rows)
+    return "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in objects)
+
+
+def _as_lines(columns: list[Column]) -> str:
+    """The predictions alone, as sacreBLEU and other line-based tools read them."""
+    cells = next(column.cells for column in columns if column.name == "prediction")
+    lines = ("" if cell is None else str(_flat(cell)) for cell in cells)
+    return "".join(" ".join(line.splitlines()) + "\n" for line in lines)
+
+
+def _as_workbook(columns: list[Column]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book, buffer = Workbook(), io.BytesIO()
+    for number, row in enumerate(_rows(columns), 1):
+        for position, value in enumerate(map(_flat, row), 1):
+            if number > _EXCEL_ROWS or len(str(value)) > _EXCEL_CELL:
+                raise TorchdropError(f"Row {number:,} does not fit in Excel. Write a .csv file.")
+            cell = book.active.cell(number, position)
+            if isinstance(value, str):
+                cell.value, cell.data_type = ILLEGAL_CHARACTERS_RE.sub(" ", value), "s"
+            else:
+                cell.value = value
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+def _rows(columns: list[Column]) -> list[list[Any]]:
+    rows = zip(*(column.cells for column in columns), strict=True)
+    return [[column.name for column in columns], *(list(map(_plain, row)) for row in rows)]
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, Path):  # a name may hold bytes that are in no encoding
+        return str(cell).encode("utf-8", "replace").decode()
+    return "(image)" if isinstance(cell, Stored) else cell
+
+
+def _flat(cell: Any) -> Any:
+    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
+        return "|".join(cell)
+    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if runs else cell
+
+
+_FORMATS: dict[str, Callable[[list[Column]], str | bytes]] = {
+    ".csv": as_csv,
+    ".tsv": partial(as_csv, separator="\t"),
+    ".jsonl": _as_jsonl,
+    ".xlsx": _as_workbook,
+    ".txt": _as_lines,
+}

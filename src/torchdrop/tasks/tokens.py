@@ -1,0 +1,54 @@
+"""Tokenizers, and how many tokens a model reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from torchdrop.errors import TorchdropError
+from torchdrop.tasks.pretrained import loading
+
+CHUNK = 10_000
+"""Texts tokenised at a time, which bounds the memory that it takes."""
+_DEFAULT_MAX_LENGTH = 512
+
+
+def choose_max_length(
+    name: str, model: Any, tokenizer: Any, wanted: int | None, pairs: bool = False
+) -> int:
+    """Settle the length, and give it to the tokenizer so that it is saved."""
+    limit = position_limit(model)
+    least = tokenizer.num_special_tokens_to_add(pair=pairs) + 1 + pairs
+    if wanted is None:
+        wanted = min(tokenizer.model_max_length, limit or 10**9, _DEFAULT_MAX_LENGTH)
+    elif wanted < least:
+        raise TorchdropError(f"--max-length {wanted} leaves no room for text: use {least} or more.")
+    elif limit and wanted > limit:
+        raise TorchdropError(f"--max-length is {wanted}, but {name} reads {limit} tokens at most.")
+    tokenizer.model_max_length = wanted
+    return wanted
+
+
+def load_tokenizer(name: str, trust: bool) -> Any:
+    with loading(name):
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
+    # Without its files, a tokenizer still loads, and turns every word into the unknown token.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise TorchdropError(
+            f"The model {name!r} has no tokenizer files. Save its tokenizer there."
+        )
+    if tokenizer.pad_token is None:
+        if tokenizer.eos_token is None:
+            raise TorchdropError(f"The tokenizer of {name!r} has no token to pad with.")
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def position_limit(model: Any) -> int | None:
+    for path, module in model.named_modules():
+        # RoBERTa counts positions from just after its padding index.
+        if path.endswith("position_embeddings") and getattr(module, "padding_idx", None):
+            return int(module.weight.shape[0] - module.padding_idx - 1)
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return limit if limit and limit > 0 else None

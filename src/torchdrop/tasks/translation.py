@@ -1,0 +1,109 @@
+"""Translation, and any other task that writes one text from another."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from datasets import Dataset, concatenate_datasets
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from transformers import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, AutoModelForSeq2SeqLM
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import Examples
+from torchdrop.errors import TorchdropError
+from torchdrop.tasks.bleu import Bleu
+from torchdrop.tasks.languages import default_prefix, set_languages
+from torchdrop.tasks.pretrained import load_config, load_weights
+from torchdrop.tasks.scratch import is_scratch
+from torchdrop.tasks.scratch_transformer import build_transformer
+from torchdrop.tasks.search import decode, search
+from torchdrop.tasks.task import Encoded, LossFn, Options, Recipe, Task
+from torchdrop.tasks.tokens import CHUNK, choose_max_length, load_tokenizer
+
+_BEAMS = 5
+
+
+class TranslationTask(Task):
+    generates = True
+
+    def __init__(self, name: str, corpus: Corpus, max_length: int | None, options: Options) -> None:
+        source, target = corpus.input_columns[0], corpus.label_column
+        self.bleu = Bleu(target, options.bleu_tokenize)
+        if is_scratch(name, "translation"):
+            train = corpus.splits["train"]
+            texts = chain((text for (text,) in train.inputs), train.targets)
+            self.model, self.processor, self.recipe = build_transformer(
+                name, texts, options.vocab_size
+            )
+        else:
+            self._load(name, options)
+            set_languages(self.model, self.processor, source, target)
+        self.prefix = options.prefix
+        if self.prefix is None:
+            self.prefix = default_prefix(self.model.config, source, target)
+        self.beams = options.beams or _BEAMS
+        self.max_length = choose_max_length(name, self.model, self.processor, max_length)
+        self.model.generation_config.update(num_beams=self.beams, max_length=self.max_length)
+
+    def _load(self, name: str, options: Options) -> None:
+        if options.vocab_size is not None:
+            raise TorchdropError(f"--vocab-size is for scratch/transformer: {name} has its own.")
+        trust = options.trust_remote_code
+        config = load_config(name, trust)
+        if type(config) not in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING and not trust:
+            raise TorchdropError(
+                f"{name!r}, a {config.model_type} model, cannot translate. Choose an "
+                "encoder-decoder such as google-t5/t5-small, or scratch/transformer."
+            )
+        self.model = load_weights(name, AutoModelForSeq2SeqLM, config, trust)
+        self.processor = load_tokenizer(name, trust)
+        lr = 3e-4 if "t5" in config.model_type else 5e-5
+        self.recipe = Recipe(lr, 3, 32, 0.01, batch_tokens=2048, label_smoothing=0.1)
+
+    def chosen(self) -> dict[str, Any]:
+        return {"prefix": self.prefix, "beams": self.beams, "bleu_tokenize": self.bleu.tokenize}
+
+    def details(self, prediction: Any) -> dict[str, Any]:
+        return {"bleu_signature": self.bleu.signature()}
+
+    def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
+        return partial(cross_entropy, label_smoothing=smoothing) if smoothing else None
+
+    def encode(self, split: Examples, notes: list[str]) -> Encoded:
+        parts, lengths, ties, cut = [], [], [], 0
+        for start in range(0, len(split), CHUNK):
+            texts = [f"{self.prefix}{text}" for (text,) in split.inputs[start : start + CHUNK]]
+            sources = self.processor(texts, truncation=True)["input_ids"]
+            texts = split.targets[start : start + CHUNK]
+            targets = self.processor(text_target=texts, truncation=True)["input_ids"]
+            for source, target in zip(sources, targets, strict=True):
+                lengths.append(max(len(source), len(target)))
+                ties.append(len(source) - len(target))
+                cut += lengths[-1] == self.max_length
+            parts.append(Dataset.from_dict({"input_ids": sources, "labels": targets}))
+        if cut:
+            notes.append(
+                f"{split.path}: {cut:,} pair(s) reach the cut at {self.max_length} tokens."
+            )
+        return Encoded(concatenate_datasets(parts), lengths, ties, split.targets)
+
+    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        sources = [torch.tensor(row["input_ids"]) for row in rows]
+        labels = [torch.tensor(row["labels"]) for row in rows]
+        pad = partial(pad_sequence, batch_first=True)
+        return {
+            "input_ids": pad(sources, padding_value=self.processor.pad_token_id),
+            "attention_mask": pad([torch.ones_like(source) for source in sources]),
+            "labels": pad(labels, padding_value=-100),
+        }
+
+    def generate(self, batch: dict[str, Tensor], final: bool) -> Tensor:
+        return search(self.model, batch, self.beams if final else 1)
+
+    def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
+        return self.bleu.score(decode(self.processor, prediction.predictions), split.references)
