@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 import torchdrop as td
@@ -106,7 +106,7 @@ class Trial:
             and sum(p.ndim > 1 for p in module.parameters()) > 1
         ]
         # A few have no layer class, only lists of attentions, feed-forwards or convolutions.
-        listed = r"(attentions|ffns|layer|features)\.\d+$"
+        listed = r"(attentions|ffns|layers?|features)\.\d+$"
         found = found or [
             p for p, m in modules.items() if re.search(listed, p) and [*m.parameters()]
         ]
@@ -128,15 +128,13 @@ class Trial:
 
     def _keeper(self, path: str) -> Callable[..., None]:
         def keep(module: nn.Module, args: Any, kwargs: Any) -> None:
-            self.layers.setdefault(
-                path, (module, tree_map_only(Tensor, torch.clone, (args, kwargs)))
-            )
+            self.layers.setdefault(path, (module, copy.deepcopy((args, kwargs))))
 
         return keep
 
     def _run(self, path: str) -> Tensor:
         layer, arguments = self.layers[path]
-        args, kwargs = tree_map_only(Tensor, torch.clone, arguments)
+        args, kwargs = copy.deepcopy(arguments)
         return _main(layer(*args, **kwargs))
 
     @torch.no_grad()

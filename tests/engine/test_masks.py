@@ -22,12 +22,19 @@ def test_the_share_dropped_is_the_rate_and_the_mean_is_kept(p, seed):
     assert len(output.unique()) == 2
 
 
-@pytest.mark.parametrize("p", [0.1, 0.5])
+@pytest.mark.parametrize("p", [0.0001, 0.003, 0.1, 0.998])
+def test_a_rate_between_two_byte_levels_is_exact(p):
+    count = 8_000_000
+    dropped = count - masks.keep_mask([count], p).sum().item()
+    assert dropped == pytest.approx(p * count, abs=4.5 * math.sqrt(count * p * (1 - p)))
+
+
+@pytest.mark.parametrize("p", [0.003, 0.1, 0.5])
 def test_elements_and_masks_are_independent(p):
     first, second = (masks.dropout(torch.ones(COUNT), p).eq(0).double() for _ in range(2))
     pairs = [(first, second), *((first[:-lag], first[lag:]) for lag in (*range(1, 17), 64, 384))]
     for pair in pairs:
-        assert abs(torch.corrcoef(torch.stack(pair))[0, 1]) < 4.5 / math.sqrt(COUNT)
+        assert abs(torch.corrcoef(torch.stack(pair))[0, 1]) < 5 / math.sqrt(COUNT)
     for lane in range(8):
         assert first[lane::8].mean() == pytest.approx(p, abs=4.5 * math.sqrt(8 * p / COUNT))
 

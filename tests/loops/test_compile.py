@@ -44,14 +44,14 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
         return graph.forward
 
     # Compiled code draws its masks with torch's own dropout, so the eager side must too.
-    for module in ("masks", "scope.masks"):
-        monkeypatch.setattr(f"torchdrop.engine.{module}.has_fast_path", lambda _: False)
+    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: False)
     depth = {"num_hidden_layers": 1, "decoder_layers": 1, "depths": [1, 1, 1]}
     model, batch = families.build(family, **depth), families.batch(family)
     td.apply(model, spec)
     compiled = torch.compile(model, backend=backend)
     for seed in range(3):
-        assert_same(step(compiled, batch, seed), step(model, batch, seed))
+        (loss, grads), expected = step(compiled, batch, seed), step(model, batch, seed)
+        assert_same((loss, {k.removeprefix("_orig_mod."): v for k, v in grads.items()}), expected)
     count = len(graphs)
     step(compiled, batch, seed=2)
     assert len(graphs) == count > 0

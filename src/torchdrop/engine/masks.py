@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_LEVELS = 1 << 16
+# Below this many elements, seeding a generator costs more than it saves.
+_SMALL = 8192
 
 
 def draw_seed() -> int:
@@ -18,16 +19,21 @@ def draw_seed() -> int:
     return int(torch.randint(1 << 62, (), device="cpu"))
 
 
-def keep_mask(shape: Sequence[int], p: float) -> tuple[Tensor, float]:
-    """A byte mask whose elements are 0 with probability ``p``, and the scale that unbiases it.
+def keep_mask(shape: Sequence[int], p: float) -> Tensor:
+    """A byte mask whose elements are each 0 with probability ``p``, independently.
 
-    Each 64-bit draw serves four elements, so ``p`` is rounded to a multiple of 1/65,536.
+    One random byte an element gives ``p`` rounded down to a multiple of 1/256. A Poisson number
+    of uniform hits then makes up the rest exactly: such hits are independent between elements.
     """
-    count = math.prod(shape)
-    dropped = min(max(round(p * _LEVELS), 1), _LEVELS - 1)
-    words = np.random.SFC64(draw_seed()).random_raw((count + 3) // 4)
-    keep = np.greater_equal(words.view(np.uint16)[:count], np.uint16(dropped))
-    return torch.from_numpy(keep.view(np.uint8)).view(*shape), _LEVELS / (_LEVELS - dropped)
+    count, coarse = math.prod(shape), int(p * 256)
+    if count < _SMALL:
+        return (torch.rand(shape, device="cpu", dtype=torch.float32) >= p).view(torch.uint8)
+    generator = np.random.Generator(np.random.SFC64(draw_seed()))
+    keep = generator.bit_generator.random_raw((count + 7) // 8).view(np.uint8)[:count]
+    np.greater_equal(keep, np.uint8(coarse), out=keep.view(np.bool_))
+    hits = generator.poisson(count * math.log((1 - coarse / 256) / (1 - p)))
+    keep[generator.integers(count, size=hits)] = 0
+    return torch.from_numpy(keep).view(*shape)
 
 
 class _Mask(torch.autograd.Function):
@@ -62,7 +68,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
     if p == 0:
         return x
     if p < 1 and has_fast_path(x):
-        return _Mask.apply(x, *keep_mask(x.shape, p))
+        return _Mask.apply(x, keep_mask(x.shape, p), 1 / (1 - p))
     # Not F.dropout, which a scope would take for a call by the model itself.
     return torch.ops.aten.dropout(x, p, True)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.code import MULTI_HEAD, code_of
 from torchdrop.engine.anatomy.parts import Part, named
 
 _ATTENTION = r"att(n|en)|mhs?a|mla\b"
@@ -31,8 +31,7 @@ class Attention:
     @property
     def is_functional(self) -> bool:
         """Whether it uses the projections' weights directly, without calling their modules."""
-        module = self.part.module
-        return isinstance(module, nn.MultiheadAttention) or "linear" in code_of(module).names
+        return not code_of(self.part.module).names.isdisjoint({"linear", MULTI_HEAD})
 
     @property
     def heads(self) -> int | None:
@@ -67,7 +66,7 @@ def _projections(part: Part) -> list[Part]:
 
 
 def _output(part: Part, qkv: list[Part]) -> Part | None:
-    if isinstance(part.module, nn.MultiheadAttention):
+    if MULTI_HEAD in code_of(part.module).names:  # its output projection is never called
         return part
     # BERT and its kin keep the output projection beside the attention, in a wrapper.
     wrapper = part.parent if part.parent and named(_ATTENTION, part.parent.class_name) else None
@@ -81,7 +80,7 @@ def _output(part: Part, qkv: list[Part]) -> Part | None:
 
 def _attends(part: Part) -> bool:
     """Whether the softmax is taken here, or in a child that has no weights to project with."""
-    if isinstance(part.module, nn.MultiheadAttention | nn.Softmax):
+    if isinstance(part.module, nn.Softmax):
         return True
     return code_of(part.module).attends or any(
         not child.matrices and _attends(child) for child in part.children

@@ -19,6 +19,7 @@ from torch import nn
 DROPOUT_NAMES = frozenset(
     {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"}
 )
+MULTI_HEAD = "multi_head_attention_forward"
 _SDPA = "scaled_dot_product_attention"
 
 
@@ -34,7 +35,7 @@ class Code:
 
     @property
     def attends(self) -> bool:
-        return not self.names.isdisjoint({"softmax", "Softmax", _SDPA})
+        return not self.names.isdisjoint({"softmax", "Softmax", _SDPA, MULTI_HEAD})
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

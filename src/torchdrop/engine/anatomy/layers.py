@@ -109,7 +109,8 @@ def find_layers(part: Part, attentions: list[Attention]) -> list[Layer]:
         return []
     attentions = [found for found in attentions if is_within(found.part.path, part.path)]
     inner = [layer for child in part.children for layer in find_layers(child, attentions)]
-    halves = 0 < len(attentions) <= 2 and not all(layer.attentions for layer in inner)
+    whole = any(layer.attentions and layer.contractions for layer in inner)
+    halves = 0 < len(attentions) <= 2 and not whole
     if (halves or not inner) and _is_layer(part, attentions):
         return [Layer(part, attentions)]
     return inner

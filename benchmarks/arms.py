@@ -1,0 +1,77 @@
+"""What is compared on each model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import nn
+
+import torchdrop as td
+from benchmarks import peers
+from benchmarks.peers import Loss
+
+Setup = Callable[[nn.Module], Loss]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    setup: Setup
+    heaviest: Setup | None = None
+    """For an arm that skips at random: its costliest step, which sets its peak memory."""
+
+
+def ours(*methods: td.Noise | td.Objective) -> Setup:
+    def setup(model: nn.Module) -> Loss:
+        td.apply(model, *methods, loss_fn=None if hasattr(model, "config") else F.cross_entropy)
+        return lambda batch: model(**batch).loss
+
+    return setup
+
+
+def theirs(
+    noise: td.Noise, layer: Callable[[float], nn.Module], then: Setup = peers.plain
+) -> Setup:
+    def setup(model: nn.Module) -> Loss:
+        with td.apply(model, noise) as handle:
+            sites = handle.sites
+        peers.with_layers(model, sites, layer)
+        return then(model)
+
+    return setup
+
+
+BASELINE = Arm("baseline", peers.plain)
+TRANSFORMER_ARMS = [
+    BASELINE,
+    Arm("no dropout", peers.no_dropout),
+    Arm("`MoReDropL()`", ours(td.MoReDropL())),
+    Arm("`Dropout(0.1)`", ours(td.Dropout(0.1))),
+    Arm("`UniDrop()`", ours(td.UniDrop()), heaviest=ours(td.UniDrop(structure=1e-9))),
+    Arm("peer: UniDrop", peers.unidrop),
+    Arm(
+        "`MoReDrop(single_pass=True)`",
+        ours(td.MoReDrop(single_pass=True)),
+        heaviest=ours(td.MoReDrop(single_pass=True, alpha=2)),
+    ),
+    Arm("`MoReDrop(stop_gradient=True)`", ours(td.MoReDrop(stop_gradient=True))),
+    Arm("`MoReDrop()`", ours(td.MoReDrop())),
+    Arm("peer: MoReDrop", peers.moredrop),
+    Arm("`RDrop()`", ours(td.RDrop())),
+    Arm("peer: R-Drop", peers.rdrop),
+]
+RESNET_ARMS = [
+    BASELINE,
+    Arm("`MoReDropL()`", ours(td.MoReDropL())),
+    Arm("`DropPath()`", ours(td.DropPath())),
+    *(Arm(f"peer: {k} DropPath", theirs(td.DropPath(), v)) for k, v in peers.DROP_PATHS.items()),
+    Arm("`DropBlock()`", ours(td.DropBlock())),
+    *(Arm(f"peer: {k} DropBlock", theirs(td.DropBlock(), v)) for k, v in peers.DROP_BLOCKS.items()),
+    Arm("`DropBlock(), MoReDrop()`", ours(td.DropBlock(), td.MoReDrop())),
+    Arm(
+        "peer: MoReDrop, timm DropBlock",
+        theirs(td.DropBlock(), peers.DROP_BLOCKS["timm"], peers.moredrop),
+    ),
+]

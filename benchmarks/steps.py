@@ -1,0 +1,74 @@
+"""Whole training steps: forward, backward and optimiser."""
+
+from __future__ import annotations
+
+import copy
+import statistics
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from benchmarks import measure
+from benchmarks.arms import BASELINE, RESNET_ARMS, TRANSFORMER_ARMS, Setup
+from benchmarks.workloads import WORKLOADS
+
+# Steps in a round for an arm that skips at random, whose mean needs more of them.
+_RANDOM_REPEATS = 3
+
+
+def sharing_weights(model: nn.Module) -> nn.Module:
+    """A copy with modules of its own and the same parameters, so that all arms fit in memory."""
+    return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+
+
+def table(
+    name: str, precision: str, rounds: int, size: int | None, device: torch.device
+) -> Iterator[str]:
+    torch.manual_seed(0)
+    workload = WORKLOADS[name]
+    size = size or workload.batch_size
+    model = workload.model().to(device).train()
+    batch = {key: value.to(device) for key, value in workload.batch(size).items()}
+    # So slow a rate that every arm sees nearly the same weights.
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-7, fused=True)
+
+    def step_of(setup: Setup) -> measure.Step:
+        loss_of = setup(sharing_weights(model))
+
+        def step() -> None:
+            with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+                loss = loss_of(batch)
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+        return step
+
+    arms = RESNET_ARMS if name == "resnet" else TRANSFORMER_ARMS
+    steps = {arm.name: step_of(arm.setup) for arm in arms}
+    steps[BASELINE.name]()
+    resident = [*model.parameters(), *(t for s in optimiser.state.values() for t in s.values())]
+    peaks = {}
+    for arm in arms:  # this is each arm's warm-up too
+        step = steps[arm.name]
+        if arm.heaviest:
+            step()
+            step = step_of(arm.heaviest)
+        peaks[arm.name] = measure.peak_bytes(step, resident, device)
+    repeats = {arm.name: _RANDOM_REPEATS for arm in arms if arm.heaviest}
+    times = measure.interleaved(steps, rounds, device, repeats)
+
+    base_times, base_peak = times[BASELINE.name], peaks[BASELINE.name]
+    yield f"### {workload.title.format(size)}, {precision}\n"
+    yield (
+        f"The baseline takes {statistics.median(base_times):.2f} s and {base_peak >> 20:,} MiB. "
+        f"{rounds} rounds.\n"
+    )
+    yield "| Arm | Step time | Peak memory |\n|---|---|---|"
+    for arm in arms[1:]:
+        cost = measure.ratio(times[arm.name], base_times, mean=arm.heaviest is not None)
+        yield f"| {arm.name} | {cost} | {peaks[arm.name] / base_peak:.2f} |"
+    if "no dropout" in times:
+        cost = measure.ratio(times["`MoReDropL()`"], times["no dropout"])
+        yield f"| `MoReDropL()`, against no dropout | {cost} | |"

@@ -1,0 +1,81 @@
+"""The models and batches that are timed. Weights are random, so nothing is downloaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torchvision
+import transformers as hf
+from torch import Tensor, nn
+
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    model: Callable[[], nn.Module]
+    batch: Callable[[int], Batch]
+    batch_size: int
+
+
+def _text(length: int, vocabulary: int, *, translation: bool = False) -> Callable[[int], Batch]:
+    def batch(size: int) -> Batch:
+        # Up to a quarter of each row is padding, as in batches grouped by length.
+        mask = torch.arange(length) < length - torch.arange(size)[:, None] % (length // 4)
+        ids = torch.randint(200, vocabulary, (size, length)) * mask
+        labels = ids.flip(0).masked_fill(~mask, -100) if translation else torch.arange(size) % 2
+        return {"input_ids": ids, "attention_mask": mask.long(), "labels": labels}
+
+    return batch
+
+
+def _images(name: str) -> Callable[[int], Batch]:
+    return lambda size: {name: torch.randn(size, 3, 224, 224), "labels": torch.arange(size) % 2}
+
+
+def _bert(**sizes: Any) -> Callable[[], nn.Module]:
+    return lambda: hf.BertForSequenceClassification(hf.BertConfig(**sizes))
+
+
+def _translator() -> nn.Module:
+    each = {"layers": 3, "attention_heads": 4, "ffn_dim": 1024}
+    sizes = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in each.items()}
+    rates = dict.fromkeys(("dropout", "attention_dropout"), 0.1)
+    config = hf.BartConfig(
+        vocab_size=4000, d_model=256, pad_token_id=0, bos_token_id=1, **sizes, **rates
+    )
+    return hf.BartForConditionalGeneration(config)
+
+
+def _vit() -> nn.Module:
+    rates = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.1)
+    config = hf.ViTConfig(hidden_size=384, num_attention_heads=6, intermediate_size=1536, **rates)
+    return hf.ViTForImageClassification(config)
+
+
+WORKLOADS = {
+    "minilm": Workload(
+        "MiniLM-L6, {} x 64 tokens",
+        _bert(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+        _text(64, 30522),
+        32,
+    ),
+    "bert": Workload("BERT-base, {} x 128 tokens", _bert(), _text(128, 30522), 16),
+    "seq2seq": Workload(
+        "Encoder-decoder (3 + 3 layers, width 256), {} x 32 tokens",
+        _translator,
+        _text(32, 4000, translation=True),
+        32,
+    ),
+    "vit": Workload("ViT-S/16, {} x 224 px", _vit, _images("pixel_values"), 4),
+    "resnet": Workload(
+        "ResNet-18, {} x 224 px",
+        lambda: torchvision.models.resnet18(num_classes=10),
+        _images("x"),
+        8,
+    ),
+}
