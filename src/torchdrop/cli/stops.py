@@ -9,13 +9,16 @@ from pathlib import Path
 
 import typer
 
+from torchdrop.study import ranks
+
 
 @contextmanager
 def explain_stops(out: Path | None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
+        if ranks.is_writer():
+            print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
         raise typer.Exit(130) from None
     except Exception as error:
         # safetensors and torch each wrap these in error types of their own.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,15 @@ def from_arrow(path: Path, table: Any) -> Table:
 
     class_names = _class_names(table.schema.metadata or {})
     columns = []
+    cells: list[Any]
     for name, values in zip(table.column_names, table.columns, strict=True):
         classes = class_names.get(name)
         if is_image(values.type):
-            cells, classes = [_image(value, path.parent) for value in values], None
+            chunks = (chunk for chunk in values.chunks if len(chunk))
+            cells, classes = (
+                [cell for chunk in chunks for cell in _images(chunk, path.parent)],
+                None,
+            )
         elif classes and pa.types.is_integer(getattr(values.type, "value_type", values.type)):
             indices = enumerate(values.to_pylist(), 1)
             cells = [_class_name(path, row, index, classes) for row, index in indices]
@@ -39,13 +45,21 @@ def is_image(kind: Any) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _image(value: Any, folder: Path) -> Stored | Path | None:
-    if not value.is_valid:
-        return None
-    if hasattr(value, "as_buffer"):
-        return Stored(value.as_buffer())
-    file = value["path"].as_py()
-    return _image(value["bytes"], folder) or (folder / file if file else None)
+def _images(chunk: Any, folder: Path) -> list[Stored | Path | None]:
+    import pyarrow as pa
+
+    if pa.types.is_struct(chunk.type):
+        fields = dict(zip((field.name for field in chunk.type), chunk.flatten(), strict=True))
+        pairs = zip(_images(fields["bytes"], folder), fields["path"].to_pylist(), strict=True)
+        return [stored or (folder / file if file else None) for stored, file in pairs]
+    # Arrow's own way to take one value copies it into memory.
+    _, offsets, data = chunk.buffers()
+    kind = pa.int64() if pa.types.is_large_binary(chunk.type) else pa.int32()
+    edges = pa.Array.from_buffers(kind, len(chunk) + 1, [None, offsets], offset=chunk.offset)
+    spans = zip(pairwise(edges.to_pylist()), chunk.is_valid().to_pylist(), strict=True)
+    return [
+        Stored(data[start:end]) if valid and end > start else None for (start, end), valid in spans
+    ]
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:

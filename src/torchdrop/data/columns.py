@@ -50,6 +50,8 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
             i for i in free if i not in inputs and name_key(table.columns[i].name) not in names.IDS
         ]
         rest = [i for i in rest if len(rest) == 1 or not _is_id(table.columns[i])]
+        if len(rest) > 1 and not table.has_header:  # as in CoLA, beside a source and a mark
+            rest = [i for i in rest if set(_sample(table.columns[i])) == {"0", "1"}]
         if len(rest) != 1:
             raise _unclear(table, "the label", "--label COL")
         target = rest[0]

@@ -34,7 +34,7 @@ def table_from_rows(
         if left_out:
             where = some_rows([row.number for row in left_out])
             notes.append(f"{path}: skipped {where} as {what} the table.")
-    rows = rows[start:end]
+    rows, skipped = rows[start:end], start + len(rows) - end
 
     header = [clean(field) for field in rows[0].fields] if has_header else [None] * width
     if has_header:
@@ -54,7 +54,7 @@ def table_from_rows(
         for i, name in enumerate(header)
     ]
     numbers, widths = [row.number for row in rows], [len(row.fields) for row in rows]
-    return Table(path, columns, numbers, has_header, widths, notes)
+    return Table(path, columns, numbers, has_header, widths, notes, skipped)
 
 
 def _is_footer(fields: list[str]) -> bool:

@@ -27,6 +27,11 @@ def read_excel(path: Path, expected: Collection[str]) -> Table:
     file, wanted = split_sheet(path)
     sheets = _read_sheets(file, wanted)
     filled = [name for name, rows in sheets.items() if rows]
+    tables = [name for name in filled if _is_table(sheets[name])]
+    notes = []
+    if len(filled) > 1 and len(tables) == 1:
+        notes.append(f"{file}: read the sheet {tables[0]!r}, the only one that holds a table.")
+        filled = tables
     if len(filled) > 1:
         raise TorchdropError(
             f"{file} has data in {len(filled)} sheets: {', '.join(map(repr, filled))}. "
@@ -35,7 +40,11 @@ def read_excel(path: Path, expected: Collection[str]) -> Table:
     if wanted is not None and name_key(wanted) not in map(name_key, sheets):
         known = ", ".join(map(repr, sheets))
         raise TorchdropError(f"{file} has no sheet {wanted!r}. Its sheets are: {known}.")
-    return table_from_rows(path, sheets[filled[0]] if filled else [], expected, [])
+    return table_from_rows(path, sheets[filled[0]] if filled else [], expected, notes)
+
+
+def _is_table(rows: list[Row]) -> bool:
+    return sum(sum(map(bool, row.fields)) > 1 for row in rows) > 1
 
 
 def _read_sheets(file: Path, wanted: str | None) -> dict[str, list[Row]]:

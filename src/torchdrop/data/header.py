@@ -9,7 +9,7 @@ from torchdrop.data import names
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import name_key
 
-_MAX_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 
 
 def find_start(
@@ -17,7 +17,7 @@ def find_start(
 ) -> tuple[int, bool]:
     """Return how many title rows there are, and whether a header follows them."""
     known = names.KNOWN | {name_key(name) for name in expected if not name.isdecimal()}
-    top = rows[:_MAX_TITLE_ROWS]
+    top = rows[:MAX_TITLE_ROWS]
     for start, row in enumerate(top):
         if len({name_key(cell) for cell in row} & known) >= 2:
             return start, True

@@ -20,9 +20,9 @@ def read_parquet(path: Path, expected: Collection[str]) -> Table:
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             table = _on_disk(file) if any(map(is_image, file.schema_arrow.types)) else file.read()
-    except pa.ArrowException as error:
+        return from_arrow(path, table)
+    except (pa.ArrowException, UnicodeDecodeError) as error:
         raise TorchdropError(f"{path} is not a readable Parquet file: {error}") from None
-    return from_arrow(path, table)
 
 
 def _on_disk(file: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,7 +32,7 @@ _READERS: dict[str, Reader] = {
 
 def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None = None) -> Table:
     """Read a file, a folder or a Hub data set. ``expected`` column names help to find a header."""
-    with reading(path):
+    with reading(path), _uncollected():
         reader = reader or find_reader(path)
         if reader is None:
             raise TorchdropError(
@@ -80,6 +81,18 @@ def reading(path: Path) -> Iterator[None]:
     except OSError as error:
         name = error.filename or path
         raise TorchdropError(f"{name} cannot be read: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Rows hold no cycles, and Python's search for some makes large files slower by the row."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _flattened(table: Table) -> Table:

@@ -31,6 +31,8 @@ class Table:
     widths: Sequence[int] | None = None
     """How many fields each row had, in formats where a row can end early."""
     notes: list[str] = field(default_factory=list)
+    left_out: int = 0
+    """How many rows were skipped as titles and notes."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -76,7 +78,8 @@ def name_key(name: str) -> str:
 
 
 def clean(cell: str) -> str | None:
-    return cell.strip().strip("\ufeff\u200b").strip() or None
+    """Text pasted from the web has spaces that do not break; fixed-width exports pad with NUL."""
+    return cell.replace("\xa0", " ").strip().strip("\ufeff\u200b\x00").strip() or None
 
 
 def some_rows(numbers: Sequence[int]) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from torchdrop.data import names
@@ -13,6 +13,7 @@ from torchdrop.data.columns import infer_inputs, with_image_files
 from torchdrop.data.decoding import read_text
 from torchdrop.data.delimited import read_delimited
 from torchdrop.data.folders import files_under, is_image_file, is_text_file, read_texts
+from torchdrop.data.header import MAX_TITLE_ROWS
 from torchdrop.data.parallel import language_file, read_lines
 from torchdrop.data.readers import Reader, find_reader, format_of, read_table, reading
 from torchdrop.data.table import Column, Table, clean, holds_images, name_key
@@ -65,7 +66,10 @@ def _match(table: Table, trained: Sequence[str]) -> tuple[int, ...]:
     if table.has_header and all(name_key(name) in keys for name in trained):
         return tuple(map(table.find, trained))
     filled = [i for i, column in enumerate(table.columns) if any(column.cells)]
-    return tuple(filled) if len(filled) == len(trained) else infer_inputs(table, filled)
+    found = tuple(filled) if len(filled) == len(trained) else infer_inputs(table, filled)
+    chosen = " and ".join(repr(table.columns[i].name) for i in found)
+    table.notes.append(f"{table.path}: took the input from column {chosen}. --text names another.")
+    return found
 
 
 def _read_images(path: Path, expected: Collection[str]) -> Table:
@@ -92,26 +96,34 @@ def _read_lines(path: Path, expected: Collection[str]) -> Table:
 def _read_column(path: Path, expected: Collection[str]) -> Table:
     """A file that may have one column only, in which a comma is then part of the text."""
     notes: list[str] = []
-    text = read_text(path, notes).strip("\n")
+    lines = read_text(path, notes).removesuffix("\n").split("\n")
     known = {*names.TEXTS, *(name_key(name) for name in expected if not name.isdecimal())}
-    first = text.partition("\n")[0]
-    is_headed = name_key(first.strip('" ')) in known
-    if not is_headed:
-        is_plain = format_of(path) == ".txt" and "\t" not in first
-        heads_a_table = any(
-            name_key(cell.strip('" ')) in known for mark in ",;|" for cell in first.split(mark)
-        )
-        if is_plain and not heads_a_table:
-            return _read_lines(path, expected)
-        if len((table := read_delimited(path, expected)).columns) != 1 and (
-            table.has_header or len(set(table.widths or ())) == 1
-        ):
+    is_plain = format_of(path) == ".txt" and "\t" not in lines[0]
+    top = [name_key(line.strip('" ')) for line in lines[: 1 if is_plain else MAX_TITLE_ROWS]]
+    if is_plain and not known.intersection(re.split("[,;|]", top[0].replace('"', ""))):
+        return _read_lines(path, expected)
+    start = next((i + 1 for i, key in enumerate(top) if key in known), 0)
+    if not start:
+        table = read_delimited(path, expected)
+        # Where only some lines hold a separator, the others must not pass for titles and notes.
+        is_even = len(set(table.widths or ())) == 1 and not table.left_out
+        is_named = table.has_header and any(name_key(c.name) in known for c in table.columns)
+        if len(table.columns) > 1 and (is_named or is_even):
             return table
-    cells = text.split("\n")
-    with suppress(csv.Error):
-        rows = list(csv.reader(io.StringIO(text), strict=True))
-        if all(len(row) <= 1 for row in rows):
-            cells = ["".join(row) for row in rows]
-    name = (clean(cells.pop(0)) if is_headed else None) or "text"
-    numbers = range(1 + is_headed, len(cells) + 1 + is_headed)
-    return Table(path, [Column(name, list(map(clean, cells)))], numbers, notes=notes)
+        if top[0] in names.LABELS:
+            raise TorchdropError(f"{path} has labels, and no column of texts.")
+    if start > 1:
+        notes.append(f"{path}: skipped {start - 1} row(s) as a title above the table.")
+    rest = lines[start:]
+    cells = _unquoted(rest[:-1] if rest[-1:] == ["```"] else rest)
+    name = lines[start - 1].strip('" ') if start else "text"
+    return Table(path, [Column(name, cells)], range(start + 1, start + 1 + len(cells)), notes=notes)
+
+
+def _unquoted(lines: list[str]) -> list[str | None]:
+    """Each line is a cell, except that a quoted cell may go on over several."""
+    try:  # with a separator that the text cannot hold
+        rows = list(csv.reader(io.StringIO("\n".join(lines)), delimiter="\x00", strict=True))
+    except csv.Error:  # then the quotes are text
+        return list(map(clean, lines))
+    return [clean("".join(row)) for row in rows]

@@ -42,6 +42,7 @@ def joined() -> Iterator[None]:
 
     from torchdrop.study.hardware import choose_device
 
+    was_connected = dist.is_initialized()
     try:
         PartialState(cpu=choose_device() == "cpu")
     except ValueError as error:
@@ -51,7 +52,9 @@ def joined() -> Iterator[None]:
         ) from None
     yield
     dist.barrier()
-    dist.destroy_process_group()
+    if not was_connected:
+        dist.destroy_process_group()
+        PartialState._reset_state()
 
 
 @contextmanager

@@ -54,9 +54,10 @@ def run(
         _describe_training(training, reporter)
         try:
             outcome = training.fit(folder.checkpoints)
-        except DivergedError:
-            if ranks.is_writer():
-                folder.discard_checkpoints()  # resuming would only diverge again
+        except DivergedError as error:
+            if not ranks.is_writer():
+                raise ranks.EchoedError(str(error)) from None
+            folder.discard_checkpoints()  # resuming would only diverge again
             raise
         result = _result(training, corpus, outcome)
         if not ranks.is_writer():

@@ -80,7 +80,7 @@ class TranslationPredictor(Predictor):
         texts = [self.prefix + text for (text,) in inputs]
         batch = self.tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
         batch = {k: batch[k].to(self.model.device) for k in ("input_ids", "attention_mask")}
-        written = search(self.model, batch, self.beams)
+        written = search(self.model, batch, self.beams, self.tokenizer.eos_token_id)
         # The model reads its own translation again, up to the first end token.
         batch["decoder_input_ids"], tokens = written[:, :-1], written[:, 1:]
         ends = (tokens == self.tokenizer.eos_token_id).long()

@@ -6,23 +6,41 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+from transformers import LogitsProcessor, LogitsProcessorList
 
 from torchdrop.tasks.pretrained import quietly
 from torchdrop.tasks.tokens import position_limit
 
 
-def search(model: Any, batch: Mapping[str, Tensor], beams: int) -> Tensor:
+class _EndAt(LogitsProcessor):
+    """Ends each hypothesis at its own source's bound, so that its batch makes no difference."""
+
+    def __init__(self, bounds: Tensor, end: int) -> None:
+        self.bounds, self.end = bounds, end
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        beams = len(scores) // len(self.bounds)
+        is_due = (self.bounds <= input_ids.shape[1]).repeat_interleave(beams)
+        is_other = torch.arange(scores.shape[1], device=scores.device) != self.end
+        return scores.masked_fill(is_due[:, None] & is_other, -torch.inf)
+
+
+def search(model: Any, batch: Mapping[str, Tensor], beams: int, end: int) -> Tensor:
     """The best hypothesis for each source, after the token that the decoder starts from."""
-    # fairseq's bound. Without one, a model that has not learnt to stop takes very long.
-    longest = min(2 * batch["input_ids"].shape[1] + 10, (position_limit(model) or 10**9) - 1)
+    # Without a bound, a model that has not learnt to stop takes very long.
+    bounds = (2 * batch["attention_mask"].sum(1) + 10).clamp(
+        max=(position_limit(model) or 10**9) - 1
+    )
     with quietly():
         return model.generate(
             input_ids=batch["input_ids"],
             attention_mask=batch["attention_mask"],
             num_beams=beams,
             do_sample=False,
-            max_new_tokens=longest,
+            max_new_tokens=int(bounds.max()),
+            logits_processor=LogitsProcessorList([_EndAt(bounds, end)]),
             use_cache=True,
         )
 

@@ -103,7 +103,7 @@ class TranslationTask(Task):
         }
 
     def generate(self, batch: dict[str, Tensor], final: bool) -> Tensor:
-        return search(self.model, batch, self.beams if final else 1)
+        return search(self.model, batch, self.beams if final else 1, self.processor.eos_token_id)
 
     def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
         return self.bleu.score(decode(self.processor, prediction.predictions), split.references)
