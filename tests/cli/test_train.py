@@ -121,6 +121,14 @@ def test_both_texts_of_a_pair_reach_the_model(train, tmp_path):
         ("--keep worst", "'best', 'last'"),
         ("--out reviews.csv", "it is a file"),
         ("--config gone.toml", "cannot be read"),
+        ("--source text", "both --source and --target"),
+        ("--source text --target label", "cannot translate"),
+        ("--beams 4", "--beams is for translation tasks"),
+        ("--augment crop", "--augment is for image tasks"),
+        ("--augment corp", "Did you mean 'crop'"),
+        ("--label-smoothing 1", "below 1"),
+        ("--batch-size 4 --batch-tokens 99", "not both"),
+        ("--model scratch/transformer", "pass --source and --target"),
         ("--lr 1e30 --batch-size 4", "NaN or infinite at step"),
     ],
 )
@@ -198,3 +206,28 @@ def test_a_stop_from_outside_gets_a_message(train, monkeypatch, capsys, stop, st
     monkeypatch.setattr("torchdrop.cli.terminal.Terminal.progress", progress)
     assert train("--epochs 2") == status
     assert message in capsys.readouterr().err
+
+
+def test_each_eval_file_gets_its_own_scores_and_a_result_repeats_them(train, tmp_path, capsys):
+    tiny.write_reviews(tmp_path / "same.csv", 30, seed=1)
+    rotated = {"bad": "fair", "fair": "good", "good": "bad"}
+    tiny.write_reviews(tmp_path / "other.csv", 21, seed=1, labels=rotated)
+    assert train("--eval same.csv --eval other.csv --epochs 15 --lr 1e-2") == 0
+    run = result(tmp_path)
+    (other,) = run["other_evals"]
+    assert (run["rows"]["eval"], other["rows"], other["path"]) == (30, 21, "other.csv")
+    assert other["metrics"]["accuracy"] < 0.2 < 0.8 < run["metrics"]["accuracy"]
+    assert "(other.csv)" in capsys.readouterr().out
+    assert train("--config run/result.json --out again --max-steps 1") == 0
+    assert result(tmp_path, "again")["other_evals"][0]["rows"] == 21
+
+
+def test_imbalanced_classes_get_macro_f1_and_a_table_per_class(train, tmp_path, capsys):
+    rows = ["text,label", *["the film,usual"] * 45, *["awful plot,rare"] * 5]
+    (tmp_path / "skewed.csv").write_text("\n".join(rows))
+    assert train("--train skewed.csv --class-weight balanced --epochs 15 --lr 1e-2") == 0
+    run = result(tmp_path)
+    assert run["metric"] == "f1_macro"
+    assert run["per_class"][0] == {"label": "rare", "precision": 1, "recall": 1, "f1": 1, "rows": 1}
+    table = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["usual", "1.000", "1.000", "1.000", "9"] in table

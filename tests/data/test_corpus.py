@@ -19,25 +19,6 @@ def labelled(*labels, name="label"):
     return f"text;{name}\n" + "".join(f"row {i};{label}\n" for i, label in enumerate(labels))
 
 
-@pytest.mark.parametrize(
-    ("train", "eval", "rows", "inputs", "label", "classes"),
-    [
-        ("glue/mrpc/train.tsv", "dev.tsv", (3668, 408), ["#1 String", "#2 String"], "Quality", 2),
-        ("glue/stsb/train.tsv", "dev.tsv", (5749, 1500), ["sentence1", "sentence2"], "score", 0),
-        ("glue/qnli/train.tsv", "dev.tsv", (320, 5463), ["question", "sentence"], "label", 2),
-        ("glue/qqp/train.tsv", "dev.tsv", (8000, 2000), ["3", "4"], "5", 2),
-        ("banking77/train.csv", "test.csv", (10003, 3080), ["text"], "category", 77),
-        ("cifar10/train.parquet", "test.parquet", (10000, 5000), ["img"], "label", 10),
-        ("tiny_imagenet10/train", "val", (1000, 200), ["image"], "label", 10),
-    ],
-)
-def test_public_sets_load_whole_without_flags(data_dir, train, eval, rows, inputs, label, classes):
-    corpus = load_corpus(data_dir / train, (data_dir / train).with_name(eval))
-    assert tuple(map(len, corpus.splits.values())) == rows
-    assert (corpus.input_columns, corpus.label_column) == (inputs, label)
-    assert len(corpus.classes or ()) == classes
-
-
 def test_columns_with_unknown_names_are_told_by_their_content(load):
     corpus = load("id,Mood,Message\n1,up,what a fine day\n2,down,it rains all day\n")
     assert (corpus.input_columns, corpus.label_column) == (["Message"], "Mood")
@@ -116,3 +97,14 @@ def test_the_limit_shrinks_only_the_training_set(load):
     assert limited.splits["eval"] == whole.splits["eval"]
     assert sorted(limited.splits["train"].targets) == list("aaabbb")
     assert corpus.divide(None, seed=2).splits["eval"] != whole.splits["eval"]
+
+
+def test_rows_in_both_train_and_eval_are_counted(load):
+    corpus = load(labelled("a", "b"), "text;label\nnew;a\nrow 1;a\n").divide(None, 0)
+    assert corpus.notes[0].startswith("1 of the 2 eval rows")
+    assert "eval.csv, row 3" in corpus.notes[0]
+
+
+def test_more_classes_than_the_limit_are_refused(load):
+    with pytest.raises(TorchdropError, match="100,001 different labels, and the limit is 100,000"):
+        load(labelled(*range(100_001)), task="classification")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.tasks import tiny
@@ -21,9 +23,18 @@ def setups(tmp_path_factory):
         "vit": (tiny.save_image_model(root / "vit", "vit"), root / "colours"),
         "timm": (tiny.save_image_model(root / "timm", "timm"), root / "colours"),
     }
-    return {
+    setups = {
         family: Settings(
             str(model), data, "none", epochs=3, lr=3e-3, batch_size=16, precision="fp32"
         )
         for family, (model, data) in models.items()
+    }
+    tiny.write_parallel(root / "numbers", 30)
+    t5 = {"model": str(tiny.save_t5(root / "t5")), "train": root / "numbers", "beams": 2}
+    augment = ("crop", "flip", "randaugment")
+    return setups | {
+        "t5": replace(
+            setups["bert"], source="de", target="en", batch_size=None, batch_tokens=70, **t5
+        ),
+        "resnet": replace(setups["vit"], model="scratch/resnet18-quarter", augment=augment),
     }

@@ -1,4 +1,7 @@
 import json
+import multiprocessing
+import os
+import signal
 from dataclasses import replace
 
 import pytest
@@ -53,6 +56,42 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
     run(settings, tmp_path / "broken", reporter=steps)
     assert steps.seen[0] == resumes_at
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+
+
+class Killer(Reporter):
+    def progress(self, step, steps):
+        if step == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="a device does not survive a fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("family", ["bert", "t5", "resnet"])
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(
+    setups, tmp_path, monkeypatch, family
+):
+    monkeypatch.setattr("torchdrop.study.flow._SAVE_EVERY", 4)
+    method = "dropblock+moredrop" if family == "resnet" else "unidrop+moredrop"
+    settings, steps = replace(setups[family], method=method, max_steps=8), Steps()
+    run(settings, tmp_path / "unbroken")
+    child = multiprocessing.get_context("fork").Process(
+        target=run, args=(settings, tmp_path / "killed"), kwargs={"reporter": Killer()}, daemon=True
+    )
+    child.start()
+    child.join(120)
+    assert child.exitcode == -signal.SIGKILL
+    run(settings, tmp_path / "killed", reporter=steps)
+    assert steps.seen[0] == 4
+    assert_same_run(tmp_path / "killed", tmp_path / "unbroken")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_loading_in_a_worker_changes_nothing(setups, tmp_path):
+    settings = replace(setups["vit"], method="default", augment=("crop", "flip"), max_steps=4)
+    run(settings, tmp_path / "alone")
+    run(replace(settings, workers=1), tmp_path / "helped")
+    assert_same_run(tmp_path / "alone", tmp_path / "helped")
 
 
 def test_a_half_written_checkpoint_is_never_used(setups, tmp_path, monkeypatch):

@@ -10,7 +10,9 @@ from torchdrop.study.training import Training
 
 def prepare(settings, **changes):
     settings = replace(settings, **changes)
-    return Training(settings, load_corpus(settings.train).divide(None, settings.seed), Reporter())
+    languages = settings.source and (settings.source, settings.target)
+    corpus = load_corpus(settings.train, languages=languages).divide(None, settings.seed)
+    return Training(settings, corpus, Reporter())
 
 
 def test_every_method_sees_the_same_batches_and_each_epoch_new_ones(setups, tmp_path):
@@ -80,3 +82,37 @@ def test_a_model_under_a_custom_loss_keeps_its_labels_and_metrics(setups, tmp_pa
 
 def test_a_small_file_gets_enough_epochs_by_default(setups):
     assert prepare(setups["bert"], epochs=None, batch_size=8).steps >= 200
+
+
+def test_accumulated_translations_weigh_every_token_the_same(setups, tmp_path):
+    def update(batch_size, accumulate):
+        sizes = {"batch_size": batch_size, "batch_tokens": None, "accumulate": accumulate}
+        training = prepare(setups["t5"], optimizer="sgd", lr=1.0, max_steps=1, **sizes)
+        training.build_trainer(tmp_path / str(accumulate)).train()
+        return torch.nn.utils.parameters_to_vector(training.task.model.parameters())
+
+    start = torch.nn.utils.parameters_to_vector(prepare(setups["t5"]).task.model.parameters())
+    whole = update(24, 1)
+    assert (whole - start).norm() > 0.01
+    torch.testing.assert_close(update(8, 3), whole, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "lr"),
+    [
+        (None, torch.optim.SGD, 0.1),
+        ("adamw", torch.optim.AdamW, 1e-3),
+        ("adam", torch.optim.Adam, 1e-3),
+    ],
+)
+def test_each_optimizer_gets_a_rate_that_suits_it(setups, tmp_path, name, kind, lr):
+    trainer = prepare(setups["resnet"], optimizer=name, lr=None).build_trainer(tmp_path)
+    optimizer = trainer.create_optimizer()
+    assert (type(optimizer), optimizer.defaults["lr"]) == (kind, lr)
+    assert optimizer.param_groups[0].get("momentum", 0.9) == 0.9
+
+
+def test_the_inverse_square_root_halves_the_rate_at_four_times_the_warm_up(setups, tmp_path):
+    training = prepare(setups["bert"], schedule="inverse-sqrt", warmup=2, max_steps=9, lr=0.01)
+    rates = [line["learning_rate"] for line in training.fit(tmp_path).history]
+    assert [rates[i] for i in (1, 2, 8)] == pytest.approx([0.005, 0.01, 0.005])

@@ -1,11 +1,14 @@
 import json
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tests.tasks import tiny
 from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.choice import build_task
+from torchdrop.tasks.task import Options
 
 
 @pytest.fixture
@@ -76,3 +79,34 @@ def test_weights_that_do_not_fit_the_config_are_not_replaced_by_random_ones(bert
     (bert / "config.json").write_text(json.dumps({**config, "hidden_size": 32}))
     with pytest.raises(TorchdropError, match="do not fit"):
         build_task(str(bert), reviews, None)
+
+
+def test_pickled_weights_load_only_on_request(bert, reviews):
+    weights = load_file(bert / "model.safetensors")
+    torch.save(weights, bert / "pytorch_model.bin")
+    (bert / "model.safetensors").unlink()
+    with pytest.raises(TorchdropError, match=r"no safetensors weights.*--trust-remote-code"):
+        build_task(str(bert), reviews, None)
+    model = build_task(str(bert), reviews, None, Options(trust_remote_code=True)).model
+    assert torch.equal(model.bert.pooler.dense.weight, weights["pooler.dense.weight"])
+
+
+def test_a_models_own_code_runs_only_on_request(bert, reviews, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
+    (bert / "own.py").write_text(
+        "from pathlib import Path\n"
+        "from transformers import BertConfig, BertForSequenceClassification\n"
+        f"Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "class Config(BertConfig):\n    model_type = 'own'\n"
+        "class Model(BertForSequenceClassification):\n    config_class = Config\n"
+    )
+    config = json.loads((bert / "config.json").read_text())
+    classes = {"AutoConfig": "own.Config", "AutoModelForSequenceClassification": "own.Model"}
+    (bert / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": classes})
+    )
+    with pytest.raises(TorchdropError, match=r"code of its own.*--trust-remote-code"):
+        build_task(str(bert), reviews, None)
+    assert not (tmp_path / "ran").exists()
+    task = build_task(str(bert), reviews, None, Options(trust_remote_code=True))
+    assert type(task.model).__name__ == "Model"

@@ -1,6 +1,7 @@
 """Tiny real models, saved as folders, and data that they learn within a second."""
 
 import csv
+import json
 import random
 
 import numpy as np
@@ -81,3 +82,45 @@ def write_colours(folder, each=10):
             pixels[..., channel] += 150
             Image.fromarray(pixels).save(folder / name / f"{i}.png")
     return folder
+
+
+NUMBERS = {"eins": "one", "zwei": "two", "drei": "three", "vier": "four"}
+
+
+def write_parallel(stem, count=120, seed=0):
+    """German numbers and their English, word for word."""
+    rng = random.Random(seed)
+    sources = [rng.choices(list(NUMBERS), k=rng.randint(3, 5)) for _ in range(count)]
+    pairs = [(" ".join(words), " ".join(NUMBERS[word] for word in words)) for words in sources]
+    for language, lines in zip(("de", "en"), zip(*pairs, strict=True), strict=True):
+        stem.with_suffix(f".{language}").write_text("\n".join(lines) + "\n")
+    return pairs
+
+
+def save_t5(folder):
+    words = ["<pad>", "</s>", "<unk>", "▁", "▁say:", *(f"▁{w}" for p in NUMBERS.items() for w in p)]
+    hf.T5Tokenizer(vocab=[(word, -1.0) for word in words], extra_ids=0).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = hf.T5Config(
+        vocab_size=len(words),
+        d_model=16,
+        d_kv=8,
+        d_ff=32,
+        num_layers=2,
+        num_heads=2,
+        decoder_start_token_id=0,
+        task_specific_params={"translation_de_to_en": {"prefix": "say: "}},
+    )
+    hf.T5ForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+def write_tagged(path, count=64):
+    """Each review holds the cue of each of its labels, and may have none."""
+    rng, rows = random.Random(0), []
+    for i in range(count):
+        labels = [label for bit, label in enumerate(CUES) if i >> bit & 1]
+        words = [*rng.choices(FILLER, k=2), *(CUES[label] for label in labels)]
+        rows.append({"text": " ".join(words), "labels": labels})
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return rows

@@ -1,0 +1,164 @@
+import csv
+import io
+import json
+import shlex
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+import sacrebleu
+import torch
+import transformers as hf
+
+from tests.tasks import tiny
+from torchdrop.cli import main
+
+RUNS = {
+    "text": "--model ./bert --train reviews.csv --method unidrop --epochs 10",
+    "tags": "--model ./bert --train tagged.jsonl --method default --epochs 35 "
+    "--class-weight balanced",
+    "price": "--model ./bert --train prices.csv --eval prices.csv --method default --max-steps 6",
+    "image": "--model scratch/resnet18-quarter --train colours --method default --max-steps 30 "
+    "--batch-size 8",
+    "words": "--model scratch/transformer --train numbers --eval new --source de --target en "
+    "--method unidrop --max-steps 24 --batch-tokens 150 --lr 1e-3 --beams 3",
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("predict")
+    tiny.save_text_model(root / "bert")
+    tiny.write_reviews(root / "reviews.csv")
+    tiny.write_reviews(root / "prices.csv", labels={"bad": 100.5, "fair": 200.5, "good": 300.5})
+    tiny.write_tagged(root / "tagged.jsonl")
+    tiny.write_colours(root / "colours")
+    tiny.write_parallel(root / "numbers", 200)
+    tiny.write_parallel(root / "new", 12, seed=1)
+    return root
+
+
+@pytest.fixture
+def predict(root, capsys):
+    """Trains the named run on first use, and returns the rows that `predict` prints."""
+
+    def predict(run, flags, status=0):
+        if run in RUNS and not Path(run).exists():
+            assert (
+                main(shlex.split(f"train --lr 1e-2 --precision fp32 {RUNS[run]} --out {run}")) == 0
+            )
+        capsys.readouterr()
+        assert main(shlex.split(f"predict {run} {flags}")) == status
+        printed = capsys.readouterr()
+        return printed.err if status else list(csv.DictReader(io.StringIO(printed.out)))
+
+    with chdir(root):
+        yield predict
+
+
+def column(rows, name, kind=str):
+    return [kind(row[name]) for row in rows]
+
+
+def test_rows_keep_their_order_and_get_the_label_and_confidence_of_a_pipeline(predict):
+    rows = predict("text", "reviews.csv --batch-size 7")
+    given = list(csv.DictReader(Path("reviews.csv").read_text().splitlines()))
+    assert list(rows[0]) == ["text", "label", "prediction", "confidence"]
+    assert column(rows, "text") == column(given, "text")
+    plain = hf.pipeline("text-classification", "text/model", device="cpu")(column(rows, "text"))
+    assert column(rows, "prediction") == column(plain, "label")
+    assert column(rows, "confidence", float) == pytest.approx(
+        column(plain, "score", float), abs=1e-5
+    )
+
+
+def test_samples_add_an_uncertainty_that_follows_the_seed_and_change_nothing_else(predict):
+    rows = predict("text", "reviews.csv --samples 4")
+    assert rows == predict("text", "reviews.csv --samples 4")
+    assert rows != predict("text", "reviews.csv --samples 4 --seed 1")
+    assert all(0 < float(row.pop("uncertainty")) < 1.1 for row in rows)
+    assert rows == predict("text", "reviews.csv")
+
+
+def test_an_empty_row_keeps_its_place_and_a_formula_stays_text(predict):
+    Path("odd.csv").write_text("prediction,text\nx,=1+1 great\ny,\nz,awful\n")
+    predict("text", "odd.csv --out answers/odd.csv")
+    rows = list(csv.DictReader(Path("answers/odd.csv").read_text().splitlines()))
+    assert column(rows, "text") == ["'=1+1 great", "", "awful"]
+    assert column(rows, "input_prediction") == ["x", "y", "z"]
+    assert column(rows, "prediction", bool) == [True, False, True]
+
+
+def test_several_labels_a_row_are_learnt_and_come_back_as_a_list(predict):
+    predict("tags", "tagged.jsonl --samples 2 --out tags.jsonl")
+    rows = [json.loads(line) for line in Path("tags.jsonl").read_text().splitlines()]
+    assert sum(row["prediction"] == row["labels"] for row in rows) > 0.8 * len(rows)
+    assert json.loads(Path("tags/result.json").read_text())["metrics"]["f1_macro"] > 0.9
+
+
+def test_numbers_and_their_spread_are_in_the_users_units(predict):
+    rows = predict("price", "prices.csv --samples 5")
+    errors = [abs(float(row["prediction"]) - float(row["label"])) for row in rows]
+    mae = json.loads(Path("price/result.json").read_text())["metrics"]["mae"]
+    assert sum(errors) / len(errors) == pytest.approx(mae, rel=1e-4)
+    assert 1 < sum(column(rows, "uncertainty", float)) / len(rows) < 100
+    assert set(column(rows, "confidence")) == {""}
+
+
+def test_a_folder_or_one_image_is_labelled_and_an_unreadable_one_keeps_its_row(predict):
+    tiny.write_colours(Path("photos"), 2)
+    Path("photos/a.png").write_text("not found")
+    bad, *rows = predict("image", "photos")
+    assert (bad["image"], bad["prediction"]) == (str(Path("photos/a.png")), "")
+    assert column(rows, "prediction") == [Path(row["image"]).parent.name for row in rows]
+    (one,) = predict("image", "photos/red/0.png --samples 3 --method spatialdropout")
+    assert (one["prediction"], float(one["uncertainty"]) > 0) == ("red", True)
+
+
+def test_translations_give_the_bleu_of_the_run_and_plain_transformers_gives_them_too(predict):
+    predict("words", "new.de --out new.txt")
+    written, references = (Path(name).read_text().splitlines() for name in ("new.txt", "new.en"))
+    result, bleu = json.loads(Path("words/result.json").read_text()), sacrebleu.BLEU()
+    assert 0 < bleu.corpus_score(written, [references]).score == result["metrics"]["bleu"]
+    assert result["bleu_signature"] == str(bleu.get_signature())
+    assert {word for line in written for word in line.split()} <= set(tiny.NUMBERS.values())
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained("words/model")
+    tokenizer = hf.AutoTokenizer.from_pretrained("words/model")
+    batch = tokenizer(Path("new.de").read_text().splitlines()[0], return_tensors="pt")
+    (plain,) = model.generate(**batch, max_length=30)
+    assert tokenizer.decode(plain, skip_special_tokens=True).startswith(written[0])
+    assert written == column(predict("words", "new.de --batch-size 1"), "prediction")
+
+
+def test_a_translations_confidence_is_the_geometric_mean_of_its_tokens(predict):
+    rows = predict("words", "new --samples 2")
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained("words/model")
+    tokenizer = hf.AutoTokenizer.from_pretrained("words/model")
+    for row in rows[:4]:
+        batch = tokenizer(row["text"], text_target=row["prediction"], return_tensors="pt")
+        with torch.no_grad():
+            assert float(row["confidence"]) == pytest.approx(
+                model(**batch).loss.neg().exp().item(), 1e-4
+            )
+        assert float(row["uncertainty"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("run", "flags", "message"),
+    [
+        ("nowhere", "reviews.csv", "no such folder"),
+        ("bert", "reviews.csv", "no result.json"),
+        ("text", "review.csv", "Did you mean 'reviews.csv'"),
+        ("text", "colours", "reads text"),
+        ("image", "reviews.csv", "reads images"),
+        ("text", "reviews.csv --out reviews.csv", "is the input"),
+        ("text", "reviews.csv --out a.pdf", "must end in .csv"),
+        ("text", "reviews.csv --samples 1", "--samples"),
+        ("text", "reviews.csv --beams 2", "is for translation"),
+        ("image", "colours --samples 2", "choose a noise with --method"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(predict, run, flags, message):
+    error = predict(run, flags, status=2)
+    assert message in error
+    assert error.count("Error:") == 1

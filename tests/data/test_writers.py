@@ -1,0 +1,38 @@
+import csv
+import json
+
+import openpyxl
+import pytest
+
+from torchdrop.data.table import Column
+from torchdrop.data.writers import write_columns
+
+TEXTS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "-2.5", "a=b"]
+COLUMNS = [Column("=name", TEXTS), Column("prediction", [-1.5] * len(TEXTS))]
+
+
+def test_a_text_like_a_formula_stays_text_in_a_csv_and_numbers_stay_numbers(tmp_path):
+    write_columns(tmp_path / "a.csv", COLUMNS)
+    rows = list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))
+    assert [row[0] for row in rows] == ["'=name", *(f"'{t}" for t in TEXTS[:5]), "-2.5", "a=b"]
+    assert rows[1][1] == "-1.5"
+
+
+def test_a_workbook_and_json_lines_keep_every_text_as_it_is(tmp_path):
+    write_columns(tmp_path / "a.xlsx", COLUMNS)
+    cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"][1:]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in TEXTS]
+    write_columns(tmp_path / "a.jsonl", COLUMNS)
+    lines = (tmp_path / "a.jsonl").read_text().splitlines()
+    assert [json.loads(line)["=name"] for line in lines] == TEXTS
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "a.csv").write_text("earlier")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        write_columns(tmp_path / "a.csv", COLUMNS)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
