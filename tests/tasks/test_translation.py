@@ -12,7 +12,7 @@ from torchdrop.errors import TorchdropError
 from torchdrop.tasks.bpe import learn_bpe
 from torchdrop.tasks.choice import build_task
 from torchdrop.tasks.languages import set_languages
-from torchdrop.tasks.scratch_transformer import build_transformer
+from torchdrop.tasks.scratch_transformer import TRANSFORMERS, build_transformer
 from torchdrop.tasks.task import Options
 
 
@@ -85,11 +85,32 @@ def test_label_smoothing_is_inside_the_regularised_loss(corpus):
     ],
 )
 def test_every_objective_trains_both_stacks_per_token(corpus, t5, objective):
-    model, handle, batch = prepared(t5, corpus, objective)
+    def watch(module, args, logits):
+        if logits.requires_grad:
+            logits.register_hook(lambda grad: reached.append(grad.abs().sum(-1) > 0))
+
+    model, _, batch = prepared(t5, corpus, objective)
+    reached, real = [], batch["labels"] != -100
+    model.lm_head.register_forward_hook(watch)
     model(**batch).loss.backward()
-    assert handle.metrics["loss"] > 0
+    assert reached and not real.all()
+    assert all(torch.equal(positions, real) for positions in reached)
     for stack in (model.encoder, model.decoder):
         assert stack.final_layer_norm.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("norm_first", [True, False])
+def test_a_saved_built_in_model_loads_the_same_in_plain_transformers(
+    corpus, tmp_path, monkeypatch, norm_first
+):
+    name = "scratch/transformer"
+    monkeypatch.setitem(TRANSFORMERS, name, TRANSFORMERS[name]._replace(norm_first=norm_first))
+    task = build_task(name, corpus, None)
+    task.save(tmp_path)
+    texts = {"text": "eins zwei", "text_target": "one two", "return_tensors": "pt"}
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    loaded = model(**hf.AutoTokenizer.from_pretrained(tmp_path)(**texts)).logits
+    assert torch.equal(loaded, task.model.eval()(**task.processor(**texts)).logits)
 
 
 def test_t5_gets_its_own_instruction_unless_another_is_given(corpus, t5):

@@ -36,8 +36,9 @@ class Corpus:
             whole = splits["train"]
             kept, held = sampling.hold_out(self._strata(whole), seed)
             if not held:
+                cause = ": no label occurs twice" if self.classes else ""
                 raise TorchdropError(
-                    f"{whole.path} has too few rows to hold some out: no label occurs twice. "
+                    f"{whole.path} has too few rows to hold some out{cause}. "
                     "Add rows, or pass --eval."
                 )
             splits.update(train=whole.select(kept), eval=whole.select(held))
