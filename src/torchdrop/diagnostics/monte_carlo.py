@@ -15,7 +15,7 @@ from torchdrop.applying import apply, find_handle
 from torchdrop.engine import randomness
 from torchdrop.engine.autograd import without_graph
 from torchdrop.engine.handle import Handle
-from torchdrop.engine.labels import PROBLEM_TYPES
+from torchdrop.engine.labels import PROBLEM_TYPES, classes_last
 from torchdrop.engine.outputs import logits_of
 from torchdrop.engine.rates import check_choice, check_count
 from torchdrop.engine.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, widen
@@ -24,7 +24,7 @@ from torchdrop.errors import TorchdropError
 
 @dataclass(frozen=True)
 class Prediction:
-    """``mean`` and ``std`` have the logits' shape, and ``entropy`` that less its last axis."""
+    """``mean`` and ``std`` have the logits' shape, and ``entropy`` that less the classes."""
 
     mean: Tensor
     std: Tensor
@@ -95,7 +95,7 @@ def mc_predict(
         kind = kind or state.labelling.kind or declared
         mean = squares = torch.zeros(())
         for count, logits in enumerate(_sampled(model, handle, batch, samples), 1):
-            values = logits if logits.ndim > 1 else logits[:, None]
+            values = classes_last(logits) if logits.ndim > 1 else logits[:, None]
             kind = kind or (REGRESSION if values.shape[-1] == 1 else CLASSIFICATION)
             if kind != REGRESSION:
                 values = values.sigmoid() if kind == MULTILABEL else values.softmax(-1)
@@ -110,6 +110,8 @@ def mc_predict(
         entropy = torch.special.entr(mean)
         if kind == MULTILABEL:
             entropy += torch.special.entr((1 - mean).clamp(min=0))
+    if logits.ndim > 3:
+        mean, std = mean.movedim(-1, 1), std.movedim(-1, 1)
     return Prediction(mean.view_as(logits), std.view_as(logits), entropy.sum(-1))
 
 

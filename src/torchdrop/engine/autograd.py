@@ -54,6 +54,24 @@ def backward_is_training() -> bool:
     return torch.autograd._is_checkpoint_valid()
 
 
+def graph_below(output: Any) -> Iterator[Any]:
+    """The nodes of the graph that made ``output``'s tensors, nearest first."""
+    nodes: list[Any] = [tensor.grad_fn for tensor in tensors_in(output) if tensor.grad_fn]
+    seen = set(nodes)
+    for node in nodes:
+        yield node
+        for below, _ in node.next_functions:
+            if below is not None and below not in seen:
+                seen.add(below)
+                nodes.append(below)
+
+
+def trains_the_head(loss: Tensor, logits: Tensor) -> bool:
+    """Whether the parameter nearest to the logits gets a gradient from the loss."""
+    nearest = next((node for node in graph_below(logits) if hasattr(node, "variable")), None)
+    return nearest is None or nearest in graph_below(loss)
+
+
 def is_near_top(leaf: Tensor, loss: Tensor, depth: int = 6) -> bool:
     """Whether ``leaf`` enters in the last few operations that made ``loss``."""
     nodes: list[Any] = [loss.grad_fn]

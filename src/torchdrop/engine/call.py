@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from torchdrop.engine.result import Result
 from torchdrop.engine.stage import Inputs, Stage
 from torchdrop.engine.state import State
 from torchdrop.engine.step import Step
-from torchdrop.engine.trees import is_cache
+from torchdrop.engine.trees import is_cache, tensors_in
 from torchdrop.errors import TorchdropError
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -30,9 +31,23 @@ def _positional_names(forward: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def _is_batch_object(value: Any) -> bool:
+    if callable(value) or isinstance(value, Tensor) or is_cache(value):
+        return False
+    return any(True for _ in tensors_in(getattr(value, "__dict__", None)))
+
+
 def _copies(inputs: Inputs) -> Inputs:
-    tensors = {k: v.clone() for k, v in inputs.items() if isinstance(v, Tensor) and k != ITEMS}
-    return tensors | {k: v | _copies(v) for k, v in inputs.items() if type(v) is dict}
+    """Copies of the tensors, the dicts and the batch objects among some arguments."""
+    copies: Inputs = {}
+    for name, value in inputs.items():
+        if isinstance(value, Tensor) and name != ITEMS:
+            copies[name] = value.clone()
+        elif type(value) is dict:
+            copies[name] = value | _copies(value)
+        elif _is_batch_object(value):
+            copies[name] = copy.copy(value)
+    return copies
 
 
 class Call:
@@ -63,6 +78,10 @@ class Call:
             return given
         inputs = {k: v for k, v in given.items() if k not in ("labels", "shift_labels", ITEMS)}
         labels = given.get("labels")
+        # Outside transformers, a model that names labels may need them, as ArcFace does.
+        takes = "labels" in _positional_names(type(self.state.model).forward)
+        if takes and "labels" in given and self.anatomy.config("model_type") is None:
+            return inputs | {"labels": labels}
         decodes = self.anatomy.generates and self.anatomy.config("is_encoder_decoder")
         if decodes and labels is not None and inputs.get("decoder_input_ids") is None:
             prepare = getattr(
@@ -98,7 +117,7 @@ class Call:
         """Undo what ``start`` did, after an error."""
 
     def _apply_loss_fn(self, output: Any) -> tuple[Result, Tensor]:
-        labelling, logits = self.state.labelling, outputs.logits_of(output)
+        labelling, logits = self.state.labelling, outputs.logits_of(output, self.anatomy.head_width)
         if logits is None:
             raise TorchdropError(
                 f"loss_fn= needs logits, but {self.anatomy.name} returned a "
@@ -148,7 +167,7 @@ class TrainingCall(Call):
             self._open.enter_context(autograd.without_graph())
             self._open.enter_context(self.state.switch.showing(self.state.layout.rehearsal()))
         elif model in self.stage.scopes:
-            self._open.enter_context(self.stage.scopes[model])
+            self._open.enter_context(self.stage.scopes[model].mode)
         return arguments
 
     def _begin(self) -> Arguments:
@@ -198,6 +217,8 @@ class TrainingCall(Call):
             self._scale = self._share(targets)
             return output, self._result(result.loss, result.logits, targets)
         loss = outputs.loss_of(output)
+        if loss is not None and self._is_auxiliary(output, loss):
+            loss = None
         if loss is None:
             if self._regularises and self._learns:
                 raise TorchdropError(self._no_loss())
@@ -207,7 +228,7 @@ class TrainingCall(Call):
         scaled = bool(state.honours_items) and self.given.get(ITEMS) is not None
         if not scaled and not self._regularises:
             return output, Result(loss.mean())
-        logits = outputs.logits_of(output)
+        logits = outputs.logits_of(output, self.anatomy.head_width)
 
         def mean_loss(targets: Tensor | None) -> Tensor:
             return loss / self._share(targets) if scaled else loss
@@ -215,6 +236,14 @@ class TrainingCall(Call):
         aligned = labelling.targets(self.anatomy, self.given, logits, mean_loss)
         self._scale = self._share(aligned) if scaled else 1.0
         return output, self._result(mean_loss(aligned), logits, aligned)
+
+    def _is_auxiliary(self, output: Any, loss: Tensor) -> bool:
+        """Whether the unnamed scalar in a tuple is a side term, such as a router's balance."""
+        if type(output) is not tuple or not loss.requires_grad or self.state.loss_is_confirmed:
+            return False
+        logits = outputs.logits_of(output, self.anatomy.head_width)
+        self.state.loss_is_confirmed = logits is None or autograd.trains_the_head(loss, logits)
+        return not self.state.loss_is_confirmed
 
     def _result(self, loss: Tensor, logits: Tensor | None, targets: Tensor | None) -> Result:
         if not self._regularises:

@@ -45,7 +45,8 @@ class Hooks:
     def before(self, module: nn.Module, args: Any, kwargs: Any) -> Arguments | None:
         state = self.state
         inference = not module.training and not torch.is_grad_enabled() and state.switch.at_rest
-        if inference and not (state.labelling.loss_fn is not None and "labels" in kwargs):
+        may_have_labels = "labels" in kwargs or len(args) > 1
+        if inference and not (state.labelling.loss_fn is not None and may_have_labels):
             return None  # nothing here breaks a compiled graph
         return self._start(module, (args, kwargs))
 

@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.result import CLASSIFICATION, MULTILABEL, REGRESSION, Result, widen
 
 IGNORED = -100
 LossFn = Callable[[Tensor, Tensor], Tensor]
+_LABEL_NAMES = ("labels", "label", "targets", "target", "y")
 PROBLEM_TYPES = {"regression": REGRESSION, "multi_label_classification": MULTILABEL}
+
+
+def classes_last(logits: Tensor) -> Tensor:
+    """Maps and volumes come in torch's own layout, with the classes second."""
+    return logits.movedim(1, -1) if logits.ndim > 3 else logits
 
 
 def _is_per_token(logits: Tensor, labels: Tensor) -> bool:
     return logits.ndim == 3 and labels.shape == logits.shape[:2]
 
 
-def _next_tokens(labels: Tensor) -> Tensor:
-    return F.pad(labels[..., 1:], (0, 1), value=IGNORED)
+def _next_tokens(labels: Tensor, ignored: int = IGNORED) -> Tensor:
+    return F.pad(labels[..., 1:], (0, 1), value=ignored)
+
+
+def _repeats_input(labels: Tensor, inputs: dict[str, Any]) -> bool:
+    """Whether the labels are a copy of the ids, which only a shift makes worth predicting."""
+    ids = next(iter(inputs.values()))
+    ids = inputs.get("input_ids", ids)
+    fits = isinstance(ids, Tensor) and ids.shape == labels.shape
+    return fits and bool(((labels == ids) | (labels < 0)).all())
 
 
 def _prefixed(labels: Tensor, logits: Tensor) -> Tensor:
@@ -33,11 +48,15 @@ def _prefixed(labels: Tensor, logits: Tensor) -> Tensor:
 
 
 def call_loss_fn(loss_fn: LossFn, logits: Tensor, labels: Tensor) -> Tensor:
-    logits, labels = widen(logits), widen(labels.to(logits.device))
+    labels = labels.to(logits.device)
+    # Class weights in half precision would refuse float32 logits.
+    if getattr(getattr(loss_fn, "weight", None), "dtype", None) != logits.dtype:
+        logits, labels = widen(logits), widen(labels)
     if _is_per_token(logits, labels):
         logits, labels = logits.flatten(0, 1), labels.flatten()
     if labels.is_floating_point() and logits.shape == (*labels.shape, 1):
-        logits = logits.squeeze(-1)  # or a squared error would broadcast to [N, N]
+        with suppress(IndexError):  # from a loss_fn that takes that axis away itself
+            return loss_fn(logits.squeeze(-1), labels)  # or an error would broadcast to [N, N]
     return loss_fn(logits, labels)
 
 
@@ -46,6 +65,8 @@ class Labelling:
 
     def __init__(self, loss_fn: LossFn | None) -> None:
         self.loss_fn = loss_fn
+        keywords = getattr(loss_fn, "keywords", {})
+        self.ignored = getattr(loss_fn, "ignore_index", keywords.get("ignore_index", IGNORED))
         self.shifts: bool | None = None
         self.kind: str | None = None
 
@@ -62,7 +83,7 @@ class Labelling:
         """
         if isinstance(shifted := inputs.get("shift_labels"), Tensor):
             return shifted
-        labels = next((inputs[key] for key in ("labels", "targets") if key in inputs), None)
+        labels = next((inputs[key] for key in _LABEL_NAMES if key in inputs), None)
         if not isinstance(labels, Tensor):
             return None
         causal = anatomy.generates and not anatomy.config("is_encoder_decoder")
@@ -73,7 +94,11 @@ class Labelling:
             return labels
         if self.shifts is None and mean_loss is not None:
             self.shifts = _loss_shifts(logits, labels, mean_loss, default=causal)
-        return _next_tokens(labels) if (causal if self.shifts is None else self.shifts) else labels
+        elif self.shifts is None:
+            self.shifts = causal or (
+                anatomy.holds_generator and not anatomy.generates and _repeats_input(labels, inputs)
+            )
+        return _next_tokens(labels, self.ignored) if self.shifts else labels
 
     def result(
         self, anatomy: Anatomy, loss: Tensor, logits: Tensor | None, targets: Tensor | None
@@ -81,41 +106,57 @@ class Labelling:
         declared = PROBLEM_TYPES.get(anatomy.config("problem_type"))
         if logits is None or targets is None:
             return Result(loss, logits, kind=declared)
-        labelled = targets != IGNORED
-        one_each = targets.numel() == logits.numel()
-        if one_each and (targets.is_floating_point() or logits.shape[-1] > 1 or logits.ndim == 1):
+        labelled = (targets != IGNORED) & (targets != self.ignored)
+        if targets.numel() == logits.numel():
             if self.kind is None:
                 own = declared if self.loss_fn is None else None
                 self.kind = own or self._kind_of(loss, logits, targets)
-            mask = None if self.kind == CLASSIFICATION else labelled.reshape(logits.shape)
-            return Result(loss, logits, mask, self.kind)
-        # Torch's own layout has the classes second, as in a segmentation map.
-        second = logits.ndim == 4 or targets.shape == (logits.shape[0], *logits.shape[2:])
-        if second and logits.ndim > 2 and targets.shape != logits.shape[:-1]:
-            logits = logits.movedim(1, -1)
-        if targets.numel() == logits.shape[:-1].numel():
-            return Result(loss, logits, labelled.reshape(logits.shape[:-1]), declared)
-        return Result(loss, logits, kind=declared)
+            if self.kind == CLASSIFICATION:
+                return Result(loss, classes_last(logits), kind=self.kind)
+            return Result(loss, logits, labelled.reshape(logits.shape), self.kind)
+        if targets.shape != logits.shape[:-1]:
+            second = logits.ndim == 3 and targets.shape == logits.shape[::2]
+            logits = logits.mT if second else classes_last(logits)
+        if targets.numel() != logits.shape[:-1].numel():
+            return Result(loss, logits, kind=declared)
+        if targets.is_floating_point():  # such as a mean and a variance for each target
+            return Result(loss, logits, labelled.reshape(logits.shape[:-1]), REGRESSION)
+        labelled &= (targets >= 0) & (targets < logits.shape[-1])
+        return Result(loss, logits, labelled.reshape(logits.shape[:-1]), declared)
 
     @torch.no_grad()
     def _kind_of(self, loss: Tensor, logits: Tensor, targets: Tensor) -> str:
         """Tell the kind from the loss, where there is a target for each logit."""
-        logits = widen(logits)
         exact = targets.reshape(logits.shape).to(logits.dtype)
+        known = exact[exact != IGNORED]
+        if ((known < 0) | (known > 1)).any():
+            return REGRESSION
+        outputs, wanted = classes_last(widen(logits)), classes_last(widen(exact))
+        if outputs.shape[-1] > 1 and outputs.logsumexp(-1).abs().max() < 1e-2:
+            return CLASSIFICATION  # log-probabilities
         if self.loss_fn is None:
             fits = {
-                REGRESSION: F.mse_loss(logits, exact),
-                MULTILABEL: F.binary_cross_entropy_with_logits(logits, exact),
-                CLASSIFICATION: -(exact * logits.log_softmax(-1)).sum(-1).mean(),
+                REGRESSION: F.mse_loss(outputs, wanted),
+                MULTILABEL: F.binary_cross_entropy_with_logits(outputs, wanted),
+                CLASSIFICATION: -(wanted * outputs.log_softmax(-1)).sum(-1).mean(),
             }
-            matching = (kind for kind, fit in fits.items() if torch.isclose(fit, loss, rtol=0.02))
-            return next(matching, REGRESSION)
-        # Only a regression loss is 0 at the targets, and only a softmax ignores a shift.
-        at_targets = call_loss_fn(self.loss_fn, exact, targets)
-        if at_targets.abs() < 1e-6:
+            errors = {kind: float((fit - loss).abs()) for kind, fit in fits.items()}
+            nearest = min(errors, key=errors.__getitem__)
+            return nearest if errors[nearest] < 0.02 * loss.abs() else REGRESSION
+        loss_fn = self.loss_fn
+        at_targets = call_loss_fn(loss_fn, exact, targets)
+        # A loss on probabilities would refuse the probes below.
+        if (
+            at_targets.abs() < 1e-6
+            or isinstance(loss_fn, nn.BCELoss)
+            or loss_fn is F.binary_cross_entropy
+        ):
             return REGRESSION
-        shifted = call_loss_fn(self.loss_fn, exact + 8, targets)
-        return CLASSIFICATION if torch.isclose(shifted, at_targets, rtol=1e-3) else MULTILABEL
+        # Only a softmax ignores a shift, and only a sigmoid's loss is least at the targets' logits.
+        if call_loss_fn(loss_fn, exact + 8, targets).isclose(at_targets, rtol=1e-3):
+            return CLASSIFICATION
+        at_logits = call_loss_fn(loss_fn, exact.logit(eps=0.01), targets)
+        return MULTILABEL if at_logits < at_targets else REGRESSION
 
 
 @torch.no_grad()

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.objective import Default, Objective, Run
+from torchdrop.engine.scope import Mode
 from torchdrop.engine.sites import ReplacingSite, Site
 from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
@@ -29,6 +31,7 @@ class Layout:
         self.problems: list[str] = []
         self.caveats: list[str] = []
         self.has_misfit = False
+        self._modes: defaultdict[nn.Module, Mode] = defaultdict(Mode)
         claims: dict[tuple[str, str], tuple[Site, Noise]] = {}
         for method in noises:
             for noise in method._parts():
@@ -109,7 +112,9 @@ class Layout:
         """``forced`` turns the noise on in modules that are in eval mode."""
         model = self.anatomy.model
         on_cpu = next(model.parameters(), Tensor()).is_cpu
-        stage = Stage(noisy=run.noisy and not self.objective._head_only, on_cpu=on_cpu)
+        stage = Stage(
+            noisy=run.noisy and not self.objective._head_only, on_cpu=on_cpu, modes=self._modes
+        )
         if self.changes_nothing and not forced:
             return stage
         stage.norms = self.anatomy.own.statistics

@@ -39,7 +39,8 @@ def _is_float(value: Any) -> bool:
 def _loss_index(output: Any) -> int | None:
     """Where a plain tuple has its loss: first in transformers, last in many hand-written models."""
     items = output if isinstance(output, tuple | list) else ()
-    return next((i for i, item in enumerate(items) if _is_float(item) and item.ndim == 0), None)
+    scalars = [i for i, item in enumerate(items) if _is_float(item) and item.ndim == 0]
+    return next((i for i in scalars if items[i].requires_grad), scalars[0] if scalars else None)
 
 
 def loss_of(output: Any) -> Tensor | None:
@@ -51,20 +52,22 @@ def loss_of(output: Any) -> Tensor | None:
     return None if index is None else output[index]
 
 
-def logits_of(output: Any) -> Tensor | None:
+def logits_of(output: Any, width: int | None = None) -> Tensor | None:
+    """In a plain tuple: the first tensor as wide as the head's output, or else the first."""
     for name in ("logits", "prediction_logits", "out"):
         if _is_float(logits := _field(output, name)):
             return logits
     if _is_float(start := _field(output, "start_logits")):
         return torch.stack([start, _field(output, "end_logits")], dim=1)
     items = output if isinstance(output, tuple | list) else [output]
-    return next((item for item in items if _is_float(item) and item.ndim > 0), None)
+    tensors = [item for item in items if _is_float(item) and item.ndim > 0]
+    return next((x for x in tensors if x.shape[-1] == width), tensors[0] if tensors else None)
 
 
 def add_loss(output: Any, loss: Tensor, logits: Tensor) -> Any:
     """The output of a model that computed no loss, with one as its first field."""
     if not isinstance(output, Mapping):
-        return Output(loss=loss, logits=logits)
+        return Output(loss=loss, logits=logits, **({} if output is logits else {"output": output}))
     fields = {"loss": loss, "logits": logits} | {k: v for k, v in output.items() if k != "loss"}
     keeps_type = fields.keys() <= getattr(output, "__dataclass_fields__", {}).keys()
     return type(output)(**fields) if keeps_type else Output(fields)

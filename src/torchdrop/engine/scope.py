@@ -53,11 +53,25 @@ def attend(
     return output.masked_fill(blind, 0) if blind.any() else output
 
 
-class Scope(TorchFunctionMode):
+class Mode(TorchFunctionMode):
+    """Hands calls to a module's current scope.
+
+    It outlives the pass, because torch.compile compiles anew for each mode object that it meets.
+    """
+
+    scope: Scope
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return self.scope.handle(func, types, args, kwargs or {})
+
+
+class Scope:
     """What one pass changes inside one module. Noises fill in the attributes."""
 
-    def __init__(self, stage: Stage, module: nn.Module) -> None:
-        super().__init__()
+    def __init__(self, stage: Stage, module: nn.Module, mode: Mode) -> None:
+        self.mode = mode
         self.stage = stage
         self.module = module
         self.attends = False
@@ -74,7 +88,7 @@ class Scope(TorchFunctionMode):
         changes = self.attention_rate or self.on_heads or self.on_linear or self.rate is not None
         if not (changes or self.stage.tracks_dropout or self._speeds_up()):
             return function(*args, **kwargs)
-        with self:
+        with self.mode:
             return function(*args, **kwargs)
 
     def run_checkpoint(
@@ -86,10 +100,7 @@ class Scope(TorchFunctionMode):
     def _speeds_up(self) -> bool:
         return self.stage.on_cpu and not torch.compiler.is_compiling()
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func in _DROPOUTS:
             return self._dropout(*args, **kwargs)
         if func in _OTHER_DROPOUTS and not self.stage.noisy:
@@ -99,7 +110,9 @@ class Scope(TorchFunctionMode):
         if func is F.scaled_dot_product_attention:
             return self._attention(dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs)
         if func is F.multi_head_attention_forward:
-            with self:  # a mode is off while it handles a call, and the inner calls matter here
+            with (
+                self.mode
+            ):  # a mode is off while it handles a call, and the inner calls matter here
                 return redispatch_function(func, types, args, kwargs)
         result = func(*args, **kwargs)
         if func in _SOFTMAXES and result.ndim > 2:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +11,19 @@ from torch import Tensor, nn
 
 from torchdrop.engine import masks
 from torchdrop.engine.anatomy.code import code_of
-from torchdrop.engine.scope import Scope
+from torchdrop.engine.scope import Mode, Scope
 
 Inputs = dict[str, Any]
 _ABSENT = object()
+
+
+def _around(wrapper: Callable[..., Any], inner: Callable[..., Any]) -> Callable[..., Any]:
+    # A closure, since torch.compile compiles anew for each partial that stands in for a forward.
+    def outer(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(inner, *args, **kwargs)
+
+    outer.__wrapped__ = inner  # type: ignore[attr-defined]  # some models read the signature
+    return outer
 
 
 class Assignments:
@@ -50,7 +59,8 @@ class Assignments:
 class Stage:
     """How the model differs from its resting self during one pass."""
 
-    def __init__(self, *, noisy: bool, on_cpu: bool) -> None:
+    def __init__(self, *, noisy: bool, on_cpu: bool, modes: defaultdict[nn.Module, Mode]) -> None:
+        self._modes = modes
         self.noisy = noisy
         self.on_cpu = on_cpu
         self.norms: list[nn.Module] = []
@@ -67,6 +77,8 @@ class Stage:
         """The input, output and rate of the model's latest own dropout, for a site to replace."""
         self.dropped_weights: torch.Size | None = None
         """The shape of attention weights that a site dropped, and the model must not."""
+        self.notes: dict[str, Any] = {}
+        """What one site leaves for the next, until the pass ends."""
         self._values: list[tuple[dict[str, Any], str, Any]] = []
         self._wrappers: list[tuple[nn.Module, str, Callable[..., Any], bool]] = []
 
@@ -92,7 +104,8 @@ class Stage:
         """The scope that sees this module's calls to torch's functions."""
         code = code_of(module)
         if module not in self.scopes:
-            scope = self.scopes[module] = Scope(self, module)
+            scope = self.scopes[module] = Scope(self, module, self._modes[module])
+            self.assign(vars(scope.mode), "scope", scope)
             for name in dict.fromkeys(("forward", *code.dropping_methods)):
                 self._wrappers.append((module, name, scope.run, True))
             # transformers checkpoints a layer inside its forward, so inside the wrapper above.
@@ -125,10 +138,7 @@ class Stage:
             made.set(store, key, value)
         for module, name, wrapper, in_replay in self._wrappers:
             if in_replay or not replay:
-                inner = getattr(module, name)
-                outer = partial(wrapper, inner)
-                outer.__wrapped__ = inner  # type: ignore[attr-defined]  # keeps its signature
-                made.set(vars(module), name, outer)
+                made.set(vars(module), name, _around(wrapper, getattr(module, name)))
         if replay or not self.moves_statistics:
             made.freeze_statistics(self.norms)
         return made
@@ -136,4 +146,5 @@ class Stage:
     def release(self) -> None:
         """Let go of what only the forward pass needs. The graph keeps the stage alive."""
         self.last_dropout = self.dropped_weights = None
+        self.notes.clear()
         self._wrappers = [entry for entry in self._wrappers if entry[3]]

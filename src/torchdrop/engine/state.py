@@ -39,6 +39,7 @@ class State:
         self.memory: dict[str, Any] = {}
         self.metrics: dict[str, Tensor | float] = {}
         self.head_path: str | None = None
+        self.loss_is_confirmed = False
         self.honours_items: bool | None = None
         """Whether the model divides its loss by ``num_items_in_batch``, once that is known."""
         self._steps = 0

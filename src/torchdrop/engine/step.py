@@ -62,6 +62,7 @@ class Step:
         """Close the pass. Without a result, the step ends here and has no loss."""
         run, stage = self.run, self._stage
         assert run is not None and stage is not None
+        self.watch.confirm_head(output if result is None else result.loss)
         self._open.close()
         if self.watch.true_head is not None:
             self.state.move_head(self.watch.true_head.path)

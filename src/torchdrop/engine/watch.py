@@ -8,13 +8,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from torchdrop.engine import randomness
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from torchdrop.engine import autograd, randomness
 from torchdrop.engine.anatomy.ends import head_candidates
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.layout import Layout
 from torchdrop.engine.objective import Run
 from torchdrop.engine.sites import Site
 from torchdrop.engine.stage import Stage
+from torchdrop.engine.trees import tensors_in
 from torchdrop.errors import TorchdropError, TorchdropWarning
 
 
@@ -22,9 +26,9 @@ def warn(message: str) -> None:
     warnings.warn(message, TorchdropWarning, stacklevel=3)
 
 
-def _note_call(calls: list[Part], part: Part, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _note_call(calls: list[Any], part: Part, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
     output = forward(*args, **kwargs)
-    calls.append(part)
+    calls.append((part, output))
     return output
 
 
@@ -37,6 +41,7 @@ class Watch:
         """Set when the last linear layer to run is not the one that was guessed."""
         # An expert that no token was routed to is rightly idle.
         self._unproven = [s for s in layout.sites if not s.is_own and "expert" not in s.path]
+        self._calls: list[tuple[Part, Any]] = []
         self._own_layer_drop = layout.anatomy.own.layer_drops
         # Where the model skips layers by itself, a site may be idle by chance.
         skips = any(knob.value > 0 for knob in self._own_layer_drop)
@@ -47,11 +52,11 @@ class Watch:
     def observing(self, stage: Stage, run: Run, progress: float) -> Iterator[None]:
         check = "noisy" if run.noisy else "dense"
         model = self.layout.anatomy.model
-        before = randomness.states(model) if check in self._unchecked else None
-        calls = self._trace_head(stage)
+        # A lazy module draws its first weights in its first pass.
+        due = check in self._unchecked and not any(map(is_lazy, model.parameters()))
+        before = randomness.states(model) if due else None
+        self._trace_head(stage)
         yield
-        if calls:
-            self._confirm_head(calls[-1])
         if self.true_head is not None:
             return
         warned = run.noisy and self._check_sites(progress)
@@ -62,20 +67,34 @@ class Watch:
             else:
                 self._check_dense(drew)
 
-    def _trace_head(self, stage: Stage) -> list[Part]:
-        calls: list[Part] = []
-        if "head" in self._unchecked:
-            self._unchecked.remove("head")
+    def _trace_head(self, stage: Stage) -> None:
+        self._calls = []
+        if "head" in self._unchecked and self.layout.head_site is not None:
             anatomy = self.layout.anatomy
-            candidates = head_candidates(anatomy.root, anatomy.layers)
-            if self.layout.head_site is not None and len(candidates) > 1:
-                for part in [*candidates, *(layer.part for layer in anatomy.layers[-1:])]:
-                    stage.wrap(part.module, partial(_note_call, calls, part), replay=False)
-        return calls
+            ends = head_candidates(anatomy.root, anatomy.layers)
+            for part in [*ends, *(layer.part for layer in anatomy.layers[-1:])]:
+                if part is not anatomy.root:
+                    stage.wrap(part.module, partial(_note_call, self._calls, part), replay=False)
 
-    def _confirm_head(self, last: Part) -> None:
-        if last.features and last is not self.layout.anatomy.head:
-            self.true_head = last
+    def confirm_head(self, outcome: Any) -> None:
+        """The head is the last linear layer to run, of those that the loss depends on."""
+        calls, self._calls = self._calls, []
+        self._unchecked.discard("head")
+        if not calls:
+            return
+        graph, head = set(autograd.graph_below(outcome)), self.layout.anatomy.head
+        nodes = [(part, next(tensors_in(output), Tensor()).grad_fn) for part, output in calls]
+        used = [part for part, node in nodes if node is None or node in graph]
+        if used and used[-1].features:
+            self.true_head = None if used[-1] is head else used[-1]
+        elif head is not None and head not in used and any(part is head for part, _ in calls):
+            problem = (
+                f"The loss does not depend on {head.path!r}, the last linear layer of "
+                f"{self.layout.anatomy.name}, so dropout before it does nothing."
+            )
+            if self.layout.objective._head_only:
+                raise TorchdropError(f"{problem} Name another with target=, or use MoReDrop.")
+            warn(f"{problem} To accept that, leave it out with exclude=.")
 
     def _check_sites(self, progress: float) -> bool:
         self._patience -= 1

@@ -79,9 +79,9 @@ class Cutout(Noise):
         if self.target is not None:
             return []
         # At the first convolution, it also acts when handle.loss enters by a submodule.
-        for part in anatomy.root.walk():
-            if isinstance(part.module, nn.Conv2d) and part.module.in_channels <= 4:
-                return self._at(anatomy, part)
+        stem = next((p for p in anatomy.root.walk() if isinstance(p.module, nn.Conv2d)), None)
+        if stem is not None and getattr(stem.module, "in_channels", 0) in (1, 3, 4):
+            return self._at(anatomy, stem)
         takes = getattr(anatomy.task_model, "main_input_name", None)
         if takes == "pixel_values" or not (takes or find_token_embeddings(anatomy.root)):
             return [_ArgumentSite("image", anatomy.root, self.p, drop=self.drop)]

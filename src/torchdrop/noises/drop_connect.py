@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
@@ -15,7 +16,7 @@ from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.rates import Rate
 from torchdrop.engine.sites import Site
-from torchdrop.engine.stage import Stage
+from torchdrop.engine.stage import Assignments, Stage
 
 
 @dataclass(eq=False)
@@ -30,13 +31,18 @@ class _WeightSite(Site):
     def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
         # An attribute hides the parameter of its name, which so is never written to.
+        made = Assignments()
         for module, name in self.weights:
-            module.__dict__[name] = masks.dropout(getattr(module, name), rate)
+            masked = masks.dropout(getattr(module, name), rate)
+            if parametrize.is_parametrized(module, name):
+                computed = module.get_submodule(f"parametrizations.{name}")
+                made.set(vars(computed), "forward", lambda weight=masked: weight)
+            else:
+                made.set(module.__dict__, name, masked)
         try:
             return forward(*args, **kwargs)
         finally:
-            for module, name in self.weights:
-                del module.__dict__[name]
+            made.undo()
 
 
 def _is_linear(part: Part) -> bool:
@@ -53,13 +59,17 @@ def _reads_weights(part: Part) -> bool:
 
 
 def _matrices(part: Part) -> list[tuple[nn.Module, str]]:
-    recurrent = isinstance(part.module, nn.RNNBase)
+    """The weights by the names that ``forward`` reads, which pruning may have made attributes."""
+    if isinstance(part.module, nn.RNNBase):
+        return [(part.module, name) for name in part.module._parameters if "weight_hh" in name]
+    names = ("weight", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
     return [
         (inner.module, name)
         for inner in part.walk()
-        for name, weight in inner.module._parameters.items()
-        if weight is not None and weight.ndim > 1 and weight.is_floating_point()
-        if "weight" in name and (not recurrent or "_hh" in name)
+        for name in names
+        if not inner.children or name != "weight"
+        if isinstance(weight := getattr(inner.module, name, None), Tensor)
+        if weight.is_floating_point() and (nn.parameter.is_lazy(weight) or weight.ndim > 1)
     ]
 
 

@@ -45,8 +45,7 @@ class _HeadsSite(Site):
             return drop_heads(x.unflatten(0, (-1, self.heads)), rate, 1).flatten(0, 1)
         raise TorchdropError(
             f"DropHead cannot tell the heads in {self.path!r}, whose attention weights have shape "
-            f"{tuple(x.shape)}. Give that module a `num_heads` attribute, or, if each head is a "
-            "module of its own, use DropPath(target=...) on those modules."
+            f"{tuple(x.shape)}. Give that module a `num_heads` attribute."
         )
 
 
@@ -62,16 +61,17 @@ class DropHead(Noise):
     _needs = "attention"
 
     def _find(self, anatomy: Anatomy) -> list[Site]:
-        return [site for attention in anatomy.attentions for site in self._within(attention)]
+        sites = [site for attention in anatomy.attentions for site in self._within(attention)]
+        return list({site.path: site for site in sites}.values())
 
     def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
         return self._within(as_attention(part))
 
     def _within(self, attention: Attention) -> list[Site]:
-        if attention.kernel is None:
+        if attention.kernel is None and not attention.is_one_head:
             return [_HeadsSite("heads", attention.part, self.p, heads=attention.heads)]
         if attention.output is None or attention.heads is None:
             return []
-        # A fused kernel hides its heads until they reach the output projection.
+        # Heads in a fused kernel, or in a module each, first meet at the output projection.
         drop = partial(_drop_joined, attention.heads)
         return [InputSite("heads", attention.output, self.p, drop)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from torchdrop.engine.anatomy.layers import SHORTCUT, Layer
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
 from torchdrop.engine.noise import Noise
 from torchdrop.engine.rates import Rate, check_choice
-from torchdrop.engine.sites import OutputSite, Site
+from torchdrop.engine.sites import Drop, OutputSite, Site
 from torchdrop.engine.stage import Stage
 
 
@@ -21,15 +22,17 @@ from torchdrop.engine.stage import Stage
 class _Examples:
     """Finds the examples in the branches of one layer."""
 
-    time_first: bool
     count: int | None = None
 
-    def drop(self, x: Tensor, p: float) -> Tensor:
+    def dropper(self, anatomy: Anatomy, part: Part) -> Drop:
+        return partial(self.drop, time_first=anatomy.is_time_first(part))
+
+    def drop(self, x: Tensor, p: float, time_first: bool = False) -> Tensor:
         if x.ndim == 2 and self.count and len(x) % self.count == 0:
             # The feed-forward block flattened batch and time, as OPT's does.
             grouped = x.unflatten(0, (self.count, -1))
             return masks.drop_slices(grouped, p, (self.count, 1, 1)).flatten(0, 1)
-        axis = int(self.time_first and x.ndim == 3)
+        axis = int(time_first and x.ndim == 3)
         if x.ndim > 2:
             self.count = x.shape[axis]
         return masks.drop_slices(x, p, [n if i == axis else 1 for i, n in enumerate(x.shape)])
@@ -39,13 +42,13 @@ class _Examples:
 class _OwnSite(Site):
     """Takes the place of a drop path module that the model has."""
 
-    examples: _Examples = field(kw_only=True)
+    drop: Drop = field(kw_only=True)
 
     acts_at_zero = True
 
     def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
-        return self.examples.drop(args[0], rate) if rate else args[0]
+        return self.drop(args[0], rate) if rate else args[0]
 
 
 def _is_drop_path(part: Part) -> bool:
@@ -113,15 +116,16 @@ class DropPath(Noise):
         return depth / (count - 1) if self.by_depth and count > 1 else 1.0
 
     def _within(self, anatomy: Anatomy, layer: Layer, share: float) -> list[Site]:
-        examples = _Examples(anatomy.is_time_first)
+        examples = _Examples()
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
-        if own:
-            return [_OwnSite("branch", p, self.p, share=share, examples=examples) for p in own]
-        ends = _branch_ends(layer)
-        return [OutputSite("branch", p, self.p, examples.drop, share=share) for p in ends]
+        site = _OwnSite if own else OutputSite
+        return [
+            site("branch", part, self.p, drop=examples.dropper(anatomy, part), share=share)
+            for part in own or dict.fromkeys(_branch_ends(layer))
+        ]
 
     def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        return [OutputSite("branch", part, self.p, _Examples(anatomy.is_time_first).drop)]
+        return [OutputSite("branch", part, self.p, _Examples().dropper(anatomy, part))]
 
     def _sites(self, anatomy: Anatomy) -> list[Site]:
         sites = super()._sites(anatomy)

@@ -19,6 +19,7 @@ from torchdrop.engine.sites import Site
 from torchdrop.engine.stage import Assignments, Stage
 from torchdrop.engine.trees import is_cache, main_input, map_output, tensors_in, with_input
 from torchdrop.engine.watch import warn
+from torchdrop.errors import TorchdropError
 
 _RECORDINGS = ("output_attentions", "output_router_logits")
 
@@ -69,7 +70,26 @@ class _LayerSite(Site):
         skip = self._toss(rate)
         if not skip and self._returns is not None:
             return forward(*args, **kwargs)
-        return self._unusual(stage, skip, forward, args, kwargs)
+        is_first = self._returns is None
+        output = self._unusual(stage, skip, forward, args, kwargs)
+        if is_first:
+            self._refuse_branches(stage, args, kwargs, output)
+        return output
+
+    @uncompiled
+    def _refuse_branches(self, stage: Stage, args: Any, kwargs: Any, output: Any) -> None:
+        """Under ``x = x + block(x)``, a skipped block that returns its input would double it."""
+        found = main_input(args, kwargs)
+        if found is None or self._returns is None or not self._returns.same_shape:
+            return
+        hidden = found[1].detach()
+        path, summed = stage.notes.pop("layer", ("", hidden[:0]))
+        if summed.shape == hidden.shape and summed.any() and summed.equal(hidden.to(summed)):
+            raise TorchdropError(
+                f"LayerDrop cannot skip {path!r}: the model adds its output to its input, so it "
+                "is a branch and not a whole layer. Use DropPath(target=...) on such modules."
+            )
+        stage.notes["layer"] = (self.path, hidden + next(tensors_in(output)).detach())
 
     @uncompiled  # or a compiled step would keep its first coin for ever
     def _toss(self, rate: float) -> bool:

@@ -43,5 +43,5 @@ class SpatialDropout(Noise):
         sequential = (nn.Embedding, nn.Linear, nn.RNNBase)
         axes = (0, 1)
         if any(isinstance(inner.module, sequential) for inner in part.walk()):
-            axes = (int(anatomy.is_time_first), -1)
+            axes = (int(anatomy.is_time_first(part)), -1)
         return [OutputSite("channels", part, self.p, partial(drop_channels, axes=axes))]

@@ -246,5 +246,5 @@ class TokenDropout(Noise):
             return []
         if not (isinstance(module, nn.Embedding) or part in find_token_embeddings(anatomy.root)):
             return [_PatchSite("patch zeroing", part, self.p, keep=self.keep)]
-        tokens, time_first = self._tokens(anatomy, part), anatomy.is_time_first
+        tokens, time_first = self._tokens(anatomy, part), anatomy.is_time_first(part)
         return [_ZeroingSite("token zeroing", part, self.p, tokens=tokens, time_first=time_first)]

@@ -8,10 +8,24 @@ from typing import Any
 from torch import nn
 
 from torchdrop.engine.anatomy.attention import Attention, find_attentions
+from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.ends import find_head
 from torchdrop.engine.anatomy.layers import Layer, find_layers
 from torchdrop.engine.anatomy.own_noise import OwnNoise
 from torchdrop.engine.anatomy.parts import Part
+
+_TORCH_LAYERS = (
+    nn.MultiheadAttention,
+    nn.TransformerEncoderLayer,
+    nn.TransformerDecoderLayer,
+    nn.RNNBase,
+)
+# Code that uses one of these most likely takes the batch first, and turns it for torch's layers.
+_TURNS = {"transpose", "permute", "swapaxes", "movedim", "t", "T", "rearrange", "batch_first"}
+
+
+def _batch_first_flags(part: Part) -> set[object]:
+    return {vars(inner.module).get("batch_first") for inner in part.walk()} - {None}
 
 
 class Anatomy:
@@ -42,11 +56,20 @@ class Anatomy:
         """The model as one layer, for a Transformer block that stands in no stack."""
         return [Layer(self.root, self.attentions)] if self.attentions else []
 
+    def is_time_first(self, part: Part) -> bool:
+        """Whether sequences run along the first axis there, as by default in torch's layers."""
+        for holder in (part, *part.ancestors()):
+            if isinstance(holder.module, _TORCH_LAYERS):
+                return _batch_first_flags(holder) == {False}
+        return self._is_time_first_throughout
+
     @cached_property
-    def is_time_first(self) -> bool:
-        """Whether sequences run along the first axis, as by default in torch's own layers."""
-        flags = [vars(part.module).get("batch_first") for part in self.root.walk()]
-        return False in flags and True not in flags and self.config("model_type") is None
+    def _is_time_first_throughout(self) -> bool:
+        own = (
+            p.module for p in self.root.walk() if not type(p.module).__module__.startswith("torch.")
+        )
+        turns = any(code_of(module).names & _TURNS for module in own)
+        return _batch_first_flags(self.root) == {False} and not turns
 
     @cached_property
     def own(self) -> OwnNoise:
@@ -59,15 +82,26 @@ class Anatomy:
             return self.parts[self._head_path]
         return find_head(self.root, self.layers)
 
+    @property
+    def head_width(self) -> int | None:
+        return self.head.features[1] if self.head and self.head.features else None
+
     @cached_property
     def task_model(self) -> nn.Module:
         """The model itself, or the one inside a peft wrapper."""
         unwrap = getattr(self.model, "get_base_model", None)
         return unwrap() if callable(unwrap) else self.model
 
+    @cached_property
+    def _backbone(self) -> nn.Module:
+        """The outermost Hugging Face model, which a user's own module may wrap."""
+        inside = (m for m in self.task_model.modules() if hasattr(m, "can_generate"))
+        return next(inside, self.task_model)
+
     def config(self, name: str, default: Any = None) -> Any:
-        """A field of the model's Hugging Face config, if it has one."""
-        config = getattr(self.task_model, "config", None)
+        """A field of the model's Hugging Face config. Token ids also come from a wrapped one."""
+        holder = self._backbone if name.endswith("_token_id") else self.task_model
+        config = getattr(holder, "config", None)
         value = getattr(config, name, None)
         if value is None:
             value = getattr(getattr(config, "text_config", None), name, None)
@@ -75,5 +109,9 @@ class Anatomy:
 
     @cached_property
     def generates(self) -> bool:
-        can_generate = getattr(self.task_model, "can_generate", None)
+        return self._backbone is self.task_model and self.holds_generator
+
+    @cached_property
+    def holds_generator(self) -> bool:
+        can_generate = getattr(self._backbone, "can_generate", None)
         return callable(can_generate) and bool(can_generate())

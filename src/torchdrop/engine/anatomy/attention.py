@@ -34,7 +34,14 @@ class Attention:
         return not code_of(self.part.module).names.isdisjoint({"linear", MULTI_HEAD})
 
     @property
+    def is_one_head(self) -> bool:
+        """Whether it is one of a list of modules that are a head each."""
+        return _is_one_head(self.part)
+
+    @property
     def heads(self) -> int | None:
+        if self.part.parent and self.is_one_head:
+            return len(self.part.parent.children)
         own = vars(self.part.module)
         for name, value in [*own.items(), *getattr(own.get("config"), "__dict__", {}).items()]:
             if isinstance(value, int) and named(r"^((n|num|nb)_?)?(attention_)?heads?$", name):
@@ -65,13 +72,20 @@ def _projections(part: Part) -> list[Part]:
     return linears[:3] if len(linears) in (3, 4) and len(set(shapes[:3])) == 1 else []
 
 
+def _is_one_head(part: Part) -> bool:
+    stack = part.parent
+    return stack is not None and isinstance(stack.module, nn.ModuleList) and "head" in stack.name
+
+
 def _output(part: Part, qkv: list[Part]) -> Part | None:
     if MULTI_HEAD in code_of(part.module).names:  # its output projection is never called
         return part
     # BERT and its kin keep the output projection beside the attention, in a wrapper.
-    wrapper = part.parent if part.parent and named(_ATTENTION, part.parent.class_name) else None
+    wrapper = next((a for a in part.ancestors() if not isinstance(a.module, nn.ModuleList)), None)
+    heads = part.parent.linears() if part.parent and _is_one_head(part) else []
+    wrapper = wrapper if wrapper and (heads or named(_ATTENTION, wrapper.class_name)) else None
     for holder in filter(None, (part, wrapper)):
-        rest = [linear for linear in holder.linears(pointwise=True) if linear not in qkv]
+        rest = [linear for linear in holder.linears(pointwise=True) if linear not in qkv + heads]
         by_name = [linear for linear in rest if named(_OUTPUT, linear.below(holder))]
         if by_name or len(rest) == 1:
             return (by_name or rest)[0]

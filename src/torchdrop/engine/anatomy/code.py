@@ -31,6 +31,8 @@ class Code:
     """The methods that call a functional dropout, themselves or through a helper."""
     elementwise: bool
     """Whether one of those calls is to element-wise dropout."""
+    has_literal_rate: bool
+    """Whether the code that makes such a call holds a number between 0 and 1."""
     adds: bool
 
     @property
@@ -101,7 +103,7 @@ def _methods(cls: type) -> Iterator[tuple[str, FunctionType]]:
 def _code_of(cls: type) -> Code:
     names: set[str] = set()
     dropping: dict[str, None] = {}
-    elementwise = adds = False
+    elementwise = literal = adds = False
     for name, method in _methods(cls):
         for code in _with_helpers(method, set()):
             mentioned, calls, has_sum = _read(code)
@@ -110,7 +112,8 @@ def _code_of(cls: type) -> Code:
             elementwise = elementwise or "dropout" in calls
             if calls:
                 dropping[name] = None
-    return Code(frozenset(names), tuple(dropping), elementwise, adds)
+                literal = literal or any(type(c) is float and 0 < c < 1 for c in code.co_consts)
+    return Code(frozenset(names), tuple(dropping), elementwise, literal, adds)
 
 
 def code_of(module: nn.Module) -> Code:

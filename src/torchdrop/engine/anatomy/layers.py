@@ -96,7 +96,10 @@ def _is_layer(part: Part, attentions: list[Attention]) -> bool:
     if any(attention.part is part for attention in attentions):
         return False
     inside = list(part.walk())
-    if not any(code_of(inner.module).adds for inner in inside if inner.children):
+    # A sum inside attention may be its mask, and no shortcut.
+    not_shortcuts = {inner for attention in attentions for inner in attention.part.walk()}
+    summing = (p for p in inside if p.children and not isinstance(p.module, CONTAINERS))
+    if not any(code_of(inner.module).adds for inner in summing if inner not in not_shortcuts):
         return False
     if part.matrices >= 2 and any(inner.is_norm for inner in inside):
         return True

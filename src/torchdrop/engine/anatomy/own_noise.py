@@ -14,6 +14,7 @@ from torchdrop.engine.anatomy.parts import Part, named
 
 _RATE = r"drop|mask_\w*prob|jitter"
 _STRUCTURAL = r"layer_?drop|path|block|connect|patch|token|jitter|mask|depth|\dd$|feature"
+_DRAWS = r"\b(bernoulli|rand|normal_|uniform_)"
 _NOISE_CLASS = r"drop|stochastic|noise|rrelu|masking"
 
 
@@ -67,6 +68,11 @@ def _is_placeholder(part: Part) -> bool:
     return named("drop", name) and not named(_STRUCTURAL, name)
 
 
+def _reads_a_knob(part: Part, readers: set[Part]) -> bool:
+    of_child = "p" in code_of(part.module).names and not readers.isdisjoint(part.children)
+    return of_child or part in readers
+
+
 class OwnNoise:
     """Everything in a model that is, or may be, random in training."""
 
@@ -87,8 +93,7 @@ class OwnNoise:
         self.hard_coded = [
             part
             for part in self.functional
-            if part not in readers
-            and not ("p" in code_of(part.module).names and set(part.children) & readers)
+            if code_of(part.module).has_literal_rate or not _reads_a_knob(part, readers)
         ]
         """Those among them whose rate is no attribute that could be set."""
         self.stateless = [
@@ -105,6 +110,11 @@ class OwnNoise:
             if not part.is_norm
         ]
         """The modules that must be in training mode for the model's own noise to act."""
+        self._random = {
+            p
+            for p in self.stateless
+            if named(_NOISE_CLASS, p.class_name) or named(_DRAWS, " ".join(code_of(p.module).names))
+        }
         self.statistics = [
             part.module for part in parts if part.module._buffers.get("running_mean") is not None
         ]
@@ -116,5 +126,5 @@ class OwnNoise:
         return (
             any(knob.value > 0 for knob in self.knobs)
             or bool(self.hard_coded)
-            or any(p not in tunable and named(_NOISE_CLASS, p.class_name) for p in self.stateless)
+            or any(part not in tunable and part in self._random for part in self.stateless)
         )
