@@ -1,6 +1,8 @@
 """The model's call: where its loss comes from, and on what scale."""
 
 import copy
+import gc
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
@@ -196,6 +198,23 @@ def test_two_calls_share_one_backward():
     torch.manual_seed(0)
     together = gradients(model, sum(model(**batch).loss for batch in batches))
     assert_same(together, {name: apart[0][name] + apart[1][name] for name in together})
+
+
+@pytest.mark.parametrize("spec", ["unidrop+cutout+moredrop", "moredropl", "worstcasedrop"])
+def test_a_step_leaves_no_activation_for_the_garbage_collector(spec):
+    model, batch, seen = families.build("vit"), families.batch("vit"), []
+    td.apply(model, spec)
+    for module in (model.vit.embeddings, model.vit.layers[2], model.classifier):
+        module.register_forward_pre_hook(lambda _, args: seen.append(weakref.ref(args[0])))
+    step(model, batch)
+    gc.disable()
+    try:
+        seen.clear()
+        step(model, batch)
+        assert len(seen) >= 3
+        assert not any(reference() is not None for reference in seen)
+    finally:
+        gc.enable()
 
 
 def test_back_propagating_in_eval_mode_warns_once():

@@ -12,8 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from torchdrop.engine import autograd
 from torchdrop.engine.autograd import uncompiled
-from torchdrop.engine.call import Arguments, Call, TrainingCall
+from torchdrop.engine.call import Arguments, Call
 from torchdrop.engine.state import State
+from torchdrop.engine.training_call import TrainingCall
 from torchdrop.errors import TorchdropError
 
 

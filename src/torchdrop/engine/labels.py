@@ -95,9 +95,7 @@ class Labelling:
         if self.shifts is None and mean_loss is not None:
             self.shifts = _loss_shifts(logits, labels, mean_loss, default=causal)
         elif self.shifts is None:
-            self.shifts = causal or (
-                anatomy.holds_generator and not anatomy.generates and _repeats_input(labels, inputs)
-            )
+            self.shifts = causal or (anatomy.wraps_causal_model and _repeats_input(labels, inputs))
         return _next_tokens(labels, self.ignored) if self.shifts else labels
 
     def result(

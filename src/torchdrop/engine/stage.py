@@ -17,6 +17,11 @@ Inputs = dict[str, Any]
 _ABSENT = object()
 
 
+def _is_light(value: Any) -> bool:
+    """Flags, ids and masks, which a recomputed site may read. Not images or activations."""
+    return not value.is_floating_point() if isinstance(value, Tensor) else isinstance(value, int)
+
+
 def _around(wrapper: Callable[..., Any], inner: Callable[..., Any]) -> Callable[..., Any]:
     # A closure, since torch.compile compiles anew for each partial that stands in for a forward.
     def outer(*args: Any, **kwargs: Any) -> Any:
@@ -147,4 +152,5 @@ class Stage:
         """Let go of what only the forward pass needs. The graph keeps the stage alive."""
         self.last_dropout = self.dropped_weights = None
         self.notes.clear()
+        self.inputs = {k: v for k, v in self.inputs.items() if _is_light(v)}
         self._wrappers = [entry for entry in self._wrappers if entry[3]]

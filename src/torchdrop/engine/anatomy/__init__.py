@@ -109,9 +109,14 @@ class Anatomy:
 
     @cached_property
     def generates(self) -> bool:
-        return self._backbone is self.task_model and self.holds_generator
+        return self._backbone is self.task_model and self._backbone_generates
 
     @cached_property
-    def holds_generator(self) -> bool:
+    def wraps_causal_model(self) -> bool:
+        two_stacks = getattr(getattr(self._backbone, "config", None), "is_encoder_decoder", False)
+        return self._backbone_generates and not self.generates and not two_stacks
+
+    @property
+    def _backbone_generates(self) -> bool:
         can_generate = getattr(self._backbone, "can_generate", None)
         return callable(can_generate) and bool(can_generate())

@@ -1,0 +1,36 @@
+"""The benchmark runs, and its peers are the methods that they stand for. Nothing is timed here."""
+
+import pytest
+import torch
+
+import torchdrop as td
+from benchmarks import measure, peers, steps, workloads
+from benchmarks.arms import TRANSFORMER_ARMS
+from tests import families
+from tests.helpers import assert_same, gradients, step
+
+
+def test_the_table_has_a_row_for_each_arm(monkeypatch):
+    tiny = workloads.Workload(
+        "{}", lambda: families.build("bert"), lambda n: families.batch("bert", n), 2
+    )
+    monkeypatch.setitem(workloads.WORKLOADS, "minilm", tiny)
+    text = "\n".join(steps.table("minilm", "bf16", 2, None, torch.device("cpu")))
+    assert all(f"| {arm.name} |" in text for arm in TRANSFORMER_ARMS[1:])
+
+
+def test_the_moredrop_peer_takes_our_step_given_the_same_masks(monkeypatch):
+    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: False)
+    ours, theirs, batch = families.build("bert"), families.build("bert"), families.batch("bert")
+    td.apply(ours, td.MoReDrop())
+    torch.manual_seed(0)
+    loss = peers.moredrop(theirs)(batch)
+    assert_same((loss.detach(), gradients(theirs, loss)), step(ours, batch))
+
+
+def test_peak_memory_counts_what_is_alive_at_once():
+    def work():
+        for _ in range(5):
+            torch.ones(1000) + 1
+
+    assert measure.peak_bytes(work, [torch.ones(500)], torch.device("cpu")) == pytest.approx(10_000)
