@@ -5,6 +5,7 @@ import shlex
 from contextlib import chdir
 from pathlib import Path
 
+import openpyxl
 import pytest
 import sacrebleu
 import torch
@@ -89,6 +90,15 @@ def test_an_empty_row_keeps_its_place_and_a_formula_stays_text(predict):
     assert column(rows, "prediction", bool) == [True, False, True]
 
 
+def test_an_input_that_goes_by_another_name_is_not_replaced(predict):
+    book = openpyxl.Workbook()
+    book.active.append(["great"])
+    book.save("book.xlsx")
+    assert "is the input" in predict("text", "book.xlsx#Sheet --out book.xlsx", status=2)
+    Path("few.de.txt").write_text("eins\n")
+    assert "is the input" in predict("words", "few --out few.de.txt", status=2)
+
+
 def test_several_labels_a_row_are_learnt_and_come_back_as_a_list(predict):
     predict("tags", "tagged.jsonl --samples 2 --out tags.jsonl")
     rows = [json.loads(line) for line in Path("tags.jsonl").read_text().splitlines()]
@@ -152,6 +162,7 @@ def test_a_translations_confidence_is_the_geometric_mean_of_its_tokens(predict):
         ("text", "colours", "reads text"),
         ("image", "reviews.csv", "reads images"),
         ("text", "reviews.csv --out reviews.csv", "is the input"),
+        ("text", "reviews.csv --out text/history.jsonl", "part of the run"),
         ("text", "reviews.csv --out a.pdf", "must end in .csv"),
         ("text", "reviews.csv --samples 1", "--samples"),
         ("text", "reviews.csv --beams 2", "is for translation"),

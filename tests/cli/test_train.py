@@ -231,3 +231,25 @@ def test_imbalanced_classes_get_macro_f1_and_a_table_per_class(train, tmp_path, 
     assert run["per_class"][0] == {"label": "rare", "precision": 1, "recall": 1, "f1": 1, "rows": 1}
     table = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["usual", "1.000", "1.000", "1.000", "9"] in table
+
+
+@pytest.mark.parametrize(
+    ("entry", "flags", "expected"),
+    [
+        ("max-steps: 9", ["--epochs", "2"], {"max_steps": None, "epochs": 2}),
+        ("batch-tokens: 9", ["--batch-size", "2"], {"batch_tokens": None, "batch_size": 2}),
+        ("batch-size: 9", ["--batch-tokens", "2"], {"batch_size": None, "batch_tokens": 2}),
+        ("max-steps: 9", [], {"max_steps": 9}),
+    ],
+)
+def test_a_flag_wins_over_its_rival_in_a_config_file(tmp_path, monkeypatch, entry, flags, expected):
+    seen = {}
+
+    def run(settings, *_, **__):
+        seen.update(settings.to_json())
+        raise SystemExit(0)
+
+    monkeypatch.setattr("torchdrop.study.run.run", run)
+    (tmp_path / "c.yaml").write_text(f"model: m\ntrain: t\nmethod: none\nout: o\n{entry}\n")
+    assert main(["train", "--config", str(tmp_path / "c.yaml"), *flags]) == 0
+    assert expected.items() <= seen.items()

@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from torchdrop.data.unlabelled import read_unlabelled
@@ -22,6 +23,9 @@ def texts(tmp_path, name, content, trained=("review",), **options):
         ("a.csv", "id;review;note\n1;good;x\n2;slow, but fine;y\n"),
         ("a.txt", "id\treview\n1\tgood\n2\tslow, but fine\n"),
         ("a.csv", "Open tickets\n\ntext\ngood\nslow,\xa0but fine\n"),
+        ("a.csv", ',message\n0,good\n1,"slow, but fine"\n'),
+        ("a.csv", ',0\n0,good\n1,"slow, but fine"\n'),
+        ("a.csv", 'Open tickets\nid,message\n1,good\n2,"slow, but fine"\n'),
         ("a.jsonl", '{"body": "good"}\n{"body": "slow, but fine"}'),
     ],
 )
@@ -42,3 +46,24 @@ def test_pairs_go_by_the_names_that_were_trained_on_or_by_the_flag(tmp_path):
 def test_one_text_is_not_taken_for_a_pair(tmp_path):
     with pytest.raises(TorchdropError, match="reads two texts a row"):
         texts(tmp_path, "a.csv", "text\nwhy\n", ["question", "answer"])
+
+
+@pytest.mark.parametrize("header", [[], ["Review"]])
+def test_a_sheet_of_one_column_keeps_its_first_text(tmp_path, header):
+    book, cells = openpyxl.Workbook(), ["great film", "slow", "great film"]
+    for cell in header + cells:
+        book.active.append([cell])
+    book.save(tmp_path / "a.xlsx")
+    table, _ = read_unlabelled(tmp_path / "a.xlsx", ["review"], False)
+    assert table.columns[0].cells == cells
+
+
+def test_without_a_header_the_positions_that_were_trained_on_count(tmp_path):
+    content = "1,why is that,it just is\n0,who was it,it was me\n"
+    questions, answers = ["why is that", "who was it"], ["it just is", "it was me"]
+    assert texts(tmp_path, "a.csv", content, ["2", "1"]) == [answers, questions]
+    assert texts(tmp_path, "a.csv", content, ["2"]) == [answers]
+
+
+def test_row_numbers_are_not_taken_for_the_column_that_was_trained_on(tmp_path):
+    assert texts(tmp_path, "a.csv", ",text\n0,good\n1,bad\n", ["0"]) == [["good", "bad"]]

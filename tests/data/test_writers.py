@@ -36,3 +36,8 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_columns(tmp_path / "a.csv", COLUMNS)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_carriage_return_in_a_text_starts_no_row_and_no_formula(tmp_path):
+    write_columns(tmp_path / "a.csv", [Column("text", ["a\r=1+1"]), Column("prediction", ["b"])])
+    assert (tmp_path / "a.csv").read_bytes() == b'text,prediction\n"a\r=1+1",b\n'

@@ -39,6 +39,12 @@ def load_config(ctx: typer.Context, path: Path | None) -> Path | None:
     return path
 
 
+def overruled(ctx: typer.Context, name: str, rival: str) -> bool:
+    """Whether the file gave ``name``, and the command line a flag that takes its place."""
+    sources = [getattr(ctx.get_parameter_source(flag), "name", None) for flag in (name, rival)]
+    return sources == ["DEFAULT_MAP", "COMMANDLINE"]
+
+
 def _read(path: Path) -> dict[Any, Any]:
     import yaml
 

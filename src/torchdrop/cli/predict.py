@@ -9,7 +9,6 @@ import typer
 
 from torchdrop.cli import options
 from torchdrop.cli.stops import explain_stops
-from torchdrop.errors import TorchdropError
 
 
 def predict(
@@ -47,10 +46,8 @@ def predict(
 
     if out is not None:
         writers.check_destination(out)
-        if out.exists() and input.exists() and out.samefile(input):
-            raise TorchdropError(f"--out {out} is the input. Choose another file.")
     request = prediction.Request(
-        run, input, text or (), samples, method, beams, batch_size, seed, trust_remote_code
+        run, input, text or (), samples, method, beams, batch_size, seed, trust_remote_code, out
     )
     with explain_stops(None):
         with terminal("Batch") as reporter:

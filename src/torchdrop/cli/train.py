@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import typer
+
 from torchdrop.cli import options
+from torchdrop.cli.config import overruled
 from torchdrop.cli.stops import explain_stops
 from torchdrop.cli.summary import print_summary
 from torchdrop.study import ranks
@@ -10,6 +13,7 @@ from torchdrop.study.settings import Settings
 
 
 def train(
+    ctx: typer.Context,
     model: options.Model,
     train: options.Train,
     method: options.Method,
@@ -62,9 +66,9 @@ def train(
         task=task,
         metric=metric,
         epochs=epochs,
-        max_steps=max_steps,
+        max_steps=None if overruled(ctx, "max_steps", "epochs") else max_steps,
         lr=lr,
-        batch_size=batch_size,
+        batch_size=None if overruled(ctx, "batch_size", "batch_tokens") else batch_size,
         accumulate=accumulate,
         max_length=max_length,
         limit=limit,
@@ -77,7 +81,7 @@ def train(
         warmup=warmup,
         weight_decay=weight_decay,
         label_smoothing=label_smoothing,
-        batch_tokens=batch_tokens,
+        batch_tokens=None if overruled(ctx, "batch_tokens", "batch_size") else batch_tokens,
         source=source,
         target=target,
         prefix=prefix,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchdrop.data.decoding import read_text
 from torchdrop.data.dialect import Row, split_rows, usual_width
-from torchdrop.data.header import find_start
+from torchdrop.data.header import find_start, heads_an_index
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean, some_rows
 from torchdrop.errors import TorchdropError
@@ -36,10 +36,14 @@ def table_from_rows(
             notes.append(f"{path}: skipped {where} as {what} the table.")
     rows, skipped = rows[start:end], start + len(rows) - end
 
+    header: list[str | None]
     header = [clean(field) for field in rows[0].fields] if has_header else [None] * width
     if has_header:
+        is_indexed = heads_an_index([row.fields for row in rows])
         # Files that were joined end to end repeat their header.
         rows = [row for row in rows if [clean(field) for field in row.fields] != header]
+        if is_indexed:
+            header[0] = "Unnamed: 0"  # as pandas reads it back; "0" may be another column's name
     for row in rows:
         if any(field.strip() for field in row.fields[len(header) :]):
             raise TorchdropError(

@@ -21,9 +21,13 @@ _UNLABELLED = "unsup"  # IMDb's
 def read_folders(path: Path, expected: Collection[str]) -> Table:
     entries = [entry for entry in sorted(path.iterdir()) if not _is_hidden(entry.name)]
     folders = [entry for entry in entries if entry.is_dir()]
-    if folders and {folder.name.lower() for folder in folders} <= _SPLITS:
+    splits = [folder for folder in folders if folder.name.lower() in _SPLITS]
+    training = [folder for folder in splits if folder.name.lower().startswith("train")]
+    # Among other names, `train` alone is a class, as in CIFAR-100.
+    if splits and (splits == folders or 0 < len(training) < len(splits) > len(folders) / 4):
         raise TorchdropError(
-            f"{path} holds splits, not classes. Give one of them, such as {folders[0]}."
+            f"{path} holds splits, not classes. "
+            f"Give one of them, such as {(training or splits)[0]}."
         )
     notes = []
     if path / _UNLABELLED in folders:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from torchdrop.data import names
+from torchdrop.data.folders import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import name_key
 
@@ -21,9 +23,24 @@ def find_start(
     for start, row in enumerate(top):
         if len({name_key(cell) for cell in row} & known) >= 2:
             return start, True
+    if heads_an_index(rows):
+        return 0, True
+    if width == 1:  # nothing tells a short text from a name, and no text may be lost
+        first, last = rows[0][0].strip(), rows[-1][0].strip()
+        heads_images = is_image_file(Path(last)) and not is_image_file(Path(first))
+        return 0, name_key(first) in known or heads_images
     start = next((i for i, row in enumerate(top) if not _is_title(row, width)), 0)
     body = rows[start + 1 :]
     return start, _is_header(rows[start], [row for row in body if row != rows[start]], known)
+
+
+def heads_an_index(rows: Sequence[list[str]]) -> bool:
+    """Whether the first column is pandas' row numbers, over which it leaves the header empty."""
+    (corner, *others), *body = rows
+    if corner.strip() or not body or not all(name.strip() for name in others):
+        return False
+    numbers = {row[0].strip() for row in body}
+    return len(numbers) == len(body) and all(number.isdecimal() for number in numbers)
 
 
 def _is_title(row: list[str], width: int) -> bool:

@@ -12,7 +12,7 @@ PAIRS = (
     ("question", "sentence"),
 )
 TEXTS = ("text", "sentence")
-IDS = ("id", "idx", "index", "unnamed:0")
+IDS = ("id", "idx", "index", "unnamed:0", "indexlevel0")
 KNOWN = frozenset(
     (*LABELS, *CLASSES, *TARGETS, *TEXTS, *IDS, *(name for pair in PAIRS for name in pair))
 )

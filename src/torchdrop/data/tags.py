@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 
@@ -77,7 +78,10 @@ def _listed(cell: Any, separator: str) -> list[Any] | None:
         return [cell]
     if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV
         quoted = [single or double for single, double in _QUOTED.findall(cell)]
-        return quoted or cell[1:-1].replace(",", " ").split()
+        words = cell[1:-1].replace(",", " ").split()
+        # NumPy separates numbers by spaces, but a name may hold one.
+        are_values = all(is_number(w) or w in ("True", "False") for w in words)
+        return quoted or (words if are_values else cell[1:-1].split(separator))
     return cell.split(separator)
 
 

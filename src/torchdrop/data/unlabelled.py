@@ -67,6 +67,8 @@ def _match(table: Table, trained: Sequence[str]) -> tuple[int, ...]:
         return tuple(map(table.find, trained))
     filled = [i for i, column in enumerate(table.columns) if any(column.cells)]
     found = tuple(filled) if len(filled) == len(trained) else infer_inputs(table, filled)
+    if not table.has_header and set(trained) <= set(map(str, found)):
+        found = tuple(map(int, trained))  # the run may have taken one of two, or another order
     chosen = " and ".join(repr(table.columns[i].name) for i in found)
     table.notes.append(f"{table.path}: took the input from column {chosen}. --text names another.")
     return found
@@ -107,7 +109,8 @@ def _read_column(path: Path, expected: Collection[str]) -> Table:
         table = read_delimited(path, expected)
         # Where only some lines hold a separator, the others must not pass for titles and notes.
         is_even = len(set(table.widths or ())) == 1 and not table.left_out
-        is_named = table.has_header and any(name_key(c.name) in known for c in table.columns)
+        keys = {name_key(column.name) for column in table.columns}
+        is_named = table.has_header and not keys.isdisjoint({*known, *names.IDS})
         if len(table.columns) > 1 and (is_named or is_even):
             return table
         if top[0] in names.LABELS:

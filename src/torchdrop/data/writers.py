@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from torchdrop.data.atomic import write_atomically
@@ -42,10 +43,12 @@ def write_columns(path: Path, columns: list[Column]) -> None:
 
 
 def as_csv(columns: list[Column], separator: str = ",") -> str:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, delimiter=separator, lineterminator="\n")
+    lines: list[str] = []
+    # The writer quotes a lone \r only if its line end has one. Unquoted, that starts a new row.
+    sink = SimpleNamespace(write=lines.append)
+    writer = csv.writer(sink, delimiter=separator, lineterminator="\r\n")
     writer.writerows([_inert(_flat(cell)) for cell in row] for row in _rows(columns))
-    return buffer.getvalue()
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 def _as_jsonl(columns: list[Column]) -> str:

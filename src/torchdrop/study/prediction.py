@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
 from torchdrop.data.examples import readable_images
+from torchdrop.data.excel import split_sheet
 from torchdrop.data.table import Column, Table, some_rows
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.errors import TorchdropError
@@ -32,6 +33,7 @@ class Request:
     batch_size: int = 32
     seed: int = 0
     trust_remote_code: bool = False
+    out: Path | None = None
 
 
 def predict(request: Request, reporter: Reporter) -> list[Column]:
@@ -45,6 +47,7 @@ def predict(request: Request, reporter: Reporter) -> list[Column]:
     table, positions = read_unlabelled(
         request.input, result["columns"]["inputs"], images, request.text
     )
+    _check_out(request, table, result)
     inputs = _inputs(table, positions, images, reporter)
     predictor = _load(request, result)
     # Rows of about one length need little padding.
@@ -73,6 +76,16 @@ def _finished(run: Path) -> dict[str, Any]:
         raise TorchdropError(f"The run in {run} has not finished. Repeat its command to resume it.")
     cause = "it has no result.json of torchdrop's" if run.is_dir() else "there is no such folder"
     raise TorchdropError(f"{run} is not a run folder: {cause}. Give the --out of torchdrop train.")
+
+
+def _check_out(request: Request, table: Table, result: dict[str, Any]) -> None:
+    """The file that was read may have another name than the input, as a sheet's workbook has."""
+    if (out := request.out) is None or not out.exists():
+        return
+    used = {request.run / name: "part of the run" for name in result["files"]}
+    for file, role in {**used, split_sheet(table.path)[0]: "the input"}.items():
+        if file.exists() and out.samefile(file):
+            raise TorchdropError(f"--out {out} is {role}. Choose another file.")
 
 
 def _inputs(
