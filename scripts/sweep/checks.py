@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 import torchdrop as td
 from scripts.sweep.zoo import Subject
 
-_LAYER = r"(Layer|Block\w*|Bottleneck|Residual|MBConv)$"
+_LAYER = r"(Layer|Block\w*|Bottleneck|Residual|MBConv|Basic)$"
 _FEED_FORWARD = r"(?i)mlp|feed_?forward|ffn|intermediate|moe|expert|densereludense|fc2"
 
 
@@ -76,9 +77,8 @@ class Trial:
             warnings.simplefilter("ignore")
             handle = stack.enter_context(self.applied("none"))
             for path, layer in self._repeated():
-                stack.enter_context(
-                    layer.register_forward_pre_hook(self._keeper(path), with_kwargs=True)
-                )
+                # Not a hook, as some models call their layers' forward directly.
+                stack.enter_context(patch.object(layer, "forward", self._keeper(path, layer)))
             for path, module in self.model.named_modules():
                 stack.enter_context(
                     module.register_forward_hook(lambda *_, path=path: self.ran.add(path))
@@ -126,9 +126,12 @@ class Trial:
         is_text = "input_ids" in self.subject.batch
         return [p for p in outermost if is_text and not any(p.startswith(q) for q in self.layers)]
 
-    def _keeper(self, path: str) -> Callable[..., None]:
-        def keep(module: nn.Module, args: Any, kwargs: Any) -> None:
-            self.layers.setdefault(path, (module, copy.deepcopy((args, kwargs))))
+    def _keeper(self, path: str, layer: nn.Module) -> Callable[..., Any]:
+        forward = layer.forward
+
+        def keep(*args: Any, **kwargs: Any) -> Any:
+            self.layers.setdefault(path, (layer, copy.deepcopy((args, kwargs))))
+            return forward(*args, **kwargs)
 
         return keep
 
@@ -279,6 +282,7 @@ def verdict(check: Callable[[Trial], str], trial: Trial) -> tuple[str, str]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", td.TorchdropWarning)
+            require(trial.layers, "the script found no layer to check")
             return "works", " and ".join(filter(None, [check(trial), trial.note]))
     except (td.TorchdropError, td.TorchdropWarning) as error:
         sentence = re.split(r"(?<=[a-z')]{2})\. |\n", str(error))[0].rstrip(".")

@@ -98,7 +98,9 @@ def _is_layer(part: Part, attentions: list[Attention]) -> bool:
     inside = list(part.walk())
     # A sum inside attention may be its mask, and no shortcut.
     not_shortcuts = {inner for attention in attentions for inner in attention.part.walk()}
-    summing = (p for p in inside if p.children and not isinstance(p.module, CONTAINERS))
+    # The sum may also be a leaf of its own, such as a gated residual.
+    composite = (p for p in inside if p.children or named("resid|skip|add", p.class_name))
+    summing = (p for p in composite if not isinstance(p.module, CONTAINERS))
     if not any(code_of(inner.module).adds for inner in summing if inner not in not_shortcuts):
         return False
     if part.matrices >= 2 and any(inner.is_norm for inner in inside):
