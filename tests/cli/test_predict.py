@@ -164,6 +164,7 @@ def test_a_translations_confidence_is_the_geometric_mean_of_its_tokens(predict):
         ("text", "reviews.csv --out reviews.csv", "is the input"),
         ("text", "reviews.csv --out text/history.jsonl", "part of the run"),
         ("text", "reviews.csv --out a.pdf", "must end in .csv"),
+        ("text", f"reviews.csv --out {'a' * 300}.csv", "name too long"),
         ("text", "reviews.csv --samples 1", "--samples"),
         ("text", "reviews.csv --beams 2", "is for translation"),
         ("image", "colours --samples 2", "choose a noise with --method"),

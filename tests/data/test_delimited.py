@@ -161,3 +161,24 @@ def test_a_header_is_told_from_data(tmp_path, content, has_header):
 def test_a_broken_file_names_the_row_and_the_cause(tmp_path, content, message):
     with pytest.raises(TorchdropError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"), [("average,0", True), ("average,0.5", False), ("\nTotal,1", False)]
+)
+def test_a_last_row_with_an_ordinary_class_is_no_total(tmp_path, last, kept):
+    table = read(tmp_path, f"text,label\ngood,1\nbad,0\n{last}\n")
+    assert table.columns[0].cells == ["good", "bad", "average"][: 2 + kept]
+
+
+@pytest.mark.parametrize("header", [("query", "intent"), ("message", "kind")])
+def test_a_row_of_words_that_could_name_columns_is_data(tmp_path, header):
+    rows = [("hello", "greet"), ("stars", "rating"), ("hi", "greet")]
+    assert rows_of(read(tmp_path, written(rows, header)), header) == rows
+
+
+def test_questions_above_answers_that_repeat_are_a_header_but_a_rare_label_is_not(tmp_path):
+    header = ("What did you think of it?", "How do you feel overall?")
+    rows = [("I liked it", "good"), ("Too long", "bad"), ("Lovely", "good"), ("Dull", "bad")]
+    assert rows_of(read(tmp_path, written(rows, header)), header) == rows
+    assert len(read(tmp_path, written(rows, ("Was that all there is?", "not sure")))) == 5

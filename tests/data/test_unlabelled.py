@@ -67,3 +67,32 @@ def test_without_a_header_the_positions_that_were_trained_on_count(tmp_path):
 
 def test_row_numbers_are_not_taken_for_the_column_that_was_trained_on(tmp_path):
     assert texts(tmp_path, "a.csv", ",text\n0,good\n1,bad\n", ["0"]) == [["good", "bad"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cells"),
+    [
+        ("a.csv", "text,label\ngood,pos\nnew one\nmore\n", ["good", "new one", "more"]),
+        ("a.csv", "text,label\ngood,pos\n\nExported on Monday\n", ["good"]),
+        ("a.txt", "Great product, review, five stars\n", ["Great product, review, five stars"]),
+        ("a.txt", "Great, review, five stars\nbad\n", ["Great, review, five stars", "bad"]),
+        ("a.csv", "good, but slow\nbad, and long\n", ["good, but slow", "bad, and long"]),
+        ("a.json", '{"text":"good film","meta":[{"a":1}]}', ["good film"]),
+        ("a.json", '[{"text":"good film","replies":[{"text":"no"}]}]', ["good film"]),
+    ],
+)
+def test_no_text_is_taken_for_a_header_a_footer_or_a_wrapper(tmp_path, name, content, cells):
+    assert texts(tmp_path, name, content) == [cells]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "name, review\nAnn, good\n"),
+        ("a.csv", "good,but slow\nbad,and long\n"),
+        ("a.json", '{"text":"good film","replies":[{"text":"no"}]}'),
+    ],
+)
+def test_a_first_row_with_two_readings_is_refused(tmp_path, name, content):
+    with pytest.raises(TorchdropError, match=f"{name}, row 1: .* could be"):
+        texts(tmp_path, name, content)

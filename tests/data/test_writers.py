@@ -6,6 +6,7 @@ import pytest
 
 from torchdrop.data.table import Column
 from torchdrop.data.writers import write_columns
+from torchdrop.errors import TorchdropError
 
 TEXTS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "-2.5", "a=b"]
 COLUMNS = [Column("=name", TEXTS), Column("prediction", [-1.5] * len(TEXTS))]
@@ -41,3 +42,10 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
 def test_a_carriage_return_in_a_text_starts_no_row_and_no_formula(tmp_path):
     write_columns(tmp_path / "a.csv", [Column("text", ["a\r=1+1"]), Column("prediction", ["b"])])
     assert (tmp_path / "a.csv").read_bytes() == b'text,prediction\n"a\r=1+1",b\n'
+
+
+def test_a_name_is_refused_only_if_the_file_system_refuses_it(tmp_path):
+    write_columns(longest := tmp_path / f"{'a' * 250}.csv", COLUMNS)
+    assert longest.read_text().startswith("'=name,prediction")
+    with pytest.raises(TorchdropError, match="cannot be written: File name too long"):
+        write_columns(tmp_path / "new" / f"{'a' * 300}.csv", COLUMNS)

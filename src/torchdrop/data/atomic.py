@@ -7,7 +7,8 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Cut short, as the name may be as long as the file system allows.
+    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)

@@ -14,7 +14,7 @@ from torchdrop.data.columns import Roles, choose_roles, match_roles, with_image_
 from torchdrop.data.examples import Examples, take_examples
 from torchdrop.data.parallel import read_pairs
 from torchdrop.data.readers import read_table
-from torchdrop.data.table import Table, holds_images, some_rows
+from torchdrop.data.table import holds_images, some_rows
 from torchdrop.errors import TorchdropError
 
 
@@ -128,21 +128,22 @@ def _load_labelled(
         if task not in (None, "multilabel"):
             raise TorchdropError(f"{first.path} has several labels a row: leave out --task {task}.")
         task = "multilabel"
-    notes: list[str] = []
-
-    def take(table: Table, roles: Roles) -> Examples:
-        notes.extend(table.notes)
-        if table is first and not first.has_header:
-            notes.append(f"{first.path} has no header: its first row is data.")
-        table = with_image_files(table, roles.inputs) if images else table
-        table = tags.split_tags(table, roles.label) if task == "multilabel" else table
-        return take_examples(table, roles, images, notes)
-
-    splits = {"train": take(first, roles)}
-    for name, path in list(paths.items())[1:]:
+    tables, places = [first], [roles]
+    for path in list(paths.values())[1:]:
         table = read_table(path, header)
         table = tags.join_flags(table, flags, target.class_names or ()) if flags else table
-        splits[name] = take(table, match_roles(table, first, roles))
+        places.append(match_roles(table, first, roles))
+        tables.append(with_image_files(table, places[-1].inputs) if images else table)
+    if task == "multilabel":
+        tables = tags.split_tags([(t, p.label) for t, p in zip(tables, places, strict=True)])
+
+    notes: list[str] = []
+    splits = {}
+    for name, table, place in zip(paths, tables, places, strict=True):
+        notes += table.notes
+        if name == "train" and not table.has_header:
+            notes.append(f"{table.path} has no header: its first row is data.")
+        splits[name] = take_examples(table, place, images, notes)
 
     task = task or targets.infer_task(splits["train"], target)
     splits, classes = targets.settle(splits, task, target.class_names, notes)

@@ -14,15 +14,16 @@ from torchdrop.data.table import Column, Table, clean, some_rows
 from torchdrop.errors import TorchdropError
 
 
-def read_delimited(path: Path, expected: Collection[str]) -> Table:
+def read_delimited(path: Path, expected: Collection[str], labelled: bool = True) -> Table:
     notes: list[str] = []
-    return table_from_rows(path, split_rows(path, read_text(path, notes)), expected, notes)
+    rows = split_rows(path, read_text(path, notes))
+    return table_from_rows(path, rows, expected, notes, labelled)
 
 
 def table_from_rows(
-    path: Path, rows: list[Row], expected: Collection[str], notes: list[str]
+    path: Path, rows: list[Row], expected: Collection[str], notes: list[str], labelled: bool = True
 ) -> Table:
-    """Find the table among the rows of a file or a sheet."""
+    """Find the table in a file or a sheet. Unless ``labelled``, a text alone is a row of it."""
     if not rows:
         return Table(path, [], [])
     width = usual_width(rows)
@@ -30,6 +31,9 @@ def table_from_rows(
     end = len(rows)
     while width > 1 and end > start + 1 and _is_footer(rows[end - 1].fields):
         end -= 1
+    body = rows[start + has_header : end]
+    while end < len(rows) and _goes_on(rows[end], rows[end - 1], body, labelled):
+        end += 1
     for left_out, what in ((rows[:start], "a title above"), (rows[end:], "a note or total below")):
         if left_out:
             where = some_rows([row.number for row in left_out])
@@ -59,6 +63,22 @@ def table_from_rows(
     ]
     numbers, widths = [row.number for row in rows], [len(row.fields) for row in rows]
     return Table(path, columns, numbers, has_header, widths, notes, skipped)
+
+
+def _goes_on(row: Row, previous: Row, body: list[Row], labelled: bool) -> bool:
+    """Whether what looks like a footer is data: a text without a label, or one such as "mean"."""
+    if row.number > previous.number + 1 + sum(field.count("\n") for field in previous.fields):
+        return False
+
+    def above(i: int) -> set[str]:
+        return {other.fields[i].strip() for other in body if i < len(other.fields)} - {""}
+
+    (first, _), *rest = [(i, field.strip()) for i, field in enumerate(row.fields) if field.strip()]
+    if (texts := above(first)) and all(map(is_number, texts)):
+        return False
+    if not rest:
+        return not labelled
+    return all(re.fullmatch(r"-?\d+([.,]0)?", cell) and cell in above(i) for i, cell in rest)
 
 
 def _is_footer(fields: list[str]) -> bool:

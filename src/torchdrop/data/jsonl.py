@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from torchdrop.data import names
 from torchdrop.data.decoding import read_text
 from torchdrop.data.table import Column, Table, clean, name_key
 from torchdrop.errors import TorchdropError
@@ -19,8 +20,10 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
     notes: list[str] = []
     numbers, records = [], []
     spellings: dict[str, str] = {}
-    values = list(_values(path, read_text(path, notes)))
-    if len(values) == 1 and (inner := _rows_within(values[0][1])) is not None:
+    text = read_text(path, notes)
+    values = list(_values(path, text))
+    is_alone = len(values) == 1 and not text.lstrip().startswith("[")
+    if is_alone and (inner := _rows_within(path, values[0][1], expected)) is not None:
         values = list(enumerate(inner, 1))
     for number, record in values:
         if not isinstance(record, dict):
@@ -43,7 +46,7 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
     return Table(path, columns, numbers, notes=notes)
 
 
-def _rows_within(whole: Any) -> list[Any] | None:
+def _rows_within(path: Path, whole: Any, expected: Collection[str]) -> list[Any] | None:
     """The rows of a file that is one object, unless that object is a row itself."""
     if not isinstance(whole, dict) or not whole:
         return None
@@ -52,7 +55,7 @@ def _rows_within(whole: Any) -> list[Any] | None:
         return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
     tables = [rows for rows in lists.values() if rows and all(isinstance(r, dict) for r in rows)]
     if len(tables) == 1:
-        return tables[0]
+        return None if _is_a_row(path, whole, tables[0], expected) else tables[0]
     if len(lists) == len(whole) and len(set(map(len, lists.values()))) == 1:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if "translation" in whole or not all(isinstance(value, dict) for value in whole.values()):
@@ -61,6 +64,21 @@ def _rows_within(whole: Any) -> list[Any] | None:
     if all(key.isdecimal() for key in index):
         return [{name: column.get(key) for name, column in whole.items()} for key in index]
     return list(whole.values())
+
+
+def _is_a_row(
+    path: Path, whole: dict[str, Any], inner: list[Any], expected: Collection[str]
+) -> bool:
+    """Whether the input is in the object itself, and not in the list of objects that it holds."""
+    wanted = {*names.INPUTS, *map(name_key, expected)} - {*names.LABELS, *names.IDS}
+    outside = wanted & {name_key(key) for key, value in whole.items() if isinstance(value, str)}
+    inside = wanted & {name_key(key) for row in inner for key in row}
+    if both := outside & inside:
+        raise TorchdropError(
+            f"{path}, row 1: both the object and those in its list have {min(both)!r}, so either "
+            "could be the rows. Save the rows as an array: [{...}, {...}]."
+        )
+    return bool(outside) and not inside
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:

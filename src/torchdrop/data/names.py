@@ -13,6 +13,5 @@ PAIRS = (
 )
 TEXTS = ("text", "sentence")
 IDS = ("id", "idx", "index", "unnamed:0", "indexlevel0")
-KNOWN = frozenset(
-    (*LABELS, *CLASSES, *TARGETS, *TEXTS, *IDS, *(name for pair in PAIRS for name in pair))
-)
+INPUTS = (*TEXTS, *(name for pair in PAIRS for name in pair))
+KNOWN = frozenset((*LABELS, *CLASSES, *TARGETS, *IDS, *INPUTS))

@@ -69,6 +69,10 @@ def find_reader(path: Path) -> Reader | None:
     return read_folders if file.is_dir() else _READERS.get(format_of(file))
 
 
+def is_delimited(path: Path) -> bool:
+    return _READERS.get(format_of(path)) is read_delimited
+
+
 def format_of(path: Path) -> str:
     """The file's ending, less any ``.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -15,6 +15,7 @@ from torchdrop.errors import TorchdropError
 _YES = re.compile(r"(?i)1([.,]0+)?|true|yes|y|x")
 _NO = re.compile(r"(?i)0([.,]0+)?|false|no|n|")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_Lists = list[list[str] | None]
 
 
 def holds_lists(column: Column) -> bool:
@@ -48,12 +49,53 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
     return replace(table, columns=[*columns, joined], widths=widths)
 
 
-def split_tags(table: Table, position: int) -> Table:
-    """Turn each cell of a column into a tuple of class names."""
-    column = table.columns[position]
-    texts = [cell for cell in column.cells if isinstance(cell, str)]
+def split_tags(splits: Sequence[tuple[Table, int]]) -> list[Table]:
+    """Turn each cell of the splits' label columns into a tuple of class names."""
+    labels = [table.columns[position] for table, position in splits]
+    listed = [
+        _lists(table, position, separator)
+        for (table, position), separator in zip(splits, _separators(labels), strict=True)
+    ]
+    tables = []
+    for (table, position), lists, is_vector in zip(
+        splits, listed, _are_vectors(labels, listed), strict=True
+    ):
+        if is_vector:
+            lists = [
+                row and [str(i) for i, x in enumerate(row) if _YES.fullmatch(x)] for row in lists
+            ]
+        cells = [None if items is None else _names(items) for items in lists]
+        columns = list(table.columns)
+        columns[position] = replace(columns[position], cells=cells)
+        tables.append(replace(table, columns=columns))
+    return tables
+
+
+def _separators(labels: Sequence[Column]) -> list[str]:
+    """One mark serves all splits, except where another cuts a split into the others' names."""
+    texts = [{cell for cell in column.cells if isinstance(cell, str)} for column in labels]
     # A name may hold a comma, so commas separate only where nothing else does.
-    separator = next((mark for mark in "|;" if any(mark in text for text in texts)), ",")
+    own = [next((m for m in "|;" if any(m in text for text in some)), ",") for some in texts]
+    shared = min(own, key="|;,".index)
+    known = {
+        name
+        for column, mark in zip(labels, own, strict=True)
+        for cell in column.cells
+        if mark == shared or isinstance(cell, list)
+        for name in _names([x for x in _listed(cell, mark) or () if isinstance(x, str)])
+    }
+
+    def recognised(some: set[str], mark: str) -> int:
+        return sum(known.issuperset(_names(_listed(text, mark) or [])) for text in some)
+
+    return [
+        mark if recognised(some, mark) > recognised(some, shared) else shared
+        for some, mark in zip(texts, own, strict=True)
+    ]
+
+
+def _lists(table: Table, position: int, separator: str) -> _Lists:
+    column = table.columns[position]
     lists = [_listed(cell, separator) for cell in column.cells]
     for row, items in enumerate(lists):
         if items is not None and not all(isinstance(item, str) for item in items):
@@ -61,14 +103,18 @@ def split_tags(table: Table, position: int) -> Table:
                 f"{table.where(row)}: column {column.name!r} should hold a list of labels, "
                 f"not {repr(column.cells[row])[:40]}."
             )
-    if not column.class_names and _are_flags([items for items in lists if items is not None]):
-        lists = [
-            items and [str(i) for i, x in enumerate(items) if _YES.fullmatch(x)] for items in lists
-        ]
-    cells = [None if items is None else _names(items) for items in lists]
-    columns = list(table.columns)
-    columns[position] = replace(column, cells=cells)
-    return replace(table, columns=columns)
+    return lists
+
+
+def _are_vectors(labels: Sequence[Column], listed: Sequence[_Lists]) -> list[bool]:
+    """No list of classes repeats one. A split of [0, 1] and [1, 0] alone follows the others."""
+    filled = [[items for items in lists if items is not None] for lists in listed]
+    fits = [not c.class_names and _are_flags(f) for c, f in zip(labels, filled, strict=True)]
+    all_fit = all(fits) and _are_flags([items for lists in filled for items in lists])
+    return [
+        fit and (all_fit or any(len(set(items)) < len(items) for items in lists))
+        for fit, lists in zip(fits, filled, strict=True)
+    ]
 
 
 def _listed(cell: Any, separator: str) -> list[Any] | None:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from torchdrop.data import names
 from torchdrop.data.examples import Examples
 from torchdrop.data.limits import MAX_CLASSES
-from torchdrop.data.numbers import is_number, parse_numbers
+from torchdrop.data.numbers import Written, is_number, parse_numbers
+from torchdrop.data.readers import is_delimited
 from torchdrop.data.table import Column, name_key
 from torchdrop.errors import TorchdropError
 
@@ -27,7 +28,7 @@ def infer_task(train: Examples, label: Column) -> str:
     # A few words among many numbers are mistakes, which reading the numbers then points to.
     if len(numeric) <= len(values) / 2:
         return "classification"
-    if not all(re.fullmatch(r"[+-]?\d+([.,]0*)?", value) for value in numeric):
+    if not all(re.fullmatch(r"[+-]?\d+([.,]0*)?\s?%?", value) for value in numeric):
         return "regression"
     if len(values) <= 20 or name_key(label.name) in names.LABELS + names.CLASSES:
         return "classification"
@@ -42,10 +43,9 @@ def settle(
 ) -> tuple[dict[str, Examples], list[str] | None]:
     """Read the labels as the task needs them. Return the splits, and the classes if it has any."""
     if task == "regression":
-        numbers = {
-            n: replace(s, targets=parse_numbers(s.targets, s.where)) for n, s in splits.items()
-        }
-        return numbers, None
+        written = [Written(s.targets, s.where, not is_delimited(s.path)) for s in splits.values()]
+        read = zip(splits.items(), parse_numbers(written), strict=True)
+        return {name: replace(split, targets=numbers) for (name, split), numbers in read}, None
     if task == "multilabel":
         each = [replace(s, targets=[n for ns in s.targets for n in ns]) for s in splits.values()]
         return splits, _list_classes(each, declared, notes)

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from torchdrop.data import names
@@ -14,6 +15,7 @@ from torchdrop.data.decoding import read_text
 from torchdrop.data.delimited import read_delimited
 from torchdrop.data.folders import files_under, is_image_file, is_text_file, read_texts
 from torchdrop.data.header import MAX_TITLE_ROWS
+from torchdrop.data.numbers import is_number
 from torchdrop.data.parallel import language_file, read_lines
 from torchdrop.data.readers import Reader, find_reader, format_of, read_table, reading
 from torchdrop.data.table import Column, Table, clean, holds_images, name_key
@@ -56,7 +58,9 @@ def _choose_reader(path: Path, images: bool, single: bool) -> Reader | None:
     reader = find_reader(path)
     if single and reader is None and not images:
         return _read_lines
-    return _read_column if single and reader is read_delimited else reader
+    if reader is read_delimited:
+        return _read_column if single else partial(read_delimited, labelled=False)
+    return reader
 
 
 def _match(table: Table, trained: Sequence[str]) -> tuple[int, ...]:
@@ -102,17 +106,19 @@ def _read_column(path: Path, expected: Collection[str]) -> Table:
     known = {*names.TEXTS, *(name_key(name) for name in expected if not name.isdecimal())}
     is_plain = format_of(path) == ".txt" and "\t" not in lines[0]
     top = [name_key(line.strip('" ')) for line in lines[: 1 if is_plain else MAX_TITLE_ROWS]]
-    if is_plain and not known.intersection(re.split("[,;|]", top[0].replace('"', ""))):
+    if is_plain and not _starts_with_names(path, lines, known):
         return _read_lines(path, expected)
     start = next((i + 1 for i, key in enumerate(top) if key in known), 0)
     if not start:
-        table = read_delimited(path, expected)
+        table = read_delimited(path, expected, labelled=False)
         # Where only some lines hold a separator, the others must not pass for titles and notes.
         is_even = len(set(table.widths or ())) == 1 and not table.left_out
         keys = {name_key(column.name) for column in table.columns}
         is_named = table.has_header and not keys.isdisjoint({*known, *names.IDS})
         if len(table.columns) > 1 and (is_named or is_even):
-            return table
+            if is_named or not _is_cut_prose(table, lines):
+                return table
+            notes.append(f"{path}: read each line as one text. If it is a table, add a header.")
         if top[0] in names.LABELS:
             raise TorchdropError(f"{path} has labels, and no column of texts.")
     if start > 1:
@@ -121,6 +127,49 @@ def _read_column(path: Path, expected: Collection[str]) -> Table:
     cells = _unquoted(rest[:-1] if rest[-1:] == ["```"] else rest)
     name = lines[start - 1].strip('" ') if start else "text"
     return Table(path, [Column(name, cells)], range(start + 1, start + 1 + len(cells)), notes=notes)
+
+
+def _starts_with_names(path: Path, lines: list[str], known: set[str]) -> bool:
+    """Whether the first line of a .txt file is a header, and not a text that mentions a name."""
+    keys = [name_key(field) for field in re.split("[,;|]", lines[0].replace('"', ""))]
+    if known.isdisjoint(keys):
+        return False
+    if len(keys) == 1 or len(set(keys) & (known | names.KNOWN)) > 1:
+        return True
+    rest = [line for line in lines[1:] if line.strip()]
+    if not (spaced := re.search("([,;]) ", lines[0])) or not rest:
+        return bool(rest)
+    if all(line.count(spaced[1]) == lines[0].count(spaced[1]) for line in rest):
+        raise TorchdropError(
+            f"{path}, row 1: {lines[0][:60]!r} could be a header or a text. For a table, rename "
+            "the file to .csv. For one text a line, add a first line that says: text"
+        )
+    return False
+
+
+def _is_cut_prose(table: Table, lines: list[str]) -> bool:
+    """Whether the columns only come from each text having as many commas as the others."""
+    lines, commas = [line for line in lines if line.strip()], len(table.columns) - 1
+    if any(line.count(",") != commas or line.startswith('"') or ',"' in line for line in lines):
+        return False
+    for column in table.columns:
+        cells = set(column.cells)
+        if (
+            name_key(column.name) in names.KNOWN
+            or None in cells
+            or 1 < len(cells) <= len(table) / 2
+            or all(is_number(cell) or is_image_file(Path(cell)) for cell in cells)
+        ):
+            return False
+    if all(line.count(", ") == commas for line in lines):
+        return True
+    if table.has_header:
+        raise TorchdropError(
+            f"{table.path}, row 1: {lines[0][:60]!r} could be a header or a text. For a table, "
+            "name its input column with --text. For one text a line, add a first line that "
+            "says: text"
+        )
+    return False
 
 
 def _unquoted(lines: list[str]) -> list[str | None]:

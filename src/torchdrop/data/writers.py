@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import csv
+import errno
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,21 +27,31 @@ _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
 def check_destination(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise TorchdropError(f"--out {path} must end in {', '.join(_FORMATS)}.")
-    if path.is_dir():
-        raise TorchdropError(f"--out {path} is a folder. Name a file.")
-    if not (
-        above := next(folder for folder in path.absolute().parents if folder.exists())
-    ).is_dir():
-        raise TorchdropError(f"--out {path} cannot be written: {above} is a file.")
+    with _writing(path):
+        if path.is_dir():
+            raise TorchdropError(f"--out {path} is a folder. Name a file.")
+        above = next(folder for folder in path.absolute().parents if folder.exists())
+        if not above.is_dir():
+            raise TorchdropError(f"--out {path} cannot be written: {above} is a file.")
 
 
 def write_columns(path: Path, columns: list[Column]) -> None:
     content = _FORMATS[path.suffix.lower()](columns)
-    try:
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content if isinstance(content, bytes) else content.encode())
-    except PermissionError as error:
-        raise TorchdropError(f"--out {path} cannot be written: {error.strerror}.") from None
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a full disk is no fault of the path
+            raise
+        raise TorchdropError(
+            f"--out {path} cannot be written: {error.strerror or error}. Choose another file."
+        ) from None
 
 
 def as_csv(columns: list[Column], separator: str = ",") -> str:
