@@ -21,6 +21,7 @@ class Arm:
     setup: Setup
     heaviest: Setup | None = None
     """For an arm that skips at random: its costliest step, which sets its peak memory."""
+    peer: str | None = None
 
 
 def ours(*methods: td.Noise | td.Objective) -> Setup:
@@ -49,27 +50,41 @@ TRANSFORMER_ARMS = [
     Arm("no dropout", peers.no_dropout),
     Arm("`MoReDropL()`", ours(td.MoReDropL())),
     Arm("`Dropout(0.1)`", ours(td.Dropout(0.1))),
-    Arm("`UniDrop()`", ours(td.UniDrop()), heaviest=ours(td.UniDrop(structure=1e-9))),
+    Arm(
+        "`UniDrop()`",
+        ours(td.UniDrop()),
+        heaviest=ours(td.UniDrop(structure=1e-9)),
+        peer="peer: UniDrop",
+    ),
     Arm("peer: UniDrop", peers.unidrop),
     Arm(
         "`MoReDrop(single_pass=True)`",
         ours(td.MoReDrop(single_pass=True)),
         heaviest=ours(td.MoReDrop(single_pass=True, alpha=2)),
+        peer="peer: MoReDrop",
     ),
-    Arm("`MoReDrop(stop_gradient=True)`", ours(td.MoReDrop(stop_gradient=True))),
-    Arm("`MoReDrop()`", ours(td.MoReDrop())),
+    Arm(
+        "`MoReDrop(stop_gradient=True)`",
+        ours(td.MoReDrop(stop_gradient=True)),
+        peer="peer: MoReDrop",
+    ),
+    Arm("`MoReDrop()`", ours(td.MoReDrop()), peer="peer: MoReDrop"),
     Arm("peer: MoReDrop", peers.moredrop),
-    Arm("`RDrop()`", ours(td.RDrop())),
+    Arm("`RDrop()`", ours(td.RDrop()), peer="peer: R-Drop"),
     Arm("peer: R-Drop", peers.rdrop),
 ]
 RESNET_ARMS = [
     BASELINE,
     Arm("`MoReDropL()`", ours(td.MoReDropL())),
-    Arm("`DropPath()`", ours(td.DropPath())),
+    Arm("`DropPath()`", ours(td.DropPath()), peer="peer: timm DropPath"),
     *(Arm(f"peer: {k} DropPath", theirs(td.DropPath(), v)) for k, v in peers.DROP_PATHS.items()),
-    Arm("`DropBlock()`", ours(td.DropBlock())),
+    Arm("`DropBlock()`", ours(td.DropBlock()), peer="peer: timm DropBlock"),
     *(Arm(f"peer: {k} DropBlock", theirs(td.DropBlock(), v)) for k, v in peers.DROP_BLOCKS.items()),
-    Arm("`DropBlock(), MoReDrop()`", ours(td.DropBlock(), td.MoReDrop())),
+    Arm(
+        "`DropBlock(), MoReDrop()`",
+        ours(td.DropBlock(), td.MoReDrop()),
+        peer="peer: MoReDrop, timm DropBlock",
+    ),
     Arm(
         "peer: MoReDrop, timm DropBlock",
         theirs(td.DropBlock(), peers.DROP_BLOCKS["timm"], peers.moredrop),

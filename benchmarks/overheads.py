@@ -17,6 +17,7 @@ from benchmarks.steps import sharing_weights
 from benchmarks.workloads import WORKLOADS
 
 _MAPS = (32, 256, 14, 14)
+_SITES = 8  # as many as ResNet-18 has blocks
 
 
 def _layers(rounds: int, device: torch.device) -> Iterator[str]:
@@ -24,17 +25,21 @@ def _layers(rounds: int, device: torch.device) -> Iterator[str]:
     grad = torch.randn_like(maps)
     cases = {td.DropPath: peers.DROP_PATHS, td.DropBlock: peers.DROP_BLOCKS}
     for noise, libraries in cases.items():
-        models = {name: nn.Sequential(layer(0.1)) for name, layer in libraries.items()}
-        models["ours"] = nn.Sequential(nn.Identity())
-        td.apply(models["ours"], noise(0.1, target="0"))
+        options = {"by_depth": False} if noise is td.DropPath else {}
+        models = {
+            name: nn.Sequential(*(layer(0.1) for _ in range(_SITES)))
+            for name, layer in libraries.items()
+        }
+        models["ours"] = nn.Sequential(*(nn.Identity() for _ in range(_SITES)))
+        td.apply(models["ours"], noise(0.1, target="*", **options))
         steps = {
             name: lambda model=model: torch.autograd.grad(model(maps), maps, grad)
             for name, model in models.items()
         }
-        times = measure.interleaved(steps, 20 * rounds, device)
+        times = measure.interleaved(steps, 4 * rounds, device)
         for name in libraries:
             cost = measure.ratio(times["ours"], times[name])
-            yield f"| `{noise.__name__}` alone on {list(_MAPS)} maps, against {name}'s | {cost} |"
+            yield f"| {_SITES} `{noise.__name__}` sites alone, against {name}'s | {cost} |"
 
 
 def _eval_mode(rounds: int, device: torch.device) -> str:
@@ -45,7 +50,7 @@ def _eval_mode(rounds: int, device: torch.device) -> str:
     td.apply(applied, td.UniDrop(), td.MoReDrop())
     steps = {"plain": partial(plain, **batch), "ours": partial(applied, **batch)}
     with torch.no_grad():
-        times = measure.interleaved(steps, 10 * rounds, device)
+        times = measure.interleaved(steps, 20 * rounds, device)
     cost = measure.ratio(times["ours"], times["plain"])
     return f"| MiniLM-L6 in eval mode, 8 x 64 tokens, against the untouched model | {cost} |"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import statistics
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import nn
@@ -65,10 +66,11 @@ def table(
         f"The baseline takes {statistics.median(base_times):.2f} s and {base_peak >> 20:,} MiB. "
         f"{rounds} rounds.\n"
     )
-    yield "| Arm | Step time | Peak memory |\n|---|---|---|"
+    yield "| Arm | Step time | Peak memory | Time against its peer |\n|---|---|---|---|"
     for arm in arms[1:]:
-        cost = measure.ratio(times[arm.name], base_times, mean=arm.heaviest is not None)
-        yield f"| {arm.name} | {cost} | {peaks[arm.name] / base_peak:.2f} |"
+        against = partial(measure.ratio, times[arm.name], mean=arm.heaviest is not None)
+        cost, versus = against(base_times), against(times[arm.peer]) if arm.peer else ""
+        yield f"| {arm.name} | {cost} | {peaks[arm.name] / base_peak:.2f} | {versus} |"
     if "no dropout" in times:
         cost = measure.ratio(times["`MoReDropL()`"], times["no dropout"])
-        yield f"| `MoReDropL()`, against no dropout | {cost} | |"
+        yield f"| `MoReDropL()`, against no dropout | {cost} | | |"

@@ -21,6 +21,12 @@ def dropped(noise, *shape):
     return model(torch.ones(shape))
 
 
+@pytest.fixture(params=[True, False], ids=["cpu", "any device"])
+def _either_path(request, monkeypatch):
+    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: request.param)
+
+
+@pytest.mark.usefixtures("_either_path")
 @given(st.floats(0.02, 0.5), sides, sides, st.integers(1, 9))
 @example(0.1, 4, 4, 7)
 @example(0.3, 8, 8, 7)
@@ -34,12 +40,25 @@ def test_dropblock_drops_the_share_that_was_asked_for(p, height, width, block):
     assert output.mean() == pytest.approx(1, rel=1e-3)
 
 
+@pytest.mark.usefixtures("_either_path")
 @pytest.mark.parametrize("block", [2, 3, 4])
 def test_what_dropblock_drops_is_made_of_whole_squares(block):
     gone = dropped(td.DropBlock(0.2, block_size=block, target="0"), 8, 8, 9, 13).eq(0).float()
     whole = F.avg_pool2d(gone, block, stride=1).gt(0.999).float()
     assert torch.equal(F.max_pool2d(F.pad(whole, [block - 1] * 4), block, stride=1), gone)
     assert not torch.equal(gone[:, 0], gone[:, 1])
+
+
+@pytest.mark.usefixtures("_either_path")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropblocks_gradient_passes_through_the_same_blocks(dtype):
+    model = nn.Sequential(nn.Identity())
+    td.apply(model, td.DropBlock(0.3, block_size=3, target="0"))
+    x = torch.ones(4, 4, 8, 9, dtype=dtype).to(memory_format=torch.channels_last).requires_grad_()
+    output = model(x)
+    output.sum().backward()
+    assert not output.all()
+    assert torch.equal(x.grad, output)
 
 
 def test_spatial_dropout_drops_whole_channels():

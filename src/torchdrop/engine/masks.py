@@ -19,20 +19,32 @@ def draw_seed() -> int:
     return int(torch.randint(1 << 62, (), device="cpu"))
 
 
+def _generator() -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(draw_seed()))
+
+
+def hits(count: int, p: float, generator: np.random.Generator | None = None) -> np.ndarray:
+    """Indices below ``count``, each among them with probability ``p``. Quick where that is small.
+
+    A Poisson number of uniform draws hits each index independently. Some may come twice.
+    """
+    generator = generator or _generator()
+    return generator.integers(count, size=generator.poisson(-count * math.log1p(-p)))
+
+
 def keep_mask(shape: Sequence[int], p: float) -> Tensor:
     """A byte mask whose elements are each 0 with probability ``p``, independently.
 
-    One random byte an element gives ``p`` rounded down to a multiple of 1/256. A Poisson number
-    of uniform hits then makes up the rest exactly: such hits are independent between elements.
+    One random byte an element gives ``p`` rounded down to a multiple of 1/256, and a few hits
+    make up the rest exactly.
     """
     count, coarse = math.prod(shape), int(p * 256)
     if count < _SMALL:
         return (torch.rand(shape, device="cpu", dtype=torch.float32) >= p).view(torch.uint8)
-    generator = np.random.Generator(np.random.SFC64(draw_seed()))
+    generator = _generator()
     keep = generator.bit_generator.random_raw((count + 7) // 8).view(np.uint8)[:count]
     np.greater_equal(keep, np.uint8(coarse), out=keep.view(np.bool_))
-    hits = generator.poisson(count * math.log((1 - coarse / 256) / (1 - p)))
-    keep[generator.integers(count, size=hits)] = 0
+    keep[hits(count, 1 - (1 - p) / (1 - coarse / 256), generator)] = 0
     return torch.from_numpy(keep).view(*shape)
 
 
@@ -49,6 +61,11 @@ class _Mask(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _Mask.apply(grad, *ctx.saved_tensors, ctx.scale), None, None
+
+
+def masked(x: Tensor, keep: Tensor, scale: float) -> Tensor:
+    """``x * keep * scale``, for a byte mask of ``x``'s shape."""
+    return _Mask.apply(x, keep, scale)
 
 
 def has_fast_path(x: Tensor) -> bool:
@@ -68,7 +85,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
     if p == 0:
         return x
     if p < 1 and has_fast_path(x):
-        return _Mask.apply(x, keep_mask(x.shape, p), 1 / (1 - p))
+        return masked(x, keep_mask(x.shape, p), 1 / (1 - p))
     # Not F.dropout, which a scope would take for a call by the model itself.
     return torch.ops.aten.dropout(x, p, True)
 

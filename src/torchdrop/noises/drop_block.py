@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from torchdrop.engine import masks
@@ -46,12 +49,26 @@ def _reach(size: int, side: int, like: Tensor) -> Tensor:
     return like.new_ones(size, size - side + 1).tril().triu(1 - side)
 
 
+def _drop_few(x: Tensor, places: np.ndarray, side: int) -> Tensor:
+    """On a CPU, writing the few blocks is quicker than a draw for every place."""
+    height, width = x.shape[-2:]
+    shape = (x.numel() // (height * width), height - side + 1, width - side + 1)
+    keep = np.ones((shape[0], height, width), dtype=np.uint8)
+    windows = sliding_window_view(keep, (side, side), axis=(1, 2), writeable=True)
+    windows[np.unravel_index(places, shape)] = 0
+    scale = keep.size / max(int(np.count_nonzero(keep)), 1)
+    return masks.masked(x, torch.from_numpy(keep).view(x.shape), scale)
+
+
 def drop_block(x: Tensor, p: float, block_size: int) -> Tensor:
     """Zero square blocks in each channel of ``[..., height, width]``, and scale by all/kept."""
     height, width = x.shape[-2:]
     side = min(block_size, height, width)
     places = (*x.shape[:-2], height - side + 1, width - side + 1)
-    blocks = masks.coins(places, _block_rate(p, height, width, side), x.device).float()
+    rate = _block_rate(p, height, width, side)
+    if masks.has_fast_path(x):
+        return _drop_few(x, masks.hits(math.prod(places), rate), side)
+    blocks = masks.coins(places, rate, x.device).float()
     # Two small products spread each block over its cells, far faster than a max-pool.
     with torch.autocast(x.device.type, enabled=False):
         hits = _reach(height, side, blocks) @ (blocks @ _reach(width, side, blocks).T)
