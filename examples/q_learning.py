@@ -12,7 +12,7 @@ from torch import nn
 
 import torchdrop as td
 
-SIDE, GOAL, DISCOUNT = 5, 24, 0.8
+SIDE, GOAL, DISCOUNT = 4, 15, 0.8
 MOVES = torch.tensor([[0, 1], [1, 0], [0, -1], [-1, 0]])
 torch.manual_seed(0)
 
@@ -35,7 +35,7 @@ def td_error(states, actions, targets):
     return F.mse_loss(network(states).gather(1, actions[:, None])[:, 0], targets)
 
 
-for _ in range(600):
+for _ in range(800):
     states = torch.randint(GOAL, (128,))
     explore = torch.rand(len(states)) < 0.5
     actions = torch.where(explore, torch.randint(4, states.shape), values(states).argmax(1))

@@ -50,6 +50,10 @@ COMMANDS = [
 ]
 
 
+# One worker runs them all, so that the two processes start once.
+pytestmark = pytest.mark.xdist_group("torchrun")
+
+
 @pytest.fixture(scope="module")
 def launched(tmp_path_factory):
     root = tmp_path_factory.mktemp("ranks")
