@@ -1,0 +1,25 @@
+"""Breaks labels into lines, by the width that they take up."""
+
+from __future__ import annotations
+
+import re
+
+from rich.cells import cell_len, chop_cells
+
+# A spec has no spaces, so it breaks after its separators.
+BREAKS = re.compile(r"(?<=[ +:,/])")
+
+
+def wrap(text: str, width: int) -> list[str]:
+    lines = [""]
+    for word in BREAKS.split(text):
+        for piece in chop_cells(word, width):
+            if lines[-1] and cell_len((lines[-1] + piece).rstrip()) > width:
+                lines.append("")
+            lines[-1] += piece
+    return [line.rstrip() for line in lines]
+
+
+def pad(text: str, width: int, right: bool) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
