@@ -13,7 +13,7 @@ _NOT_IN_XML = "\ufffe\uffff"
 
 # An underscore inside a word is inert. The last three would each make a link on GitHub.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@", re.I)
-_LIST_MARK = re.compile(r"^(\d*)([-+.)])(?= |$)")
+_LIST_MARK = re.compile(r"^(\d*)(-|[+.)](?= |$))")
 
 _LATEX = {
     **{special: "\\" + special for special in "#$%&_{}"},
@@ -32,7 +32,7 @@ _LATEX = {
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{MINUS SIGN}": "$-$",
     "\N{GREEK SMALL LETTER ALPHA}": r"$\alpha$",
-    "†": r"\dag{}",
+    "†": r"$\dagger$",
 }
 # What pdfLaTeX sets from UTF-8 with no package, in its default font encoding.
 _LATIN = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿĆćČčĞğŁłŃńŒœŘřŚśŞşŠšŹźŻżŽž…"
@@ -59,9 +59,13 @@ def as_markdown(value: object) -> str:
     return html.escape(_LIST_MARK.sub(r"\1\\\2", text), quote=False)
 
 
+def pdflatex_sets(char: str) -> bool:
+    return char.isascii() or char in _LATEX or char in _LATIN
+
+
 def as_latex(value: object) -> str:
     pieces = []
-    for settable, run in groupby(plain(value), lambda c: c.isascii() or c in _LATEX or c in _LATIN):
+    for settable, run in groupby(plain(value), pdflatex_sets):
         text = "".join(run)
         if settable:
             pieces.append(re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in text)))

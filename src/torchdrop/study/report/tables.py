@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchdrop.study.report import wording
 from torchdrop.study.report.columns import Column, columns_of, rows_of, split_in_two
-from torchdrop.study.report.escaping import as_latex, as_markdown
+from torchdrop.study.report.escaping import as_latex, as_markdown, pdflatex_sets
 from torchdrop.study.report.reading import Comparison, is_recommended, is_single
 from torchdrop.study.report.wrapping import wrap
 
@@ -46,7 +46,7 @@ def latex_file(comparison: Comparison) -> str:
 def _caption(comparison: Comparison, columns: list[Column]) -> str:
     scores = any(column.key == "mean" for column in columns)
     sentences = [
-        f"Scores: {wording.headline(comparison)}" if scores else "Further measures.",
+        f"Results: {wording.headline(comparison)}" if scores else "Further measures.",
         wording.legend(comparison, columns),
         "" if is_single(comparison) else "The recommended method is in bold.",
     ]
@@ -69,7 +69,7 @@ def _latex_float(comparison: Comparison, columns: list[Column]) -> str:
         r"\begin{table}[tp]",
         r"\centering",
         rf"\caption{{{as_latex(_caption(comparison, columns))}}}",
-        r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}",
+        r"\medskip\footnotesize\setlength{\tabcolsep}{2.5pt}",
         rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
         r"\toprule",
         " & ".join(_latex_lines(column.title, _TITLE_WIDTH) for column in columns) + r" \\",
@@ -83,6 +83,8 @@ def _latex_float(comparison: Comparison, columns: list[Column]) -> str:
 
 
 def _latex_lines(text: str, width: int) -> str:
+    if not all(map(pdflatex_sets, text)):  # its width depends on the engine, so LaTeX wraps it
+        return rf"\parbox[t]{{{width / 3:.0f}em}}{{\raggedright {as_latex(text)}\strut}}"
     lines = [as_latex(line) for line in wrap(text, width)]
     if len(lines) > 1:
         return r"\begin{tabular}[t]{@{}l@{}}" + r"\\ ".join(lines) + r"\end{tabular}"

@@ -1,4 +1,4 @@
-"""Figures in one style, saved the same on every machine."""
+"""Figures in one style, saved as the same bytes each time."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 from torchdrop.study.report.plots.fonts import font_settings
 from torchdrop.study.report.reading import Comparison, known
@@ -74,7 +75,7 @@ def new_figure(height: float) -> Figure:
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Below the axes, in room of its own, so that it covers nothing however long it is."""
     handles, labels = zip(*entries, strict=True)
-    longest = max(len(line) for label in labels for line in label.split("\n"))
+    longest = max(cell_len(line) for label in labels for line in label.split("\n"))
     across = 3 if longest <= 18 else 2 if longest <= 34 else 1
     down = math.ceil(len(labels) / across)
     lines = [label.count("\n") + 1 for label in labels]

@@ -30,7 +30,7 @@ def looks(comparison: Comparison) -> dict[str, dict[str, Any]]:
     """By method. The featured arms take the first colours, since they share most plots."""
     arms = [*featured(comparison), *comparison["arms"]]
     baseline, *others = dict.fromkeys(arm["method"] for arm in arms)
-    black = {"color": "black", "marker": "*", "linestyle": "-"}
+    black = {"color": "black", "marker": "*" if others else ".", "linestyle": "-"}
     return {baseline: black} | {method: look(at) for at, method in enumerate(others)}
 
 

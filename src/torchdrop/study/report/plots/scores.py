@@ -53,7 +53,7 @@ def differences(comparison: Comparison) -> Iterator[Chart]:
     side = "left" if comparison["lower_is_better"] else "right"
     axes.set_xlabel(f"Difference in {marks.score_label(comparison)}\n({side} is better)")
     intervals = any(map(interval_of, arms))
-    caption = f"Each method less the baseline, {baseline['method']}. "
+    caption = f"Each method less the baseline ({baseline['method']}). "
     caption += "Small ticks are single seeds. " if len(comparison["seeds"]) > 1 else ""
     caption += wording.about_intervals(comparison, intervals)
     yield Chart("differences", "Differences from the baseline", caption, figure)
@@ -84,6 +84,7 @@ def cost(comparison: Comparison) -> Iterator[Chart]:
     if known(baseline["mean"]):
         axes.axhline(baseline["mean"] * factor, color=GREY, linewidth=0.8, linestyle="--")
     entries = []
+    look: dict[str, Any]
     for arm in filter(_has_cost, shown):
         look = looks[arm["method"]] | {"linestyle": "none"}
         point = (arm["cost"], arm["mean"] * factor)
