@@ -99,6 +99,7 @@ def test_a_failed_run_has_no_score(read, word):
 def test_names_stay_text_and_seeds_become_numbers_where_they_can(read):
     table = read("method,seed,score\nNA,b,1\n007,-2,2\nnull,03,3\n0.10,1.5,4\n")
     assert table.scores == {"NA": {"b": 1}, "007": {-2: 2}, "null": {3: 3}, "0.10": {"1.5": 4}}
+    assert read("seed;a\n1,234;1\n2 025;2\n").scores == {"a": {1234: 1, 2025: 2}}
     assert list(read("seed,NA,007\n0,1,2\n1,3,4\n").scores) == ["NA", "007"]
 
 
@@ -106,6 +107,10 @@ def test_names_that_differ_in_case_or_spaces_are_one_method(read):
     table = read("method,seed,score\nR Drop,0,1\nrdrop,1,2\nr_drop,0,3\n")
     assert table.scores == {"R Drop": {0: 1, 1: 2}, "r_drop": {0: 3}}
     assert "read 'rdrop' as the method 'R Drop'" in table.notes[0]
+
+
+def test_a_point_separates_thousands_where_the_file_shows_that(read):
+    assert read("seed;a\n0;1.250,5\n1;1.190\n").scores == {"a": {0: 1250.5, 1: 1190}}
 
 
 def test_percentages_keep_their_scale(read):
@@ -172,7 +177,8 @@ def test_metric_names_one_of_several_pairs_or_the_eval_score_alone(read):
         ("method,score\na,1\n", "no seed column"),
         ("a,0,0.8\nb,0,0.9\n", "no seed column"),
         ("seed,score\n0,1\n", "no method column"),
-        ("seed,model,top5\n0,bert,1\n", "no method column"),
+        ("seed,model,top5\n0,bert,1\n", "no method column, and 'model' holds text"),
+        (WIDE.replace("\n0,", "\n-,"), "row 2: '-' is not a seed"),
         ("seed,a,\n0,1,2\n", "column 2, counting from 0, has scores but no method's name"),
         ("method,seed,remark\na,0,good\n", "no column of scores"),
         ("method,seed,val_loss,test_acc\na,0,1,2\n", "several columns of numbers"),

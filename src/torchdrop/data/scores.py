@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ _SUMMARY = re.compile(
     rf"{_TOTAL.pattern}|(avg|median|min|max|std|std?\.?dev|sd|sem?|standarddeviation|variance|count"
     r"|all|overall|diff|difference|delta)[.:]?"
 )
-_ASIDE = re.compile(r"notes?|comments?|date|status|epochs?|steps?|lr|fold")
+_ASIDE = re.compile(r"notes?|comments?|remarks?|date|status|epochs?|steps?|lr|fold")
 _METRIC = re.compile(
     rf"({'|'.join(_EVAL)}|test|train)?/?"
     r"(score|value|acc|accuracy|loss|f1(macro|micro)?|matthews|pearson|spearman|rmse|mae|bleu)"
@@ -173,7 +174,12 @@ def _method_columns(
             )
         if _SUMMARY.fullmatch(key) or _ASIDE.fullmatch(key) or key in (*_SECONDS, *_SEEDS):
             notes.append(f"{table.path}: skipped the column {name!r}, which is not a method.")
-        elif is_text or _METRIC.fullmatch(key) or key == name_key(metric or ""):
+        elif is_text:
+            raise TorchdropError(
+                f"{table.path} has no method column, and {name!r} holds text, not scores. "
+                "Rename it to method if it names the methods, or else delete it."
+            )
+        elif _METRIC.fullmatch(key) or key == name_key(metric or ""):
             raise TorchdropError(f"{table.path} has no method column. {_FORMS} {table.listing()}")
         elif name == str(i):
             raise TorchdropError(
@@ -249,15 +255,24 @@ def _needed(table: Table, row: int, column: int) -> str:
 
 def _seed(table: Table, row: int, column: int) -> Seed:
     text = _needed(table, row, column)
+    if _FAILED.fullmatch(text):
+        raise TorchdropError(
+            f"{table.where(row)}: {text!r} is not a seed. Fill it in, or delete the row."
+        )
+    if re.fullmatch(r"[1-9]\d{0,2}([., '\u202f]\d{3}){1,9}", text):  # a spreadsheet's 1,234
+        return int(re.sub(r"\D", "", text))
     # pandas writes 1.0 for 1 in a column that has a gap.
     whole = re.fullmatch(r"([+-]?\d{1,30})([.,]00?)?", text)
     return int(whole[1]) if whole else text
 
 
 def _under_one_name(table: Table, runs: list[_Run], notes: list[str]) -> list[_Run]:
+    def key(name: str) -> str:
+        return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
     first: dict[str, str] = {}
     merged = {
-        name: first.setdefault("".join(name.split()).casefold(), name)
+        name: first.setdefault(key(name), name)
         for name in dict.fromkeys(run.method for run in runs)
     }
     notes += [f"{table.path}: read {a!r} as the method {b!r}." for a, b in merged.items() if a != b]
@@ -312,6 +327,8 @@ def _numbers(table: Table, runs: list[_Run]) -> list[float]:
     except TorchdropError as error:  # its advice is worded for the labels of a data set
         message = str(error).replace(", in every split", "").replace("every label", "every score")
         raise TorchdropError(message) from None
+    if any("." in cell and "," in cell for cell in cells):  # 1.250,5 shows what a point is
+        return values
     for i, (cell, value) in enumerate(zip(cells, values, strict=True)):
         # Beside 85,2 a point counts as a thousands separator, but a score is rarely that large.
         if re.fullmatch(r"-?\d+\.\d{3}", cell) and value != float(cell):
