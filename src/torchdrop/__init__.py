@@ -78,8 +78,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "callbacks":
-        return import_module("torchdrop.callbacks")
+    if name in ("callbacks", "study"):
+        return import_module(f"torchdrop.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'torchdrop' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"torchdrop.{_HOMES[name]}"), name)

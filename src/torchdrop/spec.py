@@ -45,7 +45,7 @@ def _known_methods() -> dict[str, type]:
     return theirs | built_in_methods() | {"none": NoNoise, "default": Default}
 
 
-def _split(text: str, separator: str) -> list[str]:
+def split(text: str, separator: str) -> list[str]:
     """Split at a separator that is outside quotes and brackets."""
     pieces, depth, quote = [""], 0, ""
     for character in text:
@@ -68,7 +68,7 @@ def _value(text: str) -> Any:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
     if text.startswith("[") and text.endswith("]"):
-        items = [_split(item, ":") for item in _split(text[1:-1], ",") if item]
+        items = [split(item, ":") for item in split(text[1:-1], ",") if item]
         if not any(len(item) > 1 for item in items):
             return [_value(item) for (item,) in items]
         points = {_value(item[0]): _value(item[-1]) for item in items if len(item) == 2}
@@ -78,7 +78,10 @@ def _value(text: str) -> Any:
             )
         return Schedule(points)
     if "/" in text:
-        raise TorchdropError(f"{text!r} holds a '/'. Give one value, or quote it if it is text.")
+        raise TorchdropError(
+            f"{text!r} holds a '/'. Give one value, or quote it if it is text. "
+            "Only `compare` takes a sweep."
+        )
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if re.fullmatch(r"-?\d+", text):
@@ -92,7 +95,7 @@ def _value(text: str) -> Any:
 def _patterns(text: str) -> Any:
     """A module's path is text even where it looks like a number, as in ``target=0``."""
     if text.startswith("[") and text.endswith("]"):
-        return [_patterns(item) for item in _split(text[1:-1], ",")]
+        return [_patterns(item) for item in split(text[1:-1], ",")]
     return text if re.fullmatch(r"[\d.]+", text) else _value(text)
 
 
@@ -108,7 +111,7 @@ def _method(text: str) -> Method:
     fields = sorted((f for f in dataclasses.fields(cls) if f.init), key=lambda f: bool(f.kw_only))
     names = [field.name for field in fields]
     settings: dict[str, Any] = {}
-    for argument in _split(arguments, ",") if arguments else []:
+    for argument in split(arguments, ",") if arguments else []:
         key, equals, value = (piece.strip() for piece in argument.partition("="))
         if not equals or not value:
             raise TorchdropError(f"{name}: {argument!r} is not of the form name=value. {_EXAMPLE}")
@@ -136,10 +139,10 @@ def parse(spec: str) -> list[Method]:
     the model as it is. A list or a schedule goes in brackets: ``p=[0:0.1,0.2:0]``. A value that
     holds ``+``, ``,`` or ``/`` is quoted.
     """
-    if not isinstance(spec, str) or not all(_split(spec, "+")):
+    if not isinstance(spec, str) or not all(split(spec, "+")):
         raise TorchdropError(f"{spec!r} lacks the name of a method. {_EXAMPLE}")
     methods, problems = [], []
-    for piece in _split(spec, "+"):
+    for piece in split(spec, "+"):
         try:
             methods.append(_method(piece))
         except TorchdropError as error:

@@ -9,9 +9,12 @@ from typing import Annotated
 
 import typer
 
+from torchdrop.cli.compare import compare
 from torchdrop.cli.demo import demo
 from torchdrop.cli.inspect import inspect
 from torchdrop.cli.predict import predict
+from torchdrop.cli.presets import presets
+from torchdrop.cli.report import report
 from torchdrop.cli.train import train
 from torchdrop.errors import TorchdropError
 from torchdrop.study.ranks import EchoedError
@@ -25,7 +28,10 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(no_args_is_help=True)(train)
+app.command(no_args_is_help=True)(compare)
 app.command(no_args_is_help=True)(predict)
+app.command(no_args_is_help=True)(report)
+app.command()(presets)
 app.command(no_args_is_help=True)(inspect)
 
 
@@ -43,7 +49,7 @@ def _torchdrop(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train text, image and translation models with UniDrop, MoReDrop and other regularisers."""
+    """Train with UniDrop, MoReDrop and other regularisers, and find out which of them helps."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

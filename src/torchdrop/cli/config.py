@@ -1,4 +1,4 @@
-"""``--config``: a file of defaults for a command's flags."""
+"""``--config`` and ``--preset``: defaults for a command's flags."""
 
 from __future__ import annotations
 
@@ -11,21 +11,48 @@ import typer
 
 from torchdrop.data.decoding import read_text
 from torchdrop.errors import TorchdropError, suggest
+from torchdrop.study.presets import load_preset
+
+_RIVALS = {"epochs": "max_steps", "batch_size": "batch_tokens"}
 
 
 def load_config(ctx: typer.Context, path: Path | None) -> Path | None:
     """The file's values become the defaults, so they are checked as flags are, and flags win."""
     if path is None:
         return None
+    _add_defaults(ctx, "config", _checked(ctx, _read(path), str(path)))
+    return path
+
+
+def use_preset(ctx: typer.Context, name: str | None) -> str | None:
+    """A preset gives way to a config file, and to flags."""
+    if name is not None:
+        preset, flags = load_preset(name), {p.name: p for p in ctx.command.params}
+        methods = [arm.method for arm in preset.arms] if flags["method"].multiple else preset.method
+        values = {key: value for key, value in preset.settings.items() if key in flags}
+        _add_defaults(ctx, "preset", _checked(ctx, values | {"method": methods}, name))
+    return name
+
+
+def _add_defaults(ctx: typer.Context, source: str, values: dict[str, Any]) -> None:
+    ctx.meta[source] = values
+    preset, config = dict(ctx.meta.get("preset", {})), ctx.meta.get("config", {})
+    for name, rival in (*_RIVALS.items(), *map(reversed, _RIVALS.items())):
+        if rival in config:
+            preset.pop(name, None)
+    ctx.default_map = preset | config
+
+
+def _checked(ctx: typer.Context, given: dict[Any, Any], path: str) -> dict[str, Any]:
     flags = {str(p.name): p for p in ctx.command.params if p.name != "config"}
     defaults = {}
-    for key, value in _read(path).items():
+    for key, value in given.items():
+        if value is None:
+            continue
         name = str(key).strip().lstrip("-").replace("-", "_").lower()
         if name not in flags:
             raise TorchdropError(f"{path}: {key!r} is not a setting.{suggest(name, flags)}")
-        if value is None:
-            continue
-        values = value if isinstance(value, list) and flags[name].multiple else [value]
+        values = value if isinstance(value, list | tuple) and flags[name].multiple else [value]
         if any(isinstance(one, list | dict) for one in values):
             raise TorchdropError(f"{path}: {key!r} takes one value, not {value!r}.")
         # As text, or 2.5 would pass for a batch size of 2.
@@ -35,8 +62,7 @@ def load_config(ctx: typer.Context, path: Path | None) -> Path | None:
             flags[name].process_value(ctx, defaults[name])
         except typer.BadParameter as error:
             raise TorchdropError(f"{path}: {key!r} is not valid: {error.message}") from None
-    ctx.default_map = defaults
-    return path
+    return defaults
 
 
 def overruled(ctx: typer.Context, name: str, rival: str) -> bool:

@@ -37,5 +37,7 @@ def explain_stops(out: Path | None) -> Iterator[None]:
 def _how_to_resume(out: Path | None) -> str:
     from torchdrop.study.folder import RunFolder
 
+    if out and (out / "plan.json").exists():
+        return " Run the same command again to resume. Finished runs are kept."
     saved = out and RunFolder(out, overwrite=False).can_resume()
     return " Run the same command again to resume from the last checkpoint." if saved else ""

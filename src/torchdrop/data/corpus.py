@@ -29,10 +29,22 @@ class Corpus:
     classes: list[str] | None
     notes: list[str]
 
-    def divide(self, limit: int | None, seed: int) -> Corpus:
-        """Hold out a fifth unless there is an eval split, then cut the rest down to ``limit``."""
+    def divide(self, limit: int | None, seed: int, fold: tuple[int, int] | None = None) -> Corpus:
+        """Hold out a fifth unless there is an eval split, then cut the rest down to ``limit``.
+
+        A ``fold`` of (2, 5) holds out the second of five parts instead.
+        """
         splits = dict(self.splits)
-        if "eval" not in splits:
+        if fold is not None:
+            whole = splits["train"]
+            if len(whole) < 2 * fold[1]:
+                raise TorchdropError(
+                    f"{whole.path} has {len(whole):,} rows, too few for {fold[1]:,} folds. "
+                    "Use fewer folds, or add rows."
+                )
+            kept, held = sampling.fold(self._strata(whole), fold[0] - 1, fold[1], seed)
+            splits.update(train=whole.select(kept), eval=whole.select(held))
+        elif "eval" not in splits:
             whole = splits["train"]
             kept, held = sampling.hold_out(self._strata(whole), seed)
             if not held:

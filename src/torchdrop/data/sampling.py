@@ -30,6 +30,14 @@ def hold_out(targets: Sequence[Any], seed: int) -> tuple[list[int], list[int]]:
     return sorted(order[:cut]), sorted(order[cut:])
 
 
+def fold(targets: Sequence[Any], index: int, folds: int, seed: int) -> tuple[list[int], list[int]]:
+    """Return the rows to train on, and one of ``folds`` parts, which are dealt class by class."""
+    rng = random.Random(seed)
+    dealt = [row for rows in _strata(targets) for row in rng.sample(rows, len(rows))]
+    held = set(dealt[index::folds])
+    return [row for row in range(len(targets)) if row not in held], sorted(held)
+
+
 def _strata(targets: Sequence[Any]) -> list[list[int]]:
     """The rows of each class, or of each tenth of a range of numbers."""
     groups = defaultdict(list)

@@ -16,6 +16,7 @@ from torchdrop.data.atomic import write_atomically
 from torchdrop.errors import TorchdropError
 
 FORMAT = 1
+ANSWERS = "answers.npz"
 _WORK = ".torchdrop-unfinished"
 
 
@@ -111,13 +112,17 @@ class RunFolder:
         self,
         result: dict[str, Any],
         history: list[dict[str, Any]],
-        save_model: Callable[[Path], None],
+        save_model: Callable[[Path], None] | None,
+        answers: bytes | None = None,
     ) -> dict[str, Any]:
         """Write the finished run, in place of any earlier one, and return its full result."""
         staged = self._work / "staged"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
-        save_model(staged / "model")
+        if save_model is not None:
+            save_model(staged / "model")
+        if answers is not None:
+            (staged / ANSWERS).write_bytes(answers)
         lines = "".join(json.dumps(line, allow_nan=False) + "\n" for line in history)
         (staged / "history.jsonl").write_text(lines, "utf-8")
         files = sorted(f.relative_to(staged).as_posix() for f in staged.rglob("*") if f.is_file())

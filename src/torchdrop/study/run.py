@@ -9,12 +9,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import torchdrop as td
 from torchdrop.data.corpus import Corpus, load_corpus
 from torchdrop.study import ranks
 from torchdrop.study.folder import RunFolder
 from torchdrop.study.reporter import Reporter
 from torchdrop.study.settings import Settings, flag
+from torchdrop.tasks.answers import pack
 from torchdrop.tasks.metrics import choose_metric
 
 if TYPE_CHECKING:
@@ -24,11 +27,19 @@ _LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "s
 
 
 def run(
-    settings: Settings, out: Path, *, overwrite: bool = False, reporter: Reporter | None = None
+    settings: Settings,
+    out: Path,
+    *,
+    overwrite: bool = False,
+    reporter: Reporter | None = None,
+    whole: Corpus | None = None,
+    save_model: bool = True,
+    pause: float = 0,
 ) -> dict[str, Any]:
     """Train, or resume an unfinished run of the same settings and data. Return the result.
 
     Under a launcher every process calls this, and only the first reports and writes.
+    ``whole`` is the data, if it has been read already. ``pause`` is as for ``Training.fit``.
     """
     reporter = reporter if reporter and ranks.is_writer() else Reporter()
     folder = RunFolder(out, overwrite)
@@ -37,7 +48,8 @@ def run(
             if ranks.is_writer():
                 held.enter_context(folder.claim())
         with ranks.together():
-            corpus = _read(settings, reporter)
+            corpus = divide(whole or read(settings), settings)
+            describe_data(settings, corpus, reporter)
             metric = choose_metric(corpus, settings.metric)
             td.parse(settings.method)
 
@@ -48,12 +60,12 @@ def run(
             training = Training(replace(settings, metric=metric), corpus, reporter)
         with ranks.together():
             if ranks.is_writer():
-                folder.start(_identity(training.settings, corpus))
+                folder.start(identity(training.settings, corpus))
         with ranks.together():
             folder.check_shared()
-        _describe_training(training, reporter)
+        describe_training(training, reporter)
         try:
-            outcome = training.fit(folder.checkpoints)
+            outcome = training.fit(folder.checkpoints, pause)
         except DivergedError as error:
             if not ranks.is_writer():
                 raise ranks.EchoedError(str(error)) from None
@@ -62,7 +74,12 @@ def run(
         result = _result(training, corpus, outcome)
         if not ranks.is_writer():
             return result
-        return folder.publish(result, outcome.history, training.task.save)
+        answers = {
+            name: {**found, "row": np.array(corpus.splits[name].numbers)}
+            for name, found in outcome.answers.items()
+        }
+        save = training.task.save if save_model else None
+        return folder.publish(result, outcome.history, save, pack(answers))
 
 
 def _result(training: Training, corpus: Corpus, outcome: Outcome) -> dict[str, Any]:
@@ -84,17 +101,20 @@ def _result(training: Training, corpus: Corpus, outcome: Outcome) -> dict[str, A
             if name != "test"
         ],
         **outcome.details,
+        "diagnostics": outcome.diagnostics,
         "steps": training.steps,
         "kept_step": outcome.kept_step,
         "seconds": outcome.seconds,
+        "train_seconds": outcome.train_seconds,
         "device": training.device,
+        "threads": training.threads,
         "processes": ranks.count(),
         "settings": {**settings.to_json(), "task": corpus.task},
         "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
     }
 
 
-def _read(settings: Settings, reporter: Reporter) -> Corpus:
+def read(settings: Settings) -> Corpus:
     languages = (settings.source, settings.target) if settings.source and settings.target else None
     corpus = load_corpus(
         settings.train,
@@ -104,14 +124,24 @@ def _read(settings: Settings, reporter: Reporter) -> Corpus:
         label=settings.label,
         task=settings.task,
         languages=languages,
-    ).divide(settings.limit, settings.seed)
+    )
     settings.check_fits(corpus.task, corpus.modality)
+    return corpus
+
+
+def divide(whole: Corpus, settings: Settings) -> Corpus:
+    seed = settings.seed if settings.split_seed is None else settings.split_seed
+    return whole.divide(settings.limit, seed, settings.held_fold)
+
+
+def describe_data(settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
     inputs = " + ".join(map(repr, corpus.input_columns))
     classes = f", {len(corpus.classes):,} classes" if corpus.classes else ""
     names = sorted(corpus.splits, key=lambda name: name != "train" and 1 + (name == "test"))
     rows = {name: f"{len(corpus.splits[name]):,} {name.rstrip('0123456789')}" for name in names}
-    rows["eval"] += "" if settings.eval else " (a held-out fifth)"
-    if languages:
+    if not settings.eval:
+        rows["eval"] += f" (fold {settings.fold})" if settings.fold else " (a held-out fifth)"
+    if corpus.task == "translation":
         reporter.fact("Task", f"translation from {inputs} to {corpus.label_column!r}")
     else:
         reporter.fact("Task", f"{corpus.modality} {corpus.task}{classes}")
@@ -119,10 +149,9 @@ def _read(settings: Settings, reporter: Reporter) -> Corpus:
     reporter.fact("Rows", ", ".join(rows.values()))
     for note in corpus.notes:
         reporter.note(note)
-    return corpus
 
 
-def _describe_training(training: Training, reporter: Reporter) -> None:
+def describe_training(training: Training, reporter: Reporter) -> None:
     settings, size = training.settings, training.task.model.num_parameters()
     reporter.fact("Model", f"{settings.model}, {size:,} parameters")
     sites = len(training.handle.sites)
@@ -142,7 +171,7 @@ def _describe_training(training: Training, reporter: Reporter) -> None:
         reporter.fact("Prefix", repr(settings.prefix))
 
 
-def _identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
+def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     """What must be unchanged for a resume. Data counts by its content, wherever it lies."""
     left_out = ("train", "eval", "test", "text", "label", "task", "workers")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}

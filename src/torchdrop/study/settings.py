@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +21,7 @@ AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 
 _POSITIVE = (
     *("epochs", "max_steps", "lr", "batch_size", "accumulate", "max_length", "limit"),
-    *("batch_tokens", "beams", "vocab_size", "image_size"),
+    *("batch_tokens", "beams", "vocab_size", "image_size", "eval_every"),
 )
 _ONLY_FOR = {
     "translation": ("prefix", "beams", "vocab_size", "bleu_tokenize"),
@@ -71,6 +72,9 @@ class Settings:
     image_size: int | None = None
     workers: int = 0
     trust_remote_code: bool = False
+    eval_every: int | None = None
+    split_seed: int | None = None
+    fold: str | None = None
 
     def __post_init__(self) -> None:
         for name in _POSITIVE:
@@ -84,8 +88,14 @@ class Settings:
             raise TorchdropError(
                 f"--label-smoothing must be from 0 to below 1, not {self.label_smoothing}."
             )
-        if not 0 <= self.seed < 2**32:
-            raise TorchdropError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        for name in "seed", "split_seed":
+            if not 0 <= (value := getattr(self, name) or 0) < 2**32:
+                raise TorchdropError(f"{flag(name)} must be from 0 to {2**32 - 1}, not {value}.")
+        if self.held_fold and self.eval:
+            raise TorchdropError(
+                "Folds are held out of --train, in place of --eval. Leave --eval out, or pass that "
+                "file as --test."
+            )
         if len(self.text) > 2:
             raise TorchdropError("--text can be given once, or twice for pairs.")
         if self.batch_size and self.batch_tokens:
@@ -131,6 +141,17 @@ class Settings:
     def evals(self) -> tuple[Path, ...]:
         """The first is scored during training too, and decides ``keep``."""
         return (self.eval,) if isinstance(self.eval, Path) else self.eval or ()
+
+    @property
+    def held_fold(self) -> tuple[int, int] | None:
+        if self.fold is None:
+            return None
+        found = re.fullmatch(r"(\d+)/(\d+)", self.fold)
+        if not found or not 1 <= int(found[1]) <= int(found[2]) > 1:
+            raise TorchdropError(
+                f"--fold is a part and a number of parts, such as 2/5, not {self.fold!r}."
+            )
+        return int(found[1]), int(found[2])
 
     def to_json(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in vars(self).items()}

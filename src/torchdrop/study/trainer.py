@@ -18,6 +18,7 @@ from torchdrop.errors import TorchdropError
 from torchdrop.study.flow import Flow
 from torchdrop.study.folder import commit
 from torchdrop.study.history import best_step
+from torchdrop.study.probe import Probe
 from torchdrop.study.sampler import SeededRows, SeededSampler, TokenBatches
 from torchdrop.tasks.task import Task
 
@@ -42,6 +43,7 @@ class RunTrainer(Trainer):
         *,
         task: Task,
         flow: Flow,
+        probe: Probe,
         sampler: SeededSampler | TokenBatches,
         keep_best_by: str | None,
         **kwargs: Any,
@@ -50,11 +52,15 @@ class RunTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         # In the default flow's place, at the front, so that other callbacks see what it decides.
         self.callback_handler.callbacks[0] = flow
-        self._task, self._is_final = task, False
+        self._task, self._probe, self._is_final = task, probe, False
         self._sampler, self._keep_best_by = sampler, keep_best_by
         self._checkpoints = Path(str(self.args.output_dir))
         self._first_bad_step = torch.zeros((), dtype=torch.long, device=self.args.device)
         self._clock = time.monotonic()
+        # Where one thread does all the work, its own time is not inflated by other programs.
+        alone = self.args.use_cpu and torch.get_num_threads() == self.args.world_size == 1
+        self._step_clock = time.process_time if alone else time.monotonic
+        self._in_steps = self._steps_began = 0.0
         # Makes the Trainer count each update's labels. `compute_loss` does the scaling.
         self.model_accepts_loss_kwargs, self._loss_shifts_labels = True, False
 
@@ -85,7 +91,15 @@ class RunTrainer(Trainer):
         self._sampler.set_epoch(epoch)
         if isinstance(self.train_dataset, SeededRows):
             self.train_dataset.set_epoch(epoch)
+        self._steps_began = self._step_clock()
         super()._run_epoch(model, epoch, *args, **kwargs)
+
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        if self.control.should_log and not self.args.use_cpu:
+            torch.accelerator.synchronize()
+        self._in_steps += self._step_clock() - self._steps_began
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+        self._steps_began = self._step_clock()
 
     def predict_finally(self, rows: Any) -> Any:
         """In full precision and with beams, so that the saved model gives these very answers."""
@@ -128,10 +142,13 @@ class RunTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         self._stop_if_diverged()
+        if "eval_loss" in logs:
+            logs |= self._probe.losses()
         # Counted on from the last entry, which may come from before a resume.
-        before = self.state.log_history[-1]["seconds"] if self.state.log_history else 0.0
-        now = time.monotonic()
-        logs["seconds"], self._clock = round(before + now - self._clock, 3), now
+        before, now = (self.state.log_history or [{}])[-1], time.monotonic()
+        logs["seconds"] = round(before.get("seconds", 0) + now - self._clock, 3)
+        logs["train_seconds"] = round(before.get("train_seconds", 0) + self._in_steps, 4)
+        self._clock, self._in_steps = now, 0.0
         super().log(logs, start_time)
 
     def _get_output_dir(self, trial: Any) -> str:

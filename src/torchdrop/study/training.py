@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils.data import Subset
 from transformers import TrainerState, TrainingArguments, set_seed
 
@@ -20,16 +22,20 @@ from torchdrop.study.flow import Flow
 from torchdrop.study.hardware import choose_device, choose_precision
 from torchdrop.study.history import best_step, history_lines
 from torchdrop.study.optimizers import optimizer_arguments, other_optimizer
+from torchdrop.study.probe import Probe
 from torchdrop.study.reporter import Reporter
 from torchdrop.study.sampler import SeededRows, SeededSampler, TokenBatches
 from torchdrop.study.settings import Settings
 from torchdrop.study.trainer import RunTrainer
+from torchdrop.tasks.answers import Answers, select
+from torchdrop.tasks.calibration import calibration, judge_rows
 from torchdrop.tasks.choice import build_task
 from torchdrop.tasks.task import Encoded, Options, Recipe
 
 # Three epochs of a small file are too few updates for a new head to learn.
 _FEWEST_STEPS = 200
 _MOST_EPOCHS = 50
+_CALIBRATION_SENTENCES = 256
 # AdamW and SGD need rates, and decays, that are orders of magnitude apart.
 _ADAM = {"lr": 1e-3, "weight_decay": 0.05}
 _SGD = {"lr": 1e-2, "weight_decay": 5e-4}
@@ -45,7 +51,10 @@ class Outcome:
     details: dict[str, Any]
     kept_step: int
     seconds: float
+    train_seconds: float
     history: list[dict[str, Any]]
+    answers: dict[str, Answers]
+    diagnostics: dict[str, Scores]
 
 
 class Training:
@@ -53,16 +62,18 @@ class Training:
 
     def __init__(self, settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
         self.reporter, self.device = reporter, choose_device()
+        self.threads = torch.get_num_threads()
         precision = choose_precision(settings.precision, self.device)
         self._latest: Any = None
+        self._has_classes = corpus.classes is not None
         set_seed(settings.seed)
         options = Options(**{f.name: getattr(settings, f.name) for f in fields(Options)})
         self.task = build_task(settings.model, corpus, settings.max_length, options)
         train, recipe = corpus.splits["train"], self.task.recipe
         settings = _with_recipe(settings, recipe)
         balanced, smoothing = settings.class_weight is not None, settings.label_smoothing or 0.0
-        loss_fn = self.task.loss_fn(train, balanced, smoothing)
-        self.handle = td.apply(self.task.model, settings.method, loss_fn=loss_fn)
+        self.loss_fn = self.task.loss_fn(train, balanced, smoothing)
+        self.handle = td.apply(self.task.model, settings.method, loss_fn=self.loss_fn)
 
         notes: list[str] = []
         self.splits = {name: self.task.encode(s, notes) for name, s in corpus.splits.items()}
@@ -93,7 +104,7 @@ class Training:
         sampler = SeededSampler(size, at_once * settings.accumulate, seed, train.lengths)
         return sampler, math.ceil(size / at_once)
 
-    def build_trainer(self, checkpoints: Path) -> RunTrainer:
+    def build_trainer(self, checkpoints: Path, pause: float = 0) -> RunTrainer:
         settings, task, train = self.settings, self.task, self.splits["train"].rows
         args = TrainingArguments(
             output_dir=str(checkpoints),
@@ -129,7 +140,8 @@ class Training:
             callbacks=[TrainerCallback()],
             optimizer_cls_and_kwargs=other_optimizer(settings, task.recipe.beta2),
             task=task,
-            flow=Flow(self.steps_per_epoch, self.reporter),
+            flow=Flow(self.steps_per_epoch, settings.eval_every, pause, self.reporter),
+            probe=Probe(task, self.splits["train"], self._eval_batch_size()),
             sampler=self.sampler,
             keep_best_by=settings.metric if settings.keep == "best" else None,
         )
@@ -145,9 +157,12 @@ class Training:
         longest = max(max(split.lengths or [1]) for split in scored)
         return max(1, 2 * self.settings.batch_tokens // longest)
 
-    def fit(self, checkpoints: Path) -> Outcome:
-        """Train, from the last checkpoint if there is one. The model is left as it was scored."""
-        trainer = self.build_trainer(checkpoints)
+    def fit(self, checkpoints: Path, pause: float = 0) -> Outcome:
+        """Train, from the last checkpoint if there is one. The model is left as it was scored.
+
+        Checkpoints are ``pause`` seconds apart or more, unless the best of them is to be kept.
+        """
+        trainer = self.build_trainer(checkpoints, pause if self.settings.keep == "last" else 0)
         last = trainer.last_checkpoint()
         if last is not None:
             trainer.state = TrainerState.load_from_json(str(last / "trainer_state.json"))
@@ -165,16 +180,40 @@ class Training:
         # The last evaluation need not be repeated, if it was of these weights and no shortcut.
         exact = self.settings.precision == "fp32" and not self.task.generates
         known = {"eval": self._latest} if exact and kept == self.steps else {}
-        scores, details = {}, {}
+        scores, details, answers, diagnostics = {}, {}, {}, {}
         for name in [name for name in self.splits if name != "train"]:
             split = _shortest_first(self.splits[name])
             prediction = known.get(name) or trainer.predict_finally(split.rows)
             scores[name] = self.task.score(prediction, split)
+            if name in ("eval", "test"):
+                in_order = np.argsort(_by_length(self.splits[name]))
+                answers[name] = select(self.task.answers(prediction, split), in_order)
+                diagnostics[name] = self._diagnose(self.splits[name], prediction)
             if name == "eval":
                 details = self.task.details(prediction)
         self.handle.remove()
         seconds = round(log[-1]["seconds"] + time.monotonic() - started, 2)
-        return Outcome(scores.pop("eval"), scores, details, kept, seconds, history_lines(log))
+        return Outcome(
+            metrics=scores.pop("eval"),
+            other_metrics=scores,
+            details=details,
+            kept_step=kept,
+            seconds=seconds,
+            train_seconds=round(log[-1]["train_seconds"], 3),
+            history=history_lines(log),
+            answers=answers,
+            diagnostics=diagnostics,
+        )
+
+    def _diagnose(self, split: Encoded, prediction: Any) -> Scores:
+        probe = partial(Probe, self.task, split, self._eval_batch_size())
+        found: Scores = {"log_loss": None, "calibration_error": None}
+        if self.task.generates:
+            found = calibration(probe(_CALIBRATION_SENTENCES).judged())
+        elif self._has_classes:
+            logits, labels = map(torch.as_tensor, (prediction.predictions, prediction.label_ids))
+            found = calibration(judge_rows(logits, labels))
+        return found | {"shift": probe().shift()}
 
 
 def _with_recipe(settings: Settings, recipe: Recipe) -> Settings:
@@ -191,10 +230,15 @@ def _with_recipe(settings: Settings, recipe: Recipe) -> Settings:
     return replace(settings, **missing)
 
 
+def _by_length(split: Encoded) -> list[int]:
+    rows = list(range(len(split.rows)))
+    return sorted(rows, key=split.lengths.__getitem__) if split.lengths else rows
+
+
 def _shortest_first(split: Encoded) -> Encoded:
     """The split in an order that needs little padding. Metrics do not depend on the order."""
     if split.lengths is None:
         return split
-    order = sorted(range(len(split.lengths)), key=split.lengths.__getitem__)
+    order = _by_length(split)
     references = [split.references[i] for i in order] if split.references else []
     return Encoded(Subset(split.rows, order), references=references)

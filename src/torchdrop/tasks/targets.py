@@ -27,6 +27,10 @@ class Targets(ABC):
     @abstractmethod
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]: ...
 
+    @abstractmethod
+    def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
+        """What was predicted and what is true, as the metrics take them."""
+
     def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
         return None
 
@@ -60,10 +64,13 @@ class Classes(Targets):
         return [self.ids[name] for name in targets]
 
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
-        return class_metrics(logits.argmax(-1), labels, binary=len(self.ids) == 2)
+        return class_metrics(*self.answers(logits, labels), binary=len(self.ids) == 2)
+
+    def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
+        return logits.argmax(-1), labels
 
     def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
-        return class_table(logits.argmax(-1), labels, list(self.ids))
+        return class_table(*self.answers(logits, labels), list(self.ids))
 
     def loss_fn(
         self, train: Sequence[Any], balanced: bool, smoothing: float
@@ -86,10 +93,10 @@ class Tags(Classes):
         return [[float(name in tags) for name in self.ids] for tags in targets]
 
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
-        return tag_metrics(logits > 0, labels > 0.5)
+        return tag_metrics(*self.answers(logits, labels))
 
-    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
-        return class_table(logits > 0, labels > 0.5, list(self.ids))
+    def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
+        return logits > 0, labels > 0.5
 
     def loss_fn(
         self, train: Sequence[Any], balanced: bool, smoothing: float
@@ -126,8 +133,11 @@ class Numbers(Targets):
         return [(value - self.mean) / self.scale for value in targets]
 
     def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
+        return number_metrics(*self.answers(logits, labels))
+
+    def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         predicted, truth = (x.astype(float).ravel() * self.scale for x in (logits, labels))
-        return number_metrics(predicted, truth)  # no metric depends on the mean
+        return predicted + self.mean, truth + self.mean
 
     @torch.no_grad()
     def finish(self, model: nn.Module) -> None:

@@ -85,6 +85,10 @@ class Task(ABC):
         """The metrics of the Trainer's ``predictions`` and ``label_ids`` for a split."""
 
     @abstractmethod
+    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
+        """Arrays with a line for each row, from which ``score_answers`` gets any of the metrics."""
+
+    @abstractmethod
     def details(self, prediction: Any) -> dict[str, Any]:
         """Fields of ``result.json`` that go with the eval metrics."""
 
@@ -112,6 +116,10 @@ class HeadTask(Task):
 
     def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
         return self.targets.score(prediction.predictions, prediction.label_ids)
+
+    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
+        predicted, truth = self.targets.answers(prediction.predictions, prediction.label_ids)
+        return {"predicted": predicted, "truth": truth}
 
     def details(self, prediction: Any) -> dict[str, Any]:
         return {"per_class": self.targets.per_class(prediction.predictions, prediction.label_ids)}

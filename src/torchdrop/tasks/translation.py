@@ -107,3 +107,6 @@ class TranslationTask(Task):
 
     def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
         return self.bleu.score(decode(self.processor, prediction.predictions), split.references)
+
+    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
+        return self.bleu.counts(decode(self.processor, prediction.predictions), split.references)

@@ -1,0 +1,82 @@
+"""``torchdrop compare``."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from torchdrop.cli.options import option
+from torchdrop.cli.shared import with_settings
+from torchdrop.cli.stops import explain_stops
+from torchdrop.study.presets import load_preset
+from torchdrop.study.settings import Settings
+
+if TYPE_CHECKING:
+    from torchdrop.study.comparing.planning import Request
+
+_Out = Annotated[Path, option("DIR", "The comparison's folder. Runs that are there are reused.")]
+_Methods = Annotated[
+    list[str] | None,
+    option("SPEC", "May repeat, and sweep as moredrop:p=0.1/0.3. By default, a set that fits."),
+]
+_Seeds = Annotated[int | None, option("N", "Runs of each method, from --seed on. By default 5.")]
+_Baseline = Annotated[str | None, option("SPEC", "What to compare with, in place of default.")]
+_Folds = Annotated[int | None, option("K", "Cross-validate on --train, in place of --eval.")]
+_Jobs = Annotated[int | None, option("N", "Runs at a time. By default, one for each GPU or core.")]
+_Threads = Annotated[int, option("N", "CPU threads for each run.")]
+_Ray = Annotated[str | None, option("ADDRESS", "Run on a Ray cluster: HOST:PORT, auto or local.")]
+_Models = Annotated[bool, typer.Option(help="Keep each run's model, and the best in best/.")]
+
+
+@with_settings
+def compare(
+    ctx: typer.Context,
+    settings: Settings,
+    out: _Out,
+    method: _Methods = None,
+    seeds: _Seeds = None,
+    baseline: _Baseline = None,
+    folds: _Folds = None,
+    jobs: _Jobs = None,
+    threads: _Threads = 1,
+    ray: _Ray = None,
+    models: _Models = True,
+) -> None:
+    """Find out which regulariser helps on your data, over several seeds."""
+    from torchdrop.study.comparing.planning import Request
+
+    name, published = ctx.params["preset"], {}
+    if name is not None and settings.metric == (preset := load_preset(name)).settings["metric"]:
+        published = {a.method: a.published for a in preset.arms if a.published is not None}
+    request = Request(
+        settings,
+        out,
+        methods=method or (),
+        seeds=seeds,
+        baseline=baseline,
+        folds=folds,
+        jobs=jobs,
+        threads=threads,
+        ray=ray,
+        save_models=models,
+        preset=name,
+        published=published,
+    )
+    compare_aloud(request)
+
+
+def compare_aloud(request: "Request") -> None:
+    with explain_stops(request.out):
+        from torchdrop.cli.terminal import terminal
+        from torchdrop.study.comparing import running
+        from torchdrop.study.report import as_text
+
+        with terminal("Done, %") as reporter:
+            finished = running.compare(request, reporter)
+    print(f"\n{as_text(finished.comparison)}\n\n{'Report':<9} {finished.page}")
+    if finished.best:
+        print(f"{'Model':<9} {finished.best}, ready for `torchdrop predict`")
+    else:
+        config = shlex.quote(str(finished.median_run / "result.json"))
+        print(f"{'Model':<9} not kept. To train it: torchdrop train --config {config} --out DIR")

@@ -1,0 +1,53 @@
+"""``torchdrop report``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchdrop.cli.options import option
+from torchdrop.cli.stops import explain_stops
+from torchdrop.errors import TorchdropError
+
+_Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DIR | SCORES.csv",
+        help="The --out of compare or train, a comparison.json, or a table of method, seed, score.",
+    ),
+]
+_Out = Annotated[Path | None, option("DIR", "By default DIR itself, or SCORES-report.")]
+_Metric = Annotated[str | None, option("COL", "The table's score column, where it has several.")]
+_Baseline = Annotated[str | None, option("NAME", "By default: default, baseline or none.")]
+_Lower = Annotated[
+    bool | None,
+    typer.Option(
+        "--lower-is-better/--higher-is-better", help="By default, told from the column's name."
+    ),
+]
+
+
+def report(
+    source: _Source,
+    out: _Out = None,
+    metric: _Metric = None,
+    baseline: _Baseline = None,
+    lower_is_better: _Lower = None,
+) -> None:
+    """Draw the report of a comparison, of one run, or of your own scores."""
+    if not source.exists():
+        raise TorchdropError(
+            f"There is no {source}. Give the --out of compare or train, or a table of scores."
+        )
+    with explain_stops(None):
+        from torchdrop.study.comparing import reporting
+        from torchdrop.study.report import as_text
+
+        request = reporting.Request(source, out, metric, baseline, lower_is_better)
+        try:
+            comparison, page = reporting.report(request)
+        except PermissionError as error:
+            raise TorchdropError(
+                f"{error.filename}: {error.strerror}. Pass another --out."
+            ) from None
+    print(f"{as_text(comparison)}\n\n{'Report':<9} {page}")

@@ -1,0 +1,102 @@
+"""The interval of a paired difference, allowing for the seeds and for the rows that were scored.
+
+A run's score on a row is modelled as mean + seed effect + row effect + residual. Every run is
+scored on the same rows, so more seeds shrink the first and the last, and never the row effect.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+CONFIDENCE = 0.95
+_GROUPS = 100
+_MOST_SEEDS = 100
+# A difference is found 4 times in 5 once it exceeds the half-width by this many standard errors.
+_POWER = float(stats.norm.ppf(0.8))
+
+
+def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
+    """The grouped jackknife: numbers that vary, and average, as if the metric were a mean of them.
+
+    The groups depend on ``rows`` alone, so they pair between runs. None if a score is undefined.
+    """
+    count = min(rows, _GROUPS)
+    if count < 3:
+        return None
+    group = np.random.default_rng(0).permutation(rows) % count
+    without = np.array([score(group != g) for g in range(count)], dtype=float)
+    if not np.isfinite(without).all():
+        return None
+    return (count - 1) * (without.mean() - without)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A mean over paired seeds, and the variances that blur it."""
+
+    mean: float
+    seeds: int
+    of_seed: float
+    """Of one seed's difference, as observed. It includes the residual."""
+    of_residual: float = 0.0
+    """Of one seed's difference, from the residual alone."""
+    of_rows: float = 0.0
+    """Of the row effect's mean over the rows that were scored."""
+    groups: int = 0
+
+    @classmethod
+    def of(cls, differences: Any, parts: Any = None, rows: int = 0) -> Difference:
+        """``parts`` has a line for each seed: its difference on each row, or group of rows."""
+        seeds = len(differences)
+        spread = float(np.var(differences, ddof=1)) if seeds > 1 else math.nan
+        found = cls(float(np.mean(differences)), seeds, spread)
+        if parts is None or seeds < 2:
+            return found
+        groups = parts.shape[1]
+        parts = parts - parts.mean(1, keepdims=True)
+        by_group = parts.mean(0)
+        residual = float(((parts - by_group) ** 2).sum() / (seeds - 1) / (groups - 1) / groups)
+        effect = max(0.0, float(by_group.var(ddof=1)) / groups - residual / seeds)
+        # Two more rows that disagree, as Agresti and Min add: a handful alone proves nothing.
+        one_row = min(float(np.abs(by_group).max()) / groups, math.sqrt(effect * groups / rows))
+        return replace(found, of_residual=residual, of_rows=effect + 2 * one_row**2, groups=groups)
+
+    def half_width(self, comparisons: int) -> float:
+        """Banerjee's bound: each variance takes the quantile of its own degrees of freedom.
+
+        Pooling the degrees, as Satterthwaite does, finds too many winners at three seeds.
+        """
+        level = 1 - (1 - CONFIDENCE) / (2 * comparisons)
+        square = stats.t.ppf(level, self.seeds - 1) ** 2 * self.of_seed / self.seeds
+        if self.groups:
+            quantile = stats.t.ppf(level, self.groups - 1) ** 2
+            # Seeds that agree by luck cannot be steadier than their residuals allow.
+            square = max(square, quantile * self.of_residual / self.seeds) + quantile * self.of_rows
+        return math.sqrt(square)
+
+    def seeds_to_settle(self, comparisons: int) -> int | None:
+        """How many seeds would find a true difference of this size 4 times in 5, if any would."""
+        for seeds in range(self.seeds + 1, _MOST_SEEDS + 1):
+            if replace(self, seeds=seeds)._is_found(comparisons):
+                return seeds
+        return None
+
+    def rows_to_settle(self, comparisons: int, seeds: int) -> int | None:
+        """By how many times the rows must grow for the same, given that many ``seeds``."""
+        steady = max(0.0, self.of_seed - self.of_residual)
+        for times in (2, 3, 5, 10, 20) if self.groups else ():
+            residual, rows = self.of_residual / times, self.of_rows / times
+            larger = Difference(self.mean, seeds, steady + residual, residual, rows, self.groups)
+            if larger._is_found(comparisons):
+                return times
+        return None
+
+    def _is_found(self, comparisons: int) -> bool:
+        error = math.sqrt(max(self.of_seed, self.of_residual) / self.seeds + self.of_rows)
+        return abs(self.mean) > self.half_width(comparisons) + _POWER * error
