@@ -29,7 +29,7 @@ class Probe:
             self._chosen.sort(key=split.lengths.__getitem__)
 
     def losses(self) -> dict[str, float]:
-        """The loss that a method does not train on is measured all the same."""
+        """Both are measured, whichever the method trains on: ``none`` has the model's own noise."""
         model, dense, sub = self._task.model, 0.0, 0.0
         handle = td.handle_of(model)
         with self._unseen():

@@ -30,7 +30,7 @@ class Cluster:
             self._ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False, **own)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
             raise TorchdropError(
-                f"There is no Ray to use at {self._address!r}. --ray takes the HOST:PORT that "
+                f"Ray at {self._address!r} cannot be used. --ray takes the HOST:PORT that "
                 f"`ray start --head` prints, auto, or local. The cause: {error}"
             ) from None
         return self

@@ -92,9 +92,8 @@ def compare(
 
 
 def _seeds(seeds: Any) -> list[int]:
-    found = list(range(seeds) if isinstance(seeds, Integral) else np.atleast_1d(seeds))
-    if len(found) == 1 and isinstance(found[0], Iterable) and not isinstance(found[0], str):
-        found = list(found[0])  # a set or a generator, which NumPy does not look into
+    listed = range(seeds) if isinstance(seeds, Integral) else seeds
+    found = list(listed) if isinstance(listed, Iterable) else []
     if not found or not all(isinstance(s, Integral) for s in found) or len(set(found)) < len(found):
         raise TorchdropError(
             f"seeds must be a count of 1 or more, or different whole numbers, not {seeds!r}."

@@ -7,8 +7,10 @@ scored on the same rows, so more seeds shrink the first and the last, and never 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,12 @@ def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
     if not np.isfinite(without).all():
         return None
     return (count - 1) * (without.mean() - without)
+
+
+@cache
+def _quantile(degrees: int, comparisons: int) -> float:
+    """Student's, with Bonferroni's share of the error rate."""
+    return float(stats.t.ppf(1 - (1 - CONFIDENCE) / (2 * comparisons), degrees))
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,8 @@ class Difference:
         effect = max(0.0, float(by_group.var(ddof=1)) / groups - residual / seeds)
         # Two more rows that disagree, as Agresti and Min add: a handful alone proves nothing.
         one_row = min(float(np.abs(by_group).max()) / groups, math.sqrt(effect * groups / rows))
+        if not parts.any() and found.mean == 0:  # nor does a handful of rows that all agree
+            one_row = 1 / rows
         return replace(found, of_residual=residual, of_rows=effect + 2 * one_row**2, groups=groups)
 
     def half_width(self, comparisons: int) -> float:
@@ -72,20 +82,18 @@ class Difference:
 
         Pooling the degrees, as Satterthwaite does, finds too many winners at three seeds.
         """
-        level = 1 - (1 - CONFIDENCE) / (2 * comparisons)
-        square = stats.t.ppf(level, self.seeds - 1) ** 2 * self.of_seed / self.seeds
+        square = _quantile(self.seeds - 1, comparisons) ** 2 * self.of_seed / self.seeds
         if self.groups:
-            quantile = stats.t.ppf(level, self.groups - 1) ** 2
+            quantile = _quantile(self.groups - 1, comparisons) ** 2
             # Seeds that agree by luck cannot be steadier than their residuals allow.
             square = max(square, quantile * self.of_residual / self.seeds) + quantile * self.of_rows
         return math.sqrt(square)
 
     def seeds_to_settle(self, comparisons: int) -> int | None:
         """How many seeds would find a true difference of this size 4 times in 5, if any would."""
-        for seeds in range(self.seeds + 1, _MOST_SEEDS + 1):
-            if replace(self, seeds=seeds)._is_found(comparisons):
-                return seeds
-        return None
+        counts = range(self.seeds + 1, _MOST_SEEDS + 1)
+        at = bisect_left(counts, True, key=lambda n: replace(self, seeds=n)._is_found(comparisons))
+        return counts[at] if at < len(counts) else None
 
     def rows_to_settle(self, comparisons: int, seeds: int) -> int | None:
         """By how many times the rows must grow for the same, given that many ``seeds``."""

@@ -175,7 +175,7 @@ def _advice(found: Difference, comparisons: int) -> str:
     seeds = max(found.seeds, _MANY_SEEDS)
     if times := found.rows_to_settle(comparisons, seeds):
         return f"{seeds} seeds and {times} times the rows to score on would settle it"
-    return "the difference is too small to settle with 100 seeds"
+    return "too small a difference to settle, even with 100 seeds"
 
 
 def _on_eval(line: dict[str, Any]) -> float:
@@ -225,7 +225,7 @@ def _caveats(lines: list[dict[str, Any]], by_rows: bool) -> list[str]:
             "rows to score on could give another verdict."
         )
     if len(lines) > 1 and all(line["std"] == 0 for line in lines):
-        notes.append("Every seed gave the same scores. Check that the seed reaches the training.")
+        notes.append("Every seed gave the same scores. Check that the model learns, and is seeded.")
     return notes
 
 

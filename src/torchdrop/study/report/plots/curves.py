@@ -77,7 +77,8 @@ def gaps(comparison: Comparison) -> Iterator[Chart]:
                 add_legend(figure, [_entry(looks[a["method"]], names[a["method"]]) for a in gapped])
         caption = (
             "The loss on fixed training rows with the noise off (dense) and on (sub-model). "
-            f"The gap is the second less the first, and is 0 without noise.{scope}"
+            "The gap is the second less the first. Under the method none, the sub-model has the "
+            f"model's own dropout, if it has any.{scope}"
         )
         yield Chart("gap", "Dense and sub-model loss, and their gap", caption, figure)
 
