@@ -36,9 +36,8 @@ STUDIES = {
     ),
     "multi30k": (
         "--model scratch/transformer --seeds 3 --source de --target en",
-        "--train data/multi30k/train --eval data/multi30k/val",
-        "--test data/multi30k/test_2016_flickr",
-        "--limit 1500 --epochs 14 --vocab-size 2000 --beams 1 --eval-every 225",
+        "--train data/multi30k/train --eval data/multi30k/test_2016_flickr",
+        "--limit 1000 --max-steps 320 --vocab-size 2000 --beams 1 --eval-every 160",
         "--method featuredropout --method layerdrop --method tokendropout --method unidrop",
     ),
     "rates": (
