@@ -18,6 +18,8 @@ import psutil
 
 from torchdrop.study.comparing.jobs import Ending, Event, Job, perform
 
+_SECONDS_TO_STOP = 3
+
 
 def capacity(threads: int) -> int:
     """How many runs fit at once: one for each GPU, or as many as the cores and the memory allow.
@@ -53,6 +55,7 @@ def _serve(pipe: Any, gpu: str | None) -> None:
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which gives back its semaphores
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError):
         while True:
@@ -91,6 +94,8 @@ class _Worker:
             )
 
     def stop(self) -> None:
+        self.process.terminate()
+        self.process.join(_SECONDS_TO_STOP)
         self.process.kill()
         self.process.join()
         self.pipe.close()

@@ -15,7 +15,7 @@ from torchdrop.study.comparing.statistics import CONFIDENCE, Difference
 
 FORMAT = 1
 DIAGNOSTICS = ("log_loss", "calibration_error", "shift")
-_MANY_SEEDS = 10
+_MANY_SEEDS = (10, 20, 50, 100)
 _LOSSES = re.compile(
     r"(log)?loss|err(or)?s?|r?mse|mae|mape|nll|perplexity|ppl|[wc]er|ece|fid|brier"
 )
@@ -172,10 +172,10 @@ def _verdict(
 def _advice(found: Difference, comparisons: int) -> str:
     if seeds := found.seeds_to_settle(comparisons):
         return f"about {seeds} seeds would settle a difference of this size"
-    seeds = max(found.seeds, _MANY_SEEDS)
-    if times := found.rows_to_settle(comparisons, seeds):
-        return f"{seeds} seeds and {times} times the rows to score on would settle it"
-    return "too small a difference to settle, even with 100 seeds"
+    for seeds in (max(found.seeds, many) for many in _MANY_SEEDS):
+        if times := found.rows_to_settle(comparisons, seeds):
+            return f"{seeds} seeds and {times} times the rows to score on would settle it"
+    return "a difference this small would take over 100 seeds to settle"
 
 
 def _on_eval(line: dict[str, Any]) -> float:
