@@ -1,6 +1,5 @@
 """``torchdrop compare``."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,9 +45,13 @@ def compare(
     """Find out which regulariser helps on your data, over several seeds."""
     from torchdrop.study.comparing.planning import Request
 
-    name, published = ctx.params["preset"], {}
-    if name is not None and settings.metric == (preset := load_preset(name)).settings["metric"]:
-        published = {a.method: a.published for a in preset.arms if a.published is not None}
+    about, published = None, {}
+    if name := ctx.params["preset"]:
+        preset, about = load_preset(name), name
+        if all(getattr(settings, key) == preset.settings[key] for key in ("model", "metric")):
+            published = {a.method: a.published for a in preset.arms if a.published is not None}
+        if published:
+            about += f". Its published figures are for {preset.data}"
     request = Request(
         settings,
         out,
@@ -60,7 +63,7 @@ def compare(
         threads=threads,
         ray=ray,
         save_models=models,
-        preset=name,
+        preset=about,
         published=published,
     )
     compare_aloud(request)
@@ -75,8 +78,4 @@ def compare_aloud(request: "Request") -> None:
         with terminal("Done, %") as reporter:
             finished = running.compare(request, reporter)
     print(f"\n{as_text(finished.comparison)}\n\n{'Report':<9} {finished.page}")
-    if finished.best:
-        print(f"{'Model':<9} {finished.best}, ready for `torchdrop predict`")
-    else:
-        config = shlex.quote(str(finished.median_run / "result.json"))
-        print(f"{'Model':<9} not kept. To train it: torchdrop train --config {config} --out DIR")
+    print(f"{'Model':<9} {finished.model}")

@@ -86,6 +86,13 @@ def _leaks(splits: dict[str, Examples]) -> list[str]:
                 f"input that is in the training set too, which flatters the score ({split.path}, "
                 f"{some_rows(both)})."
             )
+    if "test" in splits:
+        watched, test = set(splits["eval"].contents()), splits["test"]
+        if shared := sum(row in watched for row in test.contents()):
+            notes.append(
+                f"{shared:,} of the {len(test):,} test rows are eval rows too, so whatever is "
+                "chosen on eval has an optimistic test score."
+            )
     return notes
 
 

@@ -188,6 +188,11 @@ def _method_columns(
             )
         else:
             arms.append(i)
+    if _test_and_eval(table, arms):
+        raise TorchdropError(
+            f"{table.path} has an eval and a test column for a method. Give a row for each run, "
+            "with the columns method, seed, eval and test."
+        )
     if metric and name_key(metric) != "score":
         raise TorchdropError(
             f"--metric names a score column, but {table.path} has a column for each method. "
@@ -202,6 +207,7 @@ def _score_columns(
     """The score column of a long table, and the eval column that goes with a test one."""
     pairs = _test_and_eval(table, columns)
     numeric = [i for i in columns if any(is_number(str(c)) for c in table.columns[i].cells if c)]
+    numeric = [i for i in numeric if not _ASIDE.fullmatch(name_key(table.columns[i].name))]
     wanted = name_key(metric or "score")
     named = _named(table, [wanted])
     if named is None and wanted in pairs:

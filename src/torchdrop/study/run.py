@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import platform
 from contextlib import ExitStack
 from dataclasses import replace
@@ -172,12 +173,18 @@ def describe_training(training: Training, reporter: Reporter) -> None:
 
 
 def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
-    """What must be unchanged for a resume. Data counts by its content, wherever it lies."""
+    """What must be unchanged for a resume. Files count by their content, wherever they lie."""
     left_out = ("train", "eval", "test", "text", "label", "task", "workers")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity["its data"] = corpus.digest()
     identity["its number of processes"] = ranks.count()
     if Path(settings.model).is_dir():
         files = sorted(file for file in Path(settings.model).iterdir() if file.is_file())
-        identity["its model's files"] = [[f.name, f.stat().st_mtime_ns] for f in files]
+        identity["--model"] = "a folder"
+        identity["its model's files"] = {file.name: _digest(file) for file in files}
     return identity
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

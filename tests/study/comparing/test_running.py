@@ -132,9 +132,45 @@ def test_a_preset_gives_way_to_a_config_file_and_to_flags(compare, tmp_path):
     found = compare(*flags, "--max-length", 32, "--no-models")
     settings = [found["settings"][name] for name in ("optimizer", "warmup", "lr", "batch_size")]
     assert settings == ["adam", 0.5, 3e-3, None]
-    published = {arm["method"]: arm["published"] for arm in found["arms"]}
-    assert published["moredrop:p=0.2,alpha=1,stop_gradient=true"] == 0.5899
-    assert (found["metric"], published["none"]) == ("matthews", None)
+    assert "moredrop:p=0.2,alpha=1,stop_gradient=true" in [arm["method"] for arm in found["arms"]]
+    assert found["metric"] == "matthews"
+    assert not any(arm["published"] for arm in found["arms"])  # they are another model's
+
+
+def test_a_preset_shows_its_figures_beside_its_own_model(compare, setups, tmp_path, monkeypatch):
+    name = "google-bert/bert-base-uncased"
+    shutil.copytree(setups["bert"].model, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    flags = ["--preset", "moredrop-bert-cola", "--model", name, "--max-length", 32, "--seeds", 1]
+    found = compare(*flags, "--method", "moredrop:alpha=1,p=0.2")
+    assert [arm["published"] for arm in found["arms"]] == [0.5649, None, 0.5899]
+
+
+def test_a_folder_without_a_result_takes_other_settings(compare, capsys):
+    compare("--method", "eld", "--seeds", 1, "--lr", 1e30, status=2)
+    assert "Try a lower --lr" in capsys.readouterr().err
+    found = compare("--method", "none", "--seeds", 1)
+    assert (len(found["arms"]), found["failures"]) == (2, [])
+
+
+def test_the_last_copy_of_a_model_is_not_replaced(compare, setups, tmp_path, capsys):
+    compare("--method", "none", "--seeds", 1)
+    compare("--baseline", "none", "--model", shutil.copytree(setups["bert"].model, tmp_path / "m"))
+    assert read_result(tmp_path / "out/best")["method"] == "none"
+    shutil.rmtree(Slot("none", 0).path(tmp_path / "out") / "model")
+    compare("--baseline", "default")
+    assert "NOT the recommended run" in capsys.readouterr().out
+    assert (tmp_path / "out/best/model/model.safetensors").exists()
+
+
+def test_a_second_eval_set_and_a_test_set_that_is_the_eval_set_are_noted(compare, setups):
+    data = setups["bert"].train
+    found = compare(
+        "--method", "none", "--seeds", 1, "--eval", data, "--eval", data, "--test", data
+    )
+    notes = " ".join(found["notes"])
+    assert f"{data}: default {found['arms'][0]['mean']:.4g}; none" in notes
+    assert "60 of the 60 test rows are eval rows too" in notes
 
 
 @pytest.mark.parametrize(
@@ -142,7 +178,7 @@ def test_a_preset_gives_way_to_a_config_file_and_to_flags(compare, tmp_path):
     [
         (["--method", "dropblock"], "dropblock: DropBlock found no"),
         (["--method", "moredrop:p=0.1/1.5"], "p is 1.5"),
-        (["--baseline", "rdrop:p=0.1/0.2"], "one value"),
+        (["--baseline", "rdrop:p=0.1/0.2"], "is one arm"),
         (["--seeds", 0], "--seeds must be 1 or more"),
         (["--folds", 1000], "too few for 1,000 folds"),
         (["--folds", 2, "--eval", "dev.csv"], "in place of --eval"),
@@ -177,6 +213,9 @@ def test_report_shows_an_unfinished_comparison_and_a_saved_one(compare, tmp_path
     out, whole = tmp_path / "out", compare("--method", "none", "--seeds", 2)
     shutil.copy(out / "comparison.json", tmp_path / "saved.json")
     shutil.rmtree(Slot("none", 1).path(out))
+    assert main(["report", str(out)]) == 0
+    assert json.loads((out / "comparison.json").read_text()) == whole
+    (out / "comparison.json").unlink()
     assert main(["report", str(out)]) == 0
     assert "1 of 4 runs have not finished" in capsys.readouterr().out
     assert main(["report", str(tmp_path / "saved.json")]) == 0

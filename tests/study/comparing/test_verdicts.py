@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from torchdrop.study.comparing.verdicts import Arm, Context, is_lower_better, judge
+from torchdrop.study.comparing.direction import direction
+from torchdrop.study.comparing.verdicts import Arm, Context, judge
 
 SEEDS = list(range(5))
 
@@ -72,5 +73,9 @@ def test_one_seed_gives_a_difference_and_a_cost_but_no_interval():
 
 
 def test_a_name_tells_whether_lower_is_better():
-    assert all(map(is_lower_better, ["val_loss", "testError", "RMSE", "Log loss", "eval/WER"]))
-    assert not any(map(is_lower_better, ["accuracy", "score", "answer_f1", "lossless rate"]))
+    for name in "val_loss", "testError", "RMSLE", "valloss", "eval/WER", "val_cross_entropy":
+        assert direction(name, None) == (True, [])
+    for name in "accuracy", "score", "answer_f1", "error_reduction":
+        assert direction(name, None) == (False, [])
+    assert "taken as better" in direction("latency", None)[1][0]
+    assert direction("latency", True) == (True, [])

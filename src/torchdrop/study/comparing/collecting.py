@@ -46,7 +46,7 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         split="test" if has_test else "folds" if plan.folds else "eval",
         rows=rows,
         about=plan.about,
-        notes=[*_caveats(plan, out, results), *plan.notes],
+        notes=[*_caveats(plan, out, results), *_other_evals(plan, results), *plan.notes],
         settings=plan.settings,
         versions=results[0]["versions"],
     )
@@ -165,6 +165,19 @@ def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
             "The runs differ in device, threads, precision or library versions, so their costs "
             "do not compare well."
         )
+    return notes
+
+
+def _other_evals(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
+    """Further eval sets, such as MNLI's second, get their means and no verdict."""
+    notes = []
+    for i, other in enumerate(results[0]["other_evals"]):
+        means = []
+        for arm in plan.arms:
+            runs = (result for result in results if result["method"] == arm)
+            score = mean(run["other_evals"][i]["metrics"][plan.metric] for run in runs)
+            means += [] if score is None else [f"{arm} {score:.4g}"]
+        notes.append(f"Mean {plan.metric} on {other['path']}: {'; '.join(means)}.")
     return notes
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 import warnings
@@ -10,20 +9,20 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from torchdrop.data.atomic import write_atomically
 from torchdrop.errors import TorchdropError, TorchdropWarning
 from torchdrop.study.comparing import outputs
 from torchdrop.study.comparing.arms import find, gather
+from torchdrop.study.comparing.direction import direction
+from torchdrop.study.comparing.journal import JOURNAL, Call, Journal
 from torchdrop.study.comparing.plan import claim
-from torchdrop.study.comparing.verdicts import Arm, Context, is_lower_better, judge
+from torchdrop.study.comparing.verdicts import LARGEST_SCORE, LOOKED_TWICE, Arm, Context, judge
 from torchdrop.study.report import as_text
 
-_JOURNAL = "calls.jsonl"
-_FEWEST_ROWS = 3
+_FEWEST_ROWS = 20
 
 
 class Comparison(dict[str, Any]):
@@ -31,13 +30,6 @@ class Comparison(dict[str, Any]):
 
     def __repr__(self) -> str:
         return as_text(self)
-
-
-class _Call(NamedTuple):
-    method: str
-    seed: int
-    score: float | list[float]
-    seconds: float
 
 
 def compare(
@@ -69,22 +61,31 @@ def compare(
     specs = [methods] if isinstance(methods, str) else list(methods)
     if odd := [spec for spec in specs if not isinstance(spec, str)]:
         raise TorchdropError(f"compare takes specs, such as 'moredrop:p=0.2', but got {odd[0]!r}.")
-    arms = {name: Arm(name) for name in gather([*specs, baseline])}
-    chosen, baseline = _seeds(seeds), str(find(baseline, arms))
-    folder = None if out is None else Path(out)
+    gather([*specs, baseline])
+    asked, folder = _seeds(seeds), None if out is None else Path(out)
     with claim(folder) if folder else nullcontext():
-        journal = _Journal(folder)
-        notes = _call_all(fn, arms, chosen, journal)
+        if folder:
+            outputs.check_replaceable(folder)
+        journal = Journal(folder, metric)
+        # What is on record stays in, so that nothing is dropped after its result was seen.
+        before = list(dict.fromkeys(call.seed for call in journal.calls))
+        names = gather([*dict.fromkeys(call.method for call in journal.calls), *specs, baseline])
+        arms, baseline = {name: Arm(name) for name in names}, str(find(baseline, names))
+        chosen = list(dict.fromkeys([*before, *asked]))
+        lower, notes = direction(metric, lower_is_better)
+        if folder and before and chosen != before and (folder / outputs.COMPARISON).exists():
+            notes.append(LOOKED_TWICE)
+        notes += _call_all(fn, arms, chosen, journal)
         if not arms[baseline].scores:
             raise TorchdropError(
                 f"Every call for the baseline, {baseline}, failed, so there is nothing to compare "
                 f"with. The first: {arms[baseline].errors[chosen[0]]}"
             )
-        rows = np.size(journal.calls[0].score)
-        lower = is_lower_better(metric) if lower_is_better is None else lower_is_better
-        context = Context(
-            metric, lower, baseline, chosen, None, rows if rows > 1 else None, {}, notes
-        )
+        first = journal.calls[0].score
+        rows = len(first) if isinstance(first, list) else None
+        if rows:
+            notes.append(f"Each call returned {rows:,} numbers, taken as one for each eval row.")
+        context = Context(metric, lower, baseline, chosen, rows=rows, notes=notes)
         comparison = judge(list(arms.values()), context)
         if folder:
             outputs.publish(comparison, folder)
@@ -101,32 +102,7 @@ def _seeds(seeds: Any) -> list[int]:
     return [int(seed) for seed in found]
 
 
-class _Journal:
-    """The calls that gave a score. With a folder, they outlast a crash."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.file = folder / _JOURNAL if folder else None
-        self.calls: list[_Call] = []
-        self._lines: list[bytes] = []
-        if self.file is None:
-            return
-        outputs.check_replaceable(self.file.parent)
-        try:
-            self._lines = self.file.read_bytes().splitlines() if self.file.exists() else []
-            self.calls = [_Call(**json.loads(line)) for line in self._lines]
-        except (OSError, ValueError, TypeError):
-            raise TorchdropError(
-                f"{self.file} is damaged, or another tool's. Move it, or choose another folder."
-            ) from None
-
-    def add(self, call: _Call) -> None:
-        self.calls.append(call)
-        if self.file:
-            self._lines.append(json.dumps(call._asdict()).encode())
-            write_atomically(self.file, b"\n".join([*self._lines, b""]))
-
-
-def _call_all(fn: Any, arms: dict[str, Arm], seeds: list[int], journal: _Journal) -> list[str]:
+def _call_all(fn: Any, arms: dict[str, Arm], seeds: list[int], journal: Journal) -> list[str]:
     known, reused = {(call.method, call.seed): call for call in journal.calls}, 0
     for seed in seeds:
         for name, arm in arms.items():
@@ -140,12 +116,12 @@ def _call_all(fn: Any, arms: dict[str, Arm], seeds: list[int], journal: _Journal
             if isinstance(call.score, list):
                 arm.parts[seed] = np.array(call.score)
     note = (
-        f"{reused:,} scores come from an earlier call. If the code has changed, delete {_JOURNAL}."
+        f"{reused:,} scores come from an earlier call. If the code has changed, delete {JOURNAL}."
     )
     return [note] if reused else []
 
 
-def _call(fn: Any, spec: str, seed: int, journal: _Journal) -> _Call | str:
+def _call(fn: Any, spec: str, seed: int, journal: Journal) -> Call | str:
     """The call's record, or why it failed."""
     started = time.perf_counter()
     try:
@@ -155,26 +131,23 @@ def _call(fn: Any, spec: str, seed: int, journal: _Journal) -> _Call | str:
             raise
         return f"{type(error).__name__}: {error}"
     seconds, score = time.perf_counter() - started, _as_array(returned)
-    if not np.isfinite(score).all():
+    if not (np.abs(score) < LARGEST_SCORE).all():
         return "Its score is NaN or infinite."
     if journal.calls and score.size != (before := np.size(journal.calls[0].score)):
         raise TorchdropError(
             f"fn returned {score.size:,} score(s) for {spec}, seed {seed}, and {before:,} before. "
             "Score every run on the same rows."
         )
-    journal.add(_Call(spec, seed, score.tolist(), seconds))
-    return journal.calls[-1]
+    return journal.add(spec, seed, score.tolist(), seconds)
 
 
 def _as_array(returned: Any) -> Any:
     score = np.squeeze(returned.tolist() if hasattr(returned, "tolist") else returned)
-    if (
-        score.dtype.kind not in "biuf"
-        or score.ndim > 1
-        or (score.ndim and score.size < _FEWEST_ROWS)
-    ):
+    # A few numbers are more likely several metrics, or a score for each epoch.
+    few = score.ndim and (score.size < (3 if score.dtype == bool else _FEWEST_ROWS))
+    if score.dtype.kind not in "biuf" or score.ndim > 1 or few:
         raise TorchdropError(
-            "fn must return one number, or a list with one for each eval row, but returned "
-            f"{repr(returned)[:80]}."
+            f"fn must return one number, or one for each of {_FEWEST_ROWS} eval rows or more, but "
+            f"returned {repr(returned)[:80]}."
         )
     return score.astype(float)

@@ -7,9 +7,11 @@ from typing import Any
 
 from torchdrop.data.scores import read_scores
 from torchdrop.errors import TorchdropError, suggest
-from torchdrop.study.comparing.verdicts import Arm, Context, is_lower_better, judge
+from torchdrop.study.comparing.direction import direction
+from torchdrop.study.comparing.verdicts import LARGEST_SCORE, Arm, Context, judge, mean
 
 _BASELINES = ("default", "baseline", "none")
+_NO_SCORE = "The table has no usable score for it."
 
 
 def judge_table(
@@ -21,13 +23,13 @@ def judge_table(
     baseline = _baseline(path, list(table.scores), baseline)
     arms = []
     for method, scores in table.scores.items():
-        known = {seed: score for seed, score in scores.items() if score is not None}
+        known = {s: x for s, x in scores.items() if x is not None and abs(x) < LARGEST_SCORE}
         on_eval = table.eval_scores.get(method, {})
         arm = Arm(method, known, seconds=table.seconds.get(method, {}))
         arm.eval_scores = {s: x for s in known if (x := on_eval.get(s)) is not None}
-        arm.errors = {
-            seed: "The table has no score for it." for seed in scores if seed not in known
-        }
+        # A row that is absent may be a run that failed, like one that is empty.
+        wanted = {**table.scores[baseline], **scores}
+        arm.errors = {seed: _NO_SCORE for seed in wanted if seed not in known}
         if table.eval_scores and known and not arm.eval_scores:
             raise TorchdropError(
                 f"{path}: {method} has test scores and no eval scores, by which settings are "
@@ -40,24 +42,22 @@ def judge_table(
             f"{path}: no method has a score for a seed that {baseline} has one for. Runs are "
             "compared in pairs, so give every method the same seeds."
         )
-    notes = [
-        f"{arm.method} and the baseline do not have the same seeds. Its difference is over the "
-        f"{len(arm.scores.keys() & base.scores.keys())} that both have."
-        for arm in arms
-        if table.scores[arm.method].keys() != table.scores[baseline].keys()
-    ]
+    lower, notes = direction(table.metric, lower_is_better)
+    sizes = [abs(mean(arm.scores.values()) or 0) for arm in arms if arm.scores]
+    if 0 < min(sizes) <= 1 and 30 * min(sizes) < max(sizes) <= 100:
+        notes.append("Some methods' scores are below 1, and others far above. Check their units.")
     seeds = dict.fromkeys(seed for scores in table.scores.values() for seed in scores)
     context = Context(
         metric=table.metric,
-        lower_is_better=is_lower_better(table.metric)
-        if lower_is_better is None
-        else lower_is_better,
+        lower_is_better=lower,
         baseline=baseline,
         seeds=sorted(seeds, key=lambda seed: (isinstance(seed, str), seed)),
         about={"Scores": path.name},
         notes=[*notes, *table.notes],
     )
-    return judge(arms, context)
+    found = judge(arms, context)
+    # A table's "none" may mean that nothing was added, and not that all dropout was off.
+    return found | {"apply": None} if found["recommended"] == baseline else found
 
 
 def _baseline(path: Path, methods: list[str], wanted: str | None) -> str:

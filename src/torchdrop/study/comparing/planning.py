@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from torchdrop.errors import TorchdropError
 from torchdrop.study import ranks
-from torchdrop.study.comparing.arms import find, gather
+from torchdrop.study.comparing.arms import expand, find, gather
 from torchdrop.study.comparing.jobs import Job
 from torchdrop.study.comparing.outputs import COMPARISON, check_empty
 from torchdrop.study.comparing.plan import Plan, Slot
-from torchdrop.study.folder import read_result
+from torchdrop.study.comparing.verdicts import LOOKED_TWICE
+from torchdrop.study.folder import RunFolder, read_result
 from torchdrop.study.reporter import Reporter
 from torchdrop.study.run import describe_data, describe_training, divide, identity, read
 from torchdrop.study.settings import Settings
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
     from torchdrop.study.comparing.preflight import Preflight
 
 _SEEDS = 5
-_LOOKED_TWICE = (
-    "Seeds were added after a first result. The error rate holds for a number of seeds fixed "
-    "beforehand, and adding seeds until a verdict appears raises it."
-)
 
 
 @dataclass(frozen=True)
@@ -87,9 +84,9 @@ class _Recorder(Reporter):
 
 
 def prepare(request: Request, reporter: Reporter) -> Work:
-    out, given, earlier = request.out, request.settings, Plan.load(request.out)
-    if earlier is None:
-        check_empty(out, "runs", "best", "result.json")
+    out, given, earlier = request.out, request.settings, _earlier(request.out)
+    if request.baseline and len(expand(request.baseline)) > 1:
+        raise TorchdropError("--baseline is one arm. Give it one value for each parameter.")
     baseline = request.baseline or (earlier.baseline if earlier else "default")
     specs = [*(earlier.arms if earlier else ()), *request.methods]
     find(baseline, gather(specs))  # a typing mistake should not wait for the data
@@ -121,7 +118,9 @@ def prepare(request: Request, reporter: Reporter) -> Work:
     count = max(request.seeds or 0, len(earlier.seeds) if earlier else 0) or _SEEDS
     notes = [*(earlier.notes if earlier else ()), *recorder.notes]
     if earlier and (out / COMPARISON).exists() and count > len(earlier.seeds):
-        notes.append(_LOOKED_TWICE)
+        notes.append(LOOKED_TWICE)
+    if earlier and (request.seeds or count) < count:
+        reporter.note(f"{out} has {count} seeds already, and keeps them.")
     published = {find(spec, arms): figure for spec, figure in request.published.items()}
     plan = Plan(
         arms=arms,
@@ -142,6 +141,20 @@ def prepare(request: Request, reporter: Reporter) -> Work:
     common = (shared, plan.folds, out, whole.digest(), request.threads, request.save_models)
     jobs = [Job(slot, *common, Path.cwd()) for slot in slots]
     return Work(plan, jobs, [trial.seconds(slot.method) for slot in slots])
+
+
+def _earlier(out: Path) -> Plan | None:
+    """The folder's plan. It binds only once a run has finished, or has a checkpoint."""
+    plan = Plan.load(out)
+    if plan is None:
+        check_empty(out, "runs", "best", "result.json")
+        return None
+    folders = [slot.path(out) for slot in plan.all_slots()]
+    if any(read_result(f) or RunFolder(f, overwrite=False).can_resume() for f in folders):
+        return plan
+    for slot in plan.all_slots():
+        slot.record(out, None)
+    return None
 
 
 def _fixed(of_run: dict[str, Any], shared: Settings, folds: int | None) -> dict[str, Any]:

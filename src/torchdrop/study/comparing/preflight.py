@@ -77,7 +77,10 @@ class Preflight:
         name, _ = family(arm)
         if name not in self._seconds:
             training, settings = self.training, self.training.settings
-            per_batch, per_update, per_row = self._time(arm)
+            try:
+                per_batch, per_update, per_row = self._time(arm)
+            except RuntimeError:  # such as too little memory. Its runs will say so
+                return self._seconds.setdefault(name, _SECONDS_TO_SET_UP)
             period = evaluation_period(
                 training.steps, training.steps_per_epoch, settings.eval_every
             )

@@ -9,6 +9,7 @@ from typing import Any
 from torchdrop.errors import TorchdropError
 from torchdrop.study.comparing import outputs
 from torchdrop.study.comparing.collecting import collect, single_run
+from torchdrop.study.comparing.journal import JOURNAL
 from torchdrop.study.comparing.own_scores import judge_table
 from torchdrop.study.comparing.plan import Plan, claim
 from torchdrop.study.folder import RunFolder, read_result
@@ -40,13 +41,13 @@ def report(request: Request) -> tuple[dict[str, Any], Path]:
             "--metric, --baseline and --lower-is-better are for a table of scores. To change a "
             "comparison's metric or baseline, repeat its command with that flag."
         )
-    if (result := read_result(source)) is not None:
+    plan = Plan.load(source) if _has_runs(source) else None
+    if plan is None and (result := read_result(source)) is not None:
         comparison, out = single_run(source, result), request.out or source
         with claim(out):
             outputs.check_page(out)
             return comparison, write_report(comparison, out, page_only=True)
-    plan = Plan.load(source) if _has_runs(source) else None
-    found = collect(plan, source) if plan else saved
+    found = _fullest(plan, source, saved) if plan else saved
     if found is None:
         raise _nothing_in(source)
     home = (
@@ -55,6 +56,21 @@ def report(request: Request) -> tuple[dict[str, Any], Path]:
     if home is None or (request.out and request.out.resolve() != home.resolve()):
         return found, _publish_apart(found, request.out or _beside(source))
     return found, outputs.publish(found, home)  # unlocked, to show a comparison that is under way
+
+
+def _fullest(plan: Plan, folder: Path, saved: dict[str, Any] | None) -> dict[str, Any]:
+    """A folder that was copied in part may have lost runs that its saved comparison still has."""
+    try:
+        fresh = collect(plan, folder)
+    except TorchdropError:
+        if saved is None:
+            raise
+        return saved
+    return saved if saved and _scores(saved) > _scores(fresh) else fresh
+
+
+def _scores(comparison: dict[str, Any]) -> int:
+    return sum(score is not None for arm in comparison["arms"] for score in arm["scores"])
 
 
 def _has_runs(folder: Path) -> bool:
@@ -68,6 +84,8 @@ def _beside(file: Path) -> Path:
 def _publish_apart(comparison: dict[str, Any], out: Path) -> Path:
     with claim(out):
         outputs.check_replaceable(out)
+        if (out / JOURNAL).exists():
+            outputs.check_empty(out)
         return outputs.publish(comparison, out)
 
 

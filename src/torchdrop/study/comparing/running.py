@@ -24,9 +24,8 @@ _SECONDS_TO_START = 10
 class Finished:
     comparison: dict[str, Any]
     page: Path
-    median_run: Path
-    best: Path | None
-    """None if that run's model was not kept."""
+    model: str
+    """Where the recommended model is, or why it is not there."""
 
 
 def compare(request: Request, reporter: Reporter) -> Finished:
@@ -49,9 +48,8 @@ def compare(request: Request, reporter: Reporter) -> Finished:
             plan = _follow(events, work, out, reporter)
         comparison = collect(plan, out)
         page = outputs.publish(comparison, out)
-        run = best.median_run(comparison, plan, out)
-        has_model = best.copy_best(run, out / "best")
-    return Finished(comparison, page, run, out / "best" if has_model else None)
+        model = best.copy_best(best.median_run(comparison, plan, out), out)
+    return Finished(comparison, page, model)
 
 
 @contextmanager

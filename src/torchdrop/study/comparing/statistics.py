@@ -73,8 +73,8 @@ class Difference:
         effect = max(0.0, float(by_group.var(ddof=1)) / groups - residual / seeds)
         # Two more rows that disagree, as Agresti and Min add: a handful alone proves nothing.
         one_row = min(float(np.abs(by_group).max()) / groups, math.sqrt(effect * groups / rows))
-        if not parts.any() and found.mean == 0:  # nor does a handful of rows that all agree
-            one_row = 1 / rows
+        if not parts.any():  # nor do a few rows that all say the same
+            one_row = (abs(found.mean) or 1) / rows
         return replace(found, of_residual=residual, of_rows=effect + 2 * one_row**2, groups=groups)
 
     def half_width(self, comparisons: int) -> float:

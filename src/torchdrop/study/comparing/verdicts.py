@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -16,8 +15,11 @@ from torchdrop.study.comparing.statistics import CONFIDENCE, Difference
 FORMAT = 1
 DIAGNOSTICS = ("log_loss", "calibration_error", "shift")
 _MANY_SEEDS = (10, 20, 50, 100)
-_LOSSES = re.compile(
-    r"(log)?loss|err(or)?s?|r?mse|mae|mape|nll|perplexity|ppl|[wc]er|ece|fid|brier"
+LARGEST_SCORE = 1e100
+"""Beyond it a run has diverged, and squares overflow."""
+LOOKED_TWICE = (
+    "Seeds were added after a first result. The error rate holds for a number of seeds fixed "
+    "beforehand, and adding seeds until a verdict appears raises it."
 )
 Seed = int | str
 
@@ -59,12 +61,6 @@ class Context:
     @property
     def sign(self) -> int:
         return -1 if self.lower_is_better else 1
-
-
-def is_lower_better(metric: str) -> bool:
-    """A guess from a user's name for a metric, such as ``val_loss`` or ``testError``."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", metric)
-    return any(_LOSSES.fullmatch(word.lower()) for word in words)
 
 
 def judge(arms: list[Arm], context: Context) -> dict[str, Any]:
