@@ -48,6 +48,7 @@ def test_a_run_learns_says_what_it_inferred_and_writes_its_folder(train, tmp_pat
     assert {f.name for f in (tmp_path / "run").iterdir()} == {
         "result.json",
         "history.jsonl",
+        "answers.npz",
         "model",
     }
     last = json.loads((tmp_path / "run/history.jsonl").read_text().splitlines()[-1])

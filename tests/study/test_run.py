@@ -34,7 +34,9 @@ def interrupt(settings, out, step):
 
 def history(out):
     lines = map(json.loads, (out / "history.jsonl").read_text().splitlines())
-    return [{name: value for name, value in line.items() if name != "seconds"} for line in lines]
+    return [
+        {name: value for name, value in line.items() if "seconds" not in name} for line in lines
+    ]
 
 
 def assert_same_run(one, other):

@@ -41,6 +41,7 @@ def score(metric: str, predicted: Any, truth: Any) -> float | None:
 
     With several labels a row, accuracy is the share of rows whose classes are all right.
     """
+    import numpy as np
     from scipy import stats
     from sklearn import metrics
 
@@ -49,7 +50,7 @@ def score(metric: str, predicted: Any, truth: Any) -> float | None:
         varies = predicted.min() < predicted.max() and truth.min() < truth.max()
         return float(correlation(predicted, truth).statistic) if varies else None
     # As for single labels, a class that is neither there nor predicted does not count.
-    present = (predicted | truth).any(0).nonzero()[0].tolist() if truth.ndim > 1 else None
+    present = (predicted | truth).any(0).nonzero()[0].tolist() if np.ndim(truth) > 1 else None
     f1 = partial(metrics.f1_score, labels=present or None, zero_division=0)
     function = {
         "accuracy": metrics.accuracy_score,
