@@ -53,6 +53,15 @@ STUDIES = {
         "--method moredrop:p=0.2,alpha=1 --method moredrop:p=0.2,alpha=1,stop_gradient=true",
     ),
 }
+TITLES = {
+    "trec": "TREC, BERT-tiny",
+    "banking77": "Banking77, BERT-tiny",
+    "mrpc": "MRPC, BERT-tiny",
+    "cifar10": "CIFAR-10, narrow ResNet",
+    "multi30k": "Multi30k, small Transformer",
+    "rates": "TREC, 500 rows, BERT-tiny",
+    "cola": "CoLA, BERT-base, one seed",
+}
 
 
 def command(name: str) -> list[str]:
