@@ -7,8 +7,8 @@ from typer.main import get_command
 from scripts.evidence.pages import RESULTS, pages
 from scripts.evidence.studies import STUDIES, command
 from torchdrop.cli.app import app
-from torchdrop.study.comparing.arms import gather
-from torchdrop.study.report import as_text
+from torchdrop.report import as_text
+from torchdrop.study.comparison.arms import gather
 
 
 def test_the_tables_in_the_docs_are_those_of_the_result_files():

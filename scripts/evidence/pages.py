@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scripts.evidence.studies import TITLES, command
-from torchdrop.study.report.tables import markdown_table
+from torchdrop.report.tables import markdown_table
 
 DOCS = Path(__file__).parents[2] / "docs"
 RESULTS = DOCS / "evidence"

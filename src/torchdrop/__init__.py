@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from torchdrop.diagnostics.inspection import inspect as inspect
     from torchdrop.diagnostics.monte_carlo import mc_predict as mc_predict
     from torchdrop.diagnostics.monte_carlo import shift as shift
-    from torchdrop.engine.noise import Noise as Noise
-    from torchdrop.engine.objective import Objective as Objective
-    from torchdrop.engine.objective import Pass as Pass
-    from torchdrop.engine.rates import Schedule as Schedule
-    from torchdrop.engine.result import Result as Result
+    from torchdrop.engine.method.noise import Noise as Noise
+    from torchdrop.engine.method.objective import Objective as Objective
+    from torchdrop.engine.method.objective import Pass as Pass
+    from torchdrop.engine.method.rates import Schedule as Schedule
+    from torchdrop.engine.method.result import Result as Result
     from torchdrop.errors import TorchdropError as TorchdropError
     from torchdrop.errors import TorchdropWarning as TorchdropWarning
     from torchdrop.noises.cutout import Cutout as Cutout
@@ -46,11 +46,11 @@ _HOMES = {
     "apply": "applying",
     "handle_of": "applying",
     "parse": "spec",
-    "Schedule": "engine.rates",
-    "Noise": "engine.noise",
-    "Objective": "engine.objective",
-    "Pass": "engine.objective",
-    "Result": "engine.result",
+    "Schedule": "engine.method.rates",
+    "Noise": "engine.method.noise",
+    "Objective": "engine.method.objective",
+    "Pass": "engine.method.objective",
+    "Result": "engine.method.result",
     "TorchdropError": "errors",
     "TorchdropWarning": "errors",
     "inspect": "diagnostics.inspection",

@@ -12,8 +12,8 @@ from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.handle import Handle, handles_around, handles_in
 from torchdrop.engine.labels import LossFn
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.objective import Default, NoNoise, Objective
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Default, NoNoise, Objective
 from torchdrop.engine.watch import warn
 from torchdrop.errors import TorchdropError
 from torchdrop.noises.dropout import Dropout

@@ -10,6 +10,10 @@ class TorchdropError(Exception):
     """Base of every error that torchdrop raises. The message names the cause and the way out."""
 
 
+class NothingDropsError(TorchdropError):
+    """Sub-models were to be sampled from a model that has no noise."""
+
+
 class TorchdropWarning(UserWarning):
     """Training goes on, but probably not as the user meant."""
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torchdrop
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.objective import Default, NoNoise, Objective
-from torchdrop.engine.rates import Schedule
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Default, NoNoise, Objective
+from torchdrop.engine.method.rates import Schedule
 from torchdrop.errors import TorchdropError, suggest
 
 Method = Noise | Objective

@@ -1,6 +1,6 @@
 import json
 
-from tests.study.comparing.conftest import performed  # noqa: F401
+from tests.study.comparison.conftest import performed  # noqa: F401
 from torchdrop.cli import demo, main
 
 

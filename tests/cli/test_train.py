@@ -250,7 +250,7 @@ def test_a_flag_wins_over_its_rival_in_a_config_file(tmp_path, monkeypatch, entr
         seen.update(settings.to_json())
         raise SystemExit(0)
 
-    monkeypatch.setattr("torchdrop.study.run.run", run)
+    monkeypatch.setattr("torchdrop.training.run.run", run)
     (tmp_path / "c.yaml").write_text(f"model: m\ntrain: t\nmethod: none\nout: o\n{entry}\n")
     assert main(["train", "--config", str(tmp_path / "c.yaml"), *flags]) == 0
     assert expected.items() <= seen.items()

@@ -17,7 +17,7 @@ from torchdrop.cli.presets import presets
 from torchdrop.cli.report import report
 from torchdrop.cli.train import train
 from torchdrop.errors import TorchdropError
-from torchdrop.study.ranks import EchoedError
+from torchdrop.training.ranks import EchoedError
 
 app = typer.Typer(
     add_completion=False,

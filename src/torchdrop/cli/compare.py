@@ -9,10 +9,10 @@ from torchdrop.cli.options import option
 from torchdrop.cli.shared import with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.study.presets import load_preset
-from torchdrop.study.settings import Settings
+from torchdrop.training.settings import Settings
 
 if TYPE_CHECKING:
-    from torchdrop.study.comparing.planning import Request
+    from torchdrop.study.comparison.planning import Request
 
 _Out = Annotated[Path, option("DIR", "The comparison's folder. Runs that are there are reused.")]
 _Methods = Annotated[
@@ -43,7 +43,7 @@ def compare(
     models: _Models = True,
 ) -> None:
     """Find out which regulariser helps on your data, over several seeds."""
-    from torchdrop.study.comparing.planning import Request
+    from torchdrop.study.comparison.planning import Request
 
     about, published = None, {}
     if name := ctx.params["preset"]:
@@ -72,8 +72,8 @@ def compare(
 def compare_aloud(request: "Request") -> None:
     with explain_stops(request.out):
         from torchdrop.cli.terminal import terminal
-        from torchdrop.study.comparing import running
-        from torchdrop.study.report import as_text
+        from torchdrop.report import as_text
+        from torchdrop.study.comparison import running
 
         with terminal("Done, %") as reporter:
             finished = running.compare(request, reporter)

@@ -7,7 +7,7 @@ from torchdrop.cli.compare import compare_aloud
 from torchdrop.cli.options import option
 from torchdrop.cli.stops import explain_stops
 from torchdrop.errors import TorchdropError
-from torchdrop.study.settings import Settings
+from torchdrop.training.settings import Settings
 
 METHODS = ("unidrop+moredrop",)
 SEEDS = 3
@@ -20,7 +20,7 @@ def demo(
     """Compare UniDrop + MoReDrop with plain dropout and with none, on digits. Offline."""
     print("A small ViT learns scikit-learn's handwritten digits from 300 images.\n", flush=True)
     with explain_stops(out):
-        from torchdrop.study.comparing.planning import Request
+        from torchdrop.study.comparison.planning import Request
 
         settings = Settings(
             "scratch/vit",
@@ -37,7 +37,7 @@ def demo(
 
 
 def _write_digits(out: Path) -> Path:
-    from torchdrop.data.digits import write_digits
+    from torchdrop.cli.digits import write_digits
 
     file = out / "torchdrop-digits.parquet"
     try:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from torchdrop.cli.config import load_config, use_preset
-from torchdrop.study import settings
+from torchdrop.training import settings
 
 
 def option(metavar: str, help: str, **more: Any) -> Any:

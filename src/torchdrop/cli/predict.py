@@ -42,7 +42,7 @@ def predict(
     """Label or translate new rows with a trained model."""
     from torchdrop.cli.terminal import terminal
     from torchdrop.data import writers
-    from torchdrop.study import prediction
+    from torchdrop.training import prediction
 
     if out is not None:
         writers.check_destination(out)

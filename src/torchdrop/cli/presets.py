@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from torchdrop.study.presets import Preset, PresetArm, all_presets, load_preset
-from torchdrop.study.settings import flag
+from torchdrop.training.settings import flag
 
 _WIDTH = 100
 

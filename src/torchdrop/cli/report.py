@@ -40,8 +40,8 @@ def report(
             f"There is no {source}. Give the --out of compare or train, or a table of scores."
         )
     with explain_stops(None):
-        from torchdrop.study.comparing import reporting
-        from torchdrop.study.report import as_text
+        from torchdrop.report import as_text
+        from torchdrop.study.comparison import reporting
 
         request = reporting.Request(source, out, metric, baseline, lower_is_better)
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from torchdrop.study import ranks
+from torchdrop.training import ranks
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def explain_stops(out: Path | None) -> Iterator[None]:
 
 
 def _how_to_resume(out: Path | None) -> str:
-    from torchdrop.study.folder import RunFolder
+    from torchdrop.training.folder import RunFolder
 
     if out and (out / "plan.json").exists():
         return " Run the same command again to resume. Finished runs are kept."

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from torchdrop.errors import TorchdropWarning
-from torchdrop.study import ranks
-from torchdrop.study.reporter import Reporter
+from torchdrop.training import ranks
+from torchdrop.training.reporter import Reporter
 
 _SHOWN = {
     "loss": "loss",

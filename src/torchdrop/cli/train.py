@@ -8,8 +8,8 @@ from torchdrop.cli import options
 from torchdrop.cli.shared import with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.cli.summary import print_summary
-from torchdrop.study import ranks
-from torchdrop.study.settings import Settings
+from torchdrop.training import ranks
+from torchdrop.training.settings import Settings
 
 
 @with_settings
@@ -25,7 +25,7 @@ def train(
     settings = replace(settings, method=method, fold=fold)
     with explain_stops(out):
         from torchdrop.cli.terminal import terminal
-        from torchdrop.study.run import run
+        from torchdrop.training.run import run
 
         with terminal() as reporter:
             result = run(settings, out, overwrite=overwrite, reporter=reporter)

@@ -14,10 +14,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from torchdrop.data.atomic import write_atomically
 from torchdrop.data.images import Stored
 from torchdrop.data.table import Column
 from torchdrop.errors import TorchdropError
+from torchdrop.storage import write_atomically
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")

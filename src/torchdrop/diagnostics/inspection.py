@@ -11,7 +11,7 @@ from torch import nn
 from torchdrop.applying import Methods, Recipe, fitting_methods, unwrapped
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.rates import Schedule
+from torchdrop.engine.method.rates import Schedule
 
 Row = tuple[str, str, float | Schedule | None]
 

@@ -16,10 +16,10 @@ from torchdrop.engine import randomness
 from torchdrop.engine.autograd import without_graph
 from torchdrop.engine.handle import Handle
 from torchdrop.engine.labels import PROBLEM_TYPES, classes_last
+from torchdrop.engine.method.rates import check_choice, check_count
+from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, widen
 from torchdrop.engine.outputs import logits_of
-from torchdrop.engine.rates import check_choice, check_count
-from torchdrop.engine.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, widen
-from torchdrop.errors import TorchdropError
+from torchdrop.errors import NothingDropsError, TorchdropError
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _sampled(model: nn.Module, handle: Handle, batch: Any, samples: int) -> Iter
             logits = _logits(model, batch)
             drew = randomness.drew_since(model, before)
         if not drew:
-            raise TorchdropError(
+            raise NothingDropsError(
                 f"Nothing drops in {type(model).__name__}, so all samples would be the same. Add "
                 "the noise that it was trained with, as in td.apply(model, td.Dropout(0.1))."
             )

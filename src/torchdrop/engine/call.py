@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchdrop.engine import autograd, outputs
 from torchdrop.engine.labels import IGNORED, call_loss_fn
-from torchdrop.engine.result import Result
+from torchdrop.engine.method.result import Result
 from torchdrop.engine.stage import Inputs, Stage
 from torchdrop.engine.state import State
 from torchdrop.errors import TorchdropError

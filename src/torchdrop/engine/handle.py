@@ -15,11 +15,11 @@ from torchdrop.engine.autograd import uncompiled
 from torchdrop.engine.hooks import Hooks
 from torchdrop.engine.labels import LossFn
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.objective import Run
-from torchdrop.engine.rates import check_number
-from torchdrop.engine.result import Result
-from torchdrop.engine.sites import SiteInfo
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Run
+from torchdrop.engine.method.rates import check_number
+from torchdrop.engine.method.result import Result
+from torchdrop.engine.method.sites import SiteInfo
 from torchdrop.engine.state import State
 from torchdrop.engine.step import Step
 from torchdrop.errors import TorchdropError

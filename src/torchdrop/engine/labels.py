@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.result import CLASSIFICATION, MULTILABEL, REGRESSION, Result, widen
+from torchdrop.engine.method.result import CLASSIFICATION, MULTILABEL, REGRESSION, Result, widen
 
 IGNORED = -100
 LossFn = Callable[[Tensor, Tensor], Tensor]

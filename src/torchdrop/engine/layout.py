@@ -10,10 +10,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.objective import Default, Objective, Run
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Default, Objective, Run
+from torchdrop.engine.method.sites import ReplacingSite, Site
 from torchdrop.engine.scope import Mode
-from torchdrop.engine.sites import ReplacingSite, Site
 from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
 

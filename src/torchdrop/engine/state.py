@@ -13,9 +13,9 @@ from torchdrop.engine import autograd
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.labels import Labelling, LossFn
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.objective import Objective
-from torchdrop.engine.rates import Schedule
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Objective
+from torchdrop.engine.method.rates import Schedule
 from torchdrop.engine.switch import Switch
 from torchdrop.engine.tripwires import Tripwire, tripwires
 from torchdrop.engine.watch import Watch, warn

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from torchdrop.engine import autograd, randomness
-from torchdrop.engine.objective import Outcome, Run
-from torchdrop.engine.result import Result, widen
+from torchdrop.engine.method.objective import Outcome, Run
+from torchdrop.engine.method.result import Result, widen
 from torchdrop.engine.reuse import Recording
 from torchdrop.engine.stage import Stage
 from torchdrop.engine.state import State

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchdrop.engine import autograd, outputs
 from torchdrop.engine.call import ITEMS, Arguments, Call
-from torchdrop.engine.result import Result
+from torchdrop.engine.method.result import Result
 from torchdrop.engine.stage import Inputs
 from torchdrop.engine.state import State
 from torchdrop.engine.step import Step

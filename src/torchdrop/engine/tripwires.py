@@ -8,7 +8,7 @@ from torch import nn
 
 from torchdrop.engine.anatomy.parts import Part, named
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.patterns import is_within
+from torchdrop.engine.method.patterns import is_within
 
 
 class Tripwire:

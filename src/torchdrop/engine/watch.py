@@ -15,8 +15,8 @@ from torchdrop.engine import autograd, randomness
 from torchdrop.engine.anatomy.ends import head_candidates
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.layout import Layout
-from torchdrop.engine.objective import Run
-from torchdrop.engine.sites import Site
+from torchdrop.engine.method.objective import Run
+from torchdrop.engine.method.sites import Site
 from torchdrop.engine.stage import Stage
 from torchdrop.engine.trees import tensors_in
 from torchdrop.errors import TorchdropError, TorchdropWarning

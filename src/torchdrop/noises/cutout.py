@@ -12,9 +12,9 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.ends import find_token_embeddings
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_choice, is_number
-from torchdrop.engine.sites import Drop, InputSite, RewriteSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_choice, is_number
+from torchdrop.engine.method.sites import Drop, InputSite, RewriteSite, Site
 from torchdrop.engine.stage import Inputs, Stage
 from torchdrop.errors import TorchdropError
 

@@ -17,9 +17,9 @@ from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.maps import feature_maps
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.autograd import uncompiled
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_count
-from torchdrop.engine.sites import OutputSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_count
+from torchdrop.engine.method.sites import OutputSite, Site
 from torchdrop.errors import TorchdropError
 
 

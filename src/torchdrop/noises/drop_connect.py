@@ -13,9 +13,9 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.sites import Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.sites import Site
 from torchdrop.engine.stage import Assignments, Stage
 
 

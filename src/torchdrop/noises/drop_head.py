@@ -11,9 +11,9 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.attention import Attention, as_attention
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.sites import InputSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.sites import InputSite, Site
 from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
 

@@ -12,9 +12,9 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.layers import SHORTCUT, Layer
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_choice
-from torchdrop.engine.sites import Drop, OutputSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_choice
+from torchdrop.engine.method.sites import Drop, OutputSite, Site
 from torchdrop.engine.stage import Stage
 
 

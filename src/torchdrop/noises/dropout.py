@@ -8,9 +8,9 @@ from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.own_noise import Knob
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.sites import OutputSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.sites import OutputSite, Site
 from torchdrop.engine.stage import Stage
 
 KIND = "dropout"

@@ -13,9 +13,9 @@ from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.attention import Attention
 from torchdrop.engine.anatomy.own_noise import Knob
 from torchdrop.engine.anatomy.parts import Part, named
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_rate, peak
-from torchdrop.engine.sites import OutputSite, ReplacingSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_rate, peak
+from torchdrop.engine.method.sites import OutputSite, ReplacingSite, Site
 from torchdrop.engine.stage import Stage
 from torchdrop.errors import TorchdropError
 

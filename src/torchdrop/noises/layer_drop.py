@@ -13,9 +13,9 @@ from torchdrop.engine import randomness
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.autograd import uncompiled, without_graph
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.sites import Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.sites import Site
 from torchdrop.engine.stage import Assignments, Stage
 from torchdrop.engine.trees import is_cache, main_input, map_output, tensors_in, with_input
 from torchdrop.engine.watch import warn

@@ -11,9 +11,9 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.maps import feature_maps
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.sites import OutputSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.sites import OutputSite, Site
 
 
 def drop_channels(x: Tensor, p: float, axes: tuple[int, int] = (0, 1)) -> Tensor:

@@ -13,10 +13,10 @@ from torchdrop.engine import masks
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.ends import find_patch_embedding, find_token_embeddings
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.patterns import is_within
-from torchdrop.engine.rates import Rate, check_choice, check_count, check_number
-from torchdrop.engine.sites import RewriteSite, Site
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.patterns import is_within
+from torchdrop.engine.method.rates import Rate, check_choice, check_count, check_number
+from torchdrop.engine.method.sites import RewriteSite, Site
 from torchdrop.engine.stage import Inputs, Stage
 from torchdrop.engine.trees import main_input, map_output
 from torchdrop.errors import TorchdropError

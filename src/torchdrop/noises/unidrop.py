@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_number, check_rate, peak
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_number, check_rate, peak
 from torchdrop.noises.feature_dropout import FeatureDropout
 from torchdrop.noises.layer_drop import LayerDrop
 from torchdrop.noises.token_dropout import TokenDropout

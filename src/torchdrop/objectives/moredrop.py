@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchdrop.engine.objective import Objective, Outcome, Pass, Run, Steps
+from torchdrop.engine.method.objective import Objective, Outcome, Pass, Run, Steps
+from torchdrop.engine.method.rates import Rate, check_choice, check_number
+from torchdrop.engine.method.result import Result
 from torchdrop.engine.randomness import world_size
-from torchdrop.engine.rates import Rate, check_choice, check_number
-from torchdrop.engine.result import Result
 from torchdrop.engine.watch import warn
 from torchdrop.errors import TorchdropError
 

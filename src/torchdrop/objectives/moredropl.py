@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
-from torchdrop.engine import patterns
 from torchdrop.engine.anatomy import Anatomy
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.noise import Noise
-from torchdrop.engine.rates import Rate, check_rate
-from torchdrop.engine.sites import ReplacingSite, Site
+from torchdrop.engine.method import patterns
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.rates import Rate, check_rate
+from torchdrop.engine.method.sites import ReplacingSite, Site
 from torchdrop.errors import TorchdropError
 from torchdrop.objectives.moredrop import _GapObjective
 

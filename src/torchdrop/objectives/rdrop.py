@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
-from torchdrop.engine.objective import Objective, Pass
-from torchdrop.engine.rates import Rate
-from torchdrop.engine.result import Result
+from torchdrop.engine.method.objective import Objective, Pass
+from torchdrop.engine.method.rates import Rate
+from torchdrop.engine.method.result import Result
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from torchdrop.engine.masks import draw_seed
-from torchdrop.engine.objective import Run, Steps
-from torchdrop.engine.rates import check_count
+from torchdrop.engine.method.objective import Run, Steps
+from torchdrop.engine.method.rates import check_count
 from torchdrop.objectives.rdrop import RDrop
 
 

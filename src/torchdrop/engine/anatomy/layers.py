@@ -10,7 +10,7 @@ from torch import nn
 from torchdrop.engine.anatomy.attention import Attention
 from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONTAINERS, Part, named
-from torchdrop.engine.patterns import is_within
+from torchdrop.engine.method.patterns import is_within
 
 SHORTCUT = r"downsample|shortcut|skip|merg"
 _SIDE_BY_SIDE = r"expert|heads?$|branch|adapter|lora"

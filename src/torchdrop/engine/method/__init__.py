@@ -1,0 +1,1 @@
+"""What a method is written with. ``torchdrop.extend`` publishes it."""

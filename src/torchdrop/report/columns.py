@@ -1,0 +1,86 @@
+"""The table's cells, the same in the terminal, Markdown, LaTeX and HTML."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchdrop.report.escaping import plain
+from torchdrop.report.reading import Arm, Comparison, interval_of, is_single, known
+from torchdrop.report.scale import TIMES, Scale, scale_of
+
+CHOSEN = "†"
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    cells: list[str]
+
+    @property
+    def numeric(self) -> bool:
+        return self.key not in ("method", "verdict")
+
+    @property
+    def secondary(self) -> bool:
+        """Whether it moves to a second table where one would be too wide."""
+        return self.key in ("eval_mean", "published", "log_loss", "calibration_error", "shift")
+
+
+def columns_of(comparison: Comparison) -> list[Column]:
+    """The method, then each column that some arm has a value for."""
+    arms, scale = comparison["arms"], scale_of(comparison)
+    others = arms[1:]
+    level = f"{percent(comparison['confidence'])} interval"
+    methods = [plain(arm["method"]) + (f" {CHOSEN}" if arm["chosen"] else "") for arm in arms]
+    columns = [
+        Column("mean", plain(scale.title), [_score(arm, scale) for arm in arms]),
+        Column("difference", "Difference", ["", *(scale.signed(a["difference"]) for a in others)]),
+        Column("interval", level, ["", *(_interval(arm, scale) for arm in others)]),
+    ]
+    if not is_single(comparison):
+        costs = [f"{arm['cost']:.2f}{TIMES}" if known(arm["cost"]) else "" for arm in arms]
+        columns.append(Column("verdict", "Verdict", [verdict_of(arm) for arm in arms]))
+        columns.append(Column("cost", "Cost", costs))
+    for key, title in (("eval_mean", "Eval"), ("published", "Published")):
+        columns.append(Column(key, title, [scale.score(arm[key]) for arm in arms]))
+    for key, title in (("log_loss", "Log loss"), ("calibration_error", "ECE"), ("shift", "Shift")):
+        columns.append(Column(key, title, [_measure(arm[key]) for arm in arms]))
+    return [Column("method", "Method", methods), *(c for c in columns if any(c.cells))]
+
+
+def split_in_two(columns: list[Column]) -> list[list[Column]]:
+    second = [column for column in columns if column.secondary]
+    first = [column for column in columns if not column.secondary]
+    return [first, [columns[0], *second]] if second else [first]
+
+
+def rows_of(columns: list[Column]) -> list[tuple[str, ...]]:
+    return list(zip(*(column.cells for column in columns), strict=True))
+
+
+def verdict_of(arm: Arm) -> str:
+    return arm["verdict"] if known(arm["mean"]) or arm["verdict"] == "baseline" else "no score"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def _score(arm: Arm, scale: Scale) -> str:
+    mean, spread = scale.score(arm["mean"]), scale.score(arm["std"])
+    if mean and spread:
+        mean += f" ± {spread}"
+    seeds = sum(map(known, arm["scores"]))
+    return f"(n={seeds}) {mean}" if mean and seeds < len(arm["scores"]) else mean
+
+
+def _interval(arm: Arm, scale: Scale) -> str:
+    interval = interval_of(arm)
+    return f"[{', '.join(map(scale.signed, interval))}]" if interval else ""
+
+
+def _measure(value: float | None) -> str:
+    if value is None or not known(value):
+        return ""
+    return f"{value:.3f}" if abs(value) < 1e4 else f"{value:.2e}"

@@ -1,0 +1,57 @@
+"""How an arm is named and drawn, the same in every plot."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from torchdrop.report.escaping import plain
+from torchdrop.report.reading import Comparison, featured
+from torchdrop.report.scale import scale_of
+from torchdrop.report.wrapping import tail, wrap
+
+# Okabe and Ito's colours, less the yellow, and two of Tol's.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933"]
+# Seven against eight colours, so that 56 arms each get a pair of their own.
+_MARKERS = "osD^vPX"
+_DASHES = ["-", (0, (4, 1.5)), (0, (1, 1))]
+
+
+def look(number: int) -> dict[str, Any]:
+    """A colour, and a marker and dashes that tell lines apart without it."""
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "marker": _MARKERS[number % len(_MARKERS)],
+        "linestyle": _DASHES[number % len(_DASHES)],
+    }
+
+
+def looks(comparison: Comparison) -> dict[str, dict[str, Any]]:
+    """By method. The featured arms take the first colours, since they share most plots."""
+    arms = [*featured(comparison), *comparison["arms"]]
+    baseline, *others = dict.fromkeys(arm["method"] for arm in arms)
+    black = {"color": "black", "marker": "*" if others else ".", "linestyle": "-"}
+    return {baseline: black} | {method: look(at) for at, method in enumerate(others)}
+
+
+def label(text: str, width: int = 34, lines: int = 2) -> str:
+    """Wrapped; what is still too long loses its middle, as labels tend to differ at the ends."""
+    text = plain(text)
+    wrapped = wrap(text, width)
+    if len(wrapped) > lines:
+        wrapped = [*wrapped[: lines - 1], tail(text, width)]
+    return "\n".join(wrapped)
+
+
+def labels(comparison: Comparison, width: int = 34, lines: int = 2) -> dict[str, str]:
+    """By method. Those that shortening made alike are given their row in the table."""
+    short = {arm["method"]: label(arm["method"], width, lines) for arm in comparison["arms"]}
+    uses = Counter(short.values())
+    return {
+        method: text if uses[text] == 1 else f"{text}\n(row {row})"
+        for row, (method, text) in enumerate(short.items(), 1)
+    }
+
+
+def score_label(comparison: Comparison) -> str:
+    return label(scale_of(comparison).title, 28)

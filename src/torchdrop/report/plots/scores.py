@@ -1,0 +1,117 @@
+"""Differences with their intervals, and score against cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import StrMethodFormatter
+
+from torchdrop.report import wording
+from torchdrop.report.columns import CHOSEN, verdict_of
+from torchdrop.report.plots import marks
+from torchdrop.report.plots.canvas import GREY, Chart, add_legend, new_figure, numbers
+from torchdrop.report.reading import (
+    Arm,
+    Comparison,
+    families,
+    featured,
+    interval_of,
+    is_recommended,
+    known,
+)
+from torchdrop.report.scale import TIMES, scale_of
+
+_VERDICTS: dict[str, dict[str, Any]] = {
+    "better": {"color": marks.COLOURS[0], "marker": "^"},
+    "worse": {"color": marks.COLOURS[1], "marker": "v"},
+    "unclear": {"color": "#444444", "marker": "o", "markerfacecolor": "white"},
+}
+
+
+def differences(comparison: Comparison) -> Iterator[Chart]:
+    baseline, *arms = comparison["arms"]
+    if not any(known(arm["difference"]) for arm in arms):
+        return
+    names, factor = marks.labels(comparison, 30, 3), scale_of(comparison).factor
+    ticks = [names[arm["method"]] + (f" {CHOSEN}" if arm["chosen"] else "") for arm in arms]
+    heights = [0.09 + 0.15 * (tick.count("\n") + 1) for tick in ticks]
+    rows = [sum(heights[:at]) + height / 2 for at, height in enumerate(heights)]
+    figure = new_figure(sum(heights) + 0.9)
+    axes = figure.subplots()
+    axes.axvline(0, color="black", linewidth=0.9)
+    for row, arm in zip(rows, arms, strict=True):
+        _draw_difference(axes, row, arm, baseline, factor)
+    axes.set_yticks(rows, ticks)
+    for tick, arm in zip(axes.get_yticklabels(), arms, strict=True):
+        tick.set_fontweight("bold" if is_recommended(comparison, arm) else "normal")
+    axes.set_ylim(sum(heights) + 0.05, -0.05)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.locator_params(axis="x", nbins=5)
+    side = "left" if comparison["lower_is_better"] else "right"
+    axes.set_xlabel(f"Difference in {marks.score_label(comparison)}\n({side} is better)")
+    intervals = any(map(interval_of, arms))
+    caption = f"Each method less the baseline ({baseline['method']}). "
+    caption += "Small ticks are single seeds. " if len(comparison["seeds"]) > 1 else ""
+    caption += wording.about_intervals(comparison, intervals)
+    yield Chart("differences", "Differences from the baseline", caption, figure)
+
+
+def _draw_difference(axes: Axes, row: float, arm: Arm, baseline: Arm, factor: int) -> None:
+    look = _VERDICTS.get(arm["verdict"], _VERDICTS["unclear"])
+    pairs = zip(numbers(arm["scores"], factor), numbers(baseline["scores"], factor), strict=True)
+    seeds = [ours - theirs for ours, theirs in pairs]
+    if len(seeds) > 1:
+        axes.plot(seeds, [row] * len(seeds), "|", color="#999999", markersize=8, mew=0.7)
+    if interval := interval_of(arm):
+        ends = numbers(interval, factor)
+        axes.plot(ends, [row, row], color=look["color"], linewidth=1.8, solid_capstyle="butt")
+    axes.plot(numbers([arm["difference"]], factor), [row], markersize=6.5, **look)
+    beside = axes.get_yaxis_transform()
+    axes.text(1.02, row, verdict_of(arm), transform=beside, va="center", color=look["color"])
+
+
+def cost(comparison: Comparison) -> Iterator[Chart]:
+    if sum(map(_has_cost, comparison["arms"])) < 2:
+        return
+    names, looks = marks.labels(comparison), marks.looks(comparison)
+    factor, sweeps, shown = scale_of(comparison).factor, families(comparison), featured(comparison)
+    figure = new_figure(3.2)
+    axes = figure.subplots()
+    baseline = comparison["arms"][0]
+    if known(baseline["mean"]):
+        axes.axhline(baseline["mean"] * factor, color=GREY, linewidth=0.8, linestyle="--")
+    entries = []
+    look: dict[str, Any]
+    for arm in filter(_has_cost, shown):
+        look = looks[arm["method"]] | {"linestyle": "none"}
+        point = (arm["cost"], arm["mean"] * factor)
+        if known(arm["std"]):
+            axes.errorbar(*point, arm["std"] * factor, color=look["color"], linewidth=0.9)
+        (line,) = axes.plot(*point, markersize=10 if arm is baseline else 7, zorder=3, **look)
+        entries.append((line, names[arm["method"]]))
+    hollow = False
+    for family, members in sweeps.items():
+        if rest := [arm for arm in members if arm not in shown and _has_cost(arm)]:
+            lead = next((arm for arm in reversed(members) if arm in shown), rest[0])
+            look = looks[lead["method"]] | {"linestyle": "none", "markerfacecolor": "none"}
+            means = [arm["mean"] * factor for arm in rest]
+            (line,) = axes.plot([arm["cost"] for arm in rest], means, mew=0.8, **look)
+            entries.append((line, marks.label(family)))
+            hollow = True
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}" + TIMES))
+    axes.set(xlabel="Training time against the baseline", ylabel=marks.score_label(comparison))
+    add_legend(figure, entries)
+    corner = "lower" if comparison["lower_is_better"] else "upper"
+    caption = f"The {corner} left is best. The dashed line is the baseline's score."
+    if any(known(arm["std"]) for arm in shown):
+        caption += " Bars are one standard deviation over seeds."
+    if hollow:
+        caption += " Hollow marks are the other settings of a sweep."
+    yield Chart("cost", "Score against cost", caption, figure)
+
+
+def _has_cost(arm: Arm) -> bool:
+    return known(arm["cost"]) and known(arm["mean"])

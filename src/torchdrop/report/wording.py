@@ -1,0 +1,95 @@
+"""The sentences around the table. They are plain text, which each format escapes."""
+
+from __future__ import annotations
+
+from torchdrop.report.columns import CHOSEN, Column, percent
+from torchdrop.report.reading import Comparison, featured, known
+
+_SPLITS = {"test": "on the test split", "eval": "on the eval split", "folds": "cross-validated"}
+_MEANINGS = {
+    "cost": "Cost is training time against the baseline.",
+    "eval_mean": "Eval is the score on the eval split.",
+    "published": "Published is the paper's figure.",
+    "calibration_error": "ECE is the expected calibration error, from 0 to 1.",
+    "shift": "Shift is the RMS of the mean sub-model logits less the dense logits.",
+}
+_MOST_ADVISED = 10
+_MOST_NAMED = 4
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(comparison: Comparison) -> str:
+    """What the scores are, and where they come from."""
+    text = comparison["metric"]
+    if comparison["split"] is not None:
+        text += f" {_SPLITS[comparison['split']]}"
+    if comparison["rows"] is not None:
+        text += f" ({count(comparison['rows'], 'row')})"
+    direction = "lower" if comparison["lower_is_better"] else "higher"
+    return f"{text}, {count(len(comparison['seeds']), 'seed')}; {direction} is better."
+
+
+def legend(comparison: Comparison, columns: list[Column]) -> str:
+    """How to read these columns."""
+    arms, keys = comparison["arms"], [column.key for column in columns]
+    sentences = []
+    if "mean" in keys and any(known(arm["std"]) for arm in arms):
+        sentences.append("Scores are the mean ± standard deviation over seeds.")
+    if "mean" in keys and any(0 < sum(map(known, a["scores"])) < len(a["scores"]) for a in arms):
+        sentences.append("n counts the seeds where some are missing.")
+    if "difference" in keys:
+        sentences.append("Differences are from the baseline, paired by seed.")
+        sentences.append(about_intervals(comparison, "interval" in keys))
+    sentences += [_MEANINGS[key] for key in keys if key in _MEANINGS]
+    if any(arm["chosen"] for arm in arms):
+        sentences.append(f"{CHOSEN} marks the setting chosen from its sweep.")
+    return " ".join(sentences)
+
+
+def about_intervals(comparison: Comparison, present: bool) -> str:
+    if not present:
+        return "There are too few seeds for an interval."
+    sources = " and ".join(comparison["allows_for"])
+    level = percent(comparison["confidence"])
+    if comparison["comparisons"] > 1:
+        level = f"jointly at {level} (Bonferroni, {comparison['comparisons']} comparisons)"
+    else:
+        level = f"at {level}"
+    return f"Intervals allow for the choice of {sources}, and hold {level}."
+
+
+def failures(comparison: Comparison) -> list[str]:
+    """A line for each error, since one cause often fails many runs."""
+    by_error: dict[str, dict[str, list[str]]] = {}
+    for failure in comparison["failures"]:
+        seeds = by_error.setdefault(failure["error"], {}).setdefault(failure["method"], [])
+        seeds.append(str(failure["seed"]))
+    lines = []
+    for error, methods in by_error.items():
+        runs = [f"{m} (seed{'s' * (len(s) > 1)} {', '.join(s)})" for m, s in methods.items()]
+        lines.append(f"{', '.join(runs)}: {error}")
+    return lines
+
+
+def advice(comparison: Comparison, brief: bool) -> list[str]:
+    """What would settle the unclear arms, a line for each piece of advice."""
+    unclear = [arm for arm in comparison["arms"] if arm["verdict"] == "unclear" and arm["advice"]]
+    shown = unclear
+    if brief and len({arm["advice"] for arm in unclear}) > _MOST_ADVISED:
+        shown = [arm for arm in featured(comparison) if arm in unclear] or unclear
+        shown = shown[:_MOST_ADVISED]
+    by_advice: dict[str, list[str]] = {}
+    for arm in shown:
+        by_advice.setdefault(arm["advice"], []).append(arm["method"])
+    lines = []
+    for text, methods in by_advice.items():
+        names = ", ".join(methods)
+        if brief and len(methods) > _MOST_NAMED:
+            names = f"{', '.join(methods[:2])} and {len(methods) - 2} more"
+        lines.append(f"{names}: {text}")
+    if len(shown) < len(unclear):
+        lines.append(f"report.html has the advice for {len(unclear) - len(shown)} more.")
+    return lines

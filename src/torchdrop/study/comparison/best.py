@@ -1,0 +1,58 @@
+"""``best/``: the recommended arm's run, ready for ``predict``."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchdrop.study.comparison.arms import folder_name
+from torchdrop.study.comparison.collecting import read_history
+from torchdrop.study.comparison.plan import Plan
+from torchdrop.training.folder import ANSWERS, RunFolder, read_result
+
+
+def median_run(comparison: dict[str, Any], plan: Plan, out: Path) -> Path:
+    """The recommended arm's middle seed, or the worse of two: the best seed would flatter it."""
+    arm = next(arm for arm in comparison["arms"] if arm["method"] == comparison["recommended"])
+    scored = [(x, seed) for x, seed in zip(arm["scores"], plan.seeds, strict=True) if x is not None]
+    scored.sort(reverse=comparison["lower_is_better"])
+    return plan.slots(arm["method"], scored[(len(scored) - 1) // 2][1])[0].path(out)
+
+
+def copy_best(run: Path, out: Path) -> str:
+    """Copy a run to ``best/``, unless that would lose a model. Return what the user should know."""
+    best = out / "best"
+    result, earlier = read_result(run), read_result(best)
+    assert result is not None
+    ready = f"{best}, ready for `torchdrop predict`"
+    if result == earlier and (best / "model").is_dir():
+        return ready
+    if earlier and (best / "model").is_dir() and not _is_a_copy(earlier, out):
+        return (
+            f"{best} is NOT the recommended run. It holds the only copy of another model, and was "
+            "left alone: move it, and repeat this command."
+        )
+    has_model = (run / "model").is_dir()
+    if has_model or earlier:  # an earlier recommendation must not linger
+        folder = RunFolder(best, overwrite=True)
+        with folder.claim():
+            save = partial(_copy, run / "model") if has_model else None
+            folder.publish(result, read_history(run), save, (run / ANSWERS).read_bytes())
+    config = shlex.quote(str(run / "result.json"))
+    return (
+        ready
+        if has_model
+        else f"not kept. To train it: torchdrop train --config {config} --out DIR"
+    )
+
+
+def _is_a_copy(result: dict[str, Any], out: Path) -> bool:
+    runs = (out / "runs" / folder_name(result["method"])).glob("seed-*")
+    return any(read_result(run) == result and (run / "model").is_dir() for run in runs)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    shutil.copytree(source, destination)

@@ -1,0 +1,187 @@
+"""Reads finished runs as the arms of a comparison."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from torchdrop.errors import TorchdropError
+from torchdrop.study.comparison.plan import Plan
+from torchdrop.study.comparison.statistics import pseudo_values
+from torchdrop.study.comparison.verdicts import DIAGNOSTICS, Arm, Context, judge, mean
+from torchdrop.tasks.answers import Answers, pool, score_answers, select, unpack
+from torchdrop.tasks.metrics import LOWER_IS_BETTER
+from torchdrop.training.folder import ANSWERS, read_result
+
+
+def collect(plan: Plan, out: Path) -> dict[str, Any]:
+    """The comparison of the runs that have finished."""
+    results = [r for slot in plan.all_slots() if (r := read_result(slot.path(out)))]
+    has_test = bool(plan.settings["test"])
+    arms = {name: _arm(plan, out, name, has_test) for name in plan.arms if name not in plan.same}
+    for name, other in plan.same.items():
+        arms[name] = replace(arms[other], method=name, same_as=other, errors={})
+    for name, arm in arms.items():
+        arm.published = plan.published.get(name)
+    if not arms[plan.baseline].scores:
+        errors = arms[plan.same.get(plan.baseline, plan.baseline)].errors.values()
+        raise TorchdropError(
+            f"No run of the baseline, {plan.baseline}, has a score, so there is nothing to compare "
+            f"with. {next(iter(errors), 'Repeat the command that began it, to resume.')}"
+        )
+    rows = results[0]["rows"]["test" if has_test else "eval"]
+    if plan.folds and not has_test:
+        folds = plan.slots(plan.baseline, int(next(iter(arms[plan.baseline].scores))))
+        rows = sum(len(_answers(slot.path(out))["eval"]["row"]) for slot in folds)
+    context = Context(
+        metric=plan.metric,
+        lower_is_better=plan.metric in LOWER_IS_BETTER,
+        baseline=plan.baseline,
+        seeds=plan.seeds,
+        split="test" if has_test else "folds" if plan.folds else "eval",
+        rows=rows,
+        about=plan.about,
+        notes=[*_caveats(plan, out, results), *_other_evals(plan, results), *plan.notes],
+        settings=plan.settings,
+        versions=results[0]["versions"],
+    )
+    return judge([arms[name] for name in plan.arms], context)
+
+
+def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
+    """A run of ``torchdrop train``, in the shape of a comparison with one arm."""
+    metric, seed, settings = result["metric"], result["seed"], result["settings"]
+    split = "test" if result["test_metrics"] else "eval"
+    arm = Arm(result["method"], diagnostics=result["diagnostics"][split])
+    arm.curves = _curves([folder], metric)
+    if (score := (result["test_metrics"] or result["metrics"])[metric]) is not None:
+        arm.scores[seed] = score
+    if split == "test" and result["metrics"][metric] is not None:
+        arm.eval_scores[seed] = result["metrics"][metric]
+    context = Context(
+        metric=metric,
+        lower_is_better=metric in LOWER_IS_BETTER,
+        baseline=arm.method,
+        seeds=[seed],
+        split=split,
+        rows=result["rows"][split],
+        about={
+            "Model": settings["model"],
+            "Data": settings["train"],
+            "Rows": ", ".join(f"{n:,} {name}" for name, n in result["rows"].items() if n),
+            "Training": f"{result['steps']:,} steps, lr {settings['lr']:g}, {result['device']}, "
+            f"{settings['precision']}, {result['seconds']:,.0f} s",
+        },
+        notes=_flattered(settings),
+        per_class=result.get("per_class"),
+        settings=settings,
+        versions=result["versions"],
+    )
+    return judge([arm], context)
+
+
+def _arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
+    arm, used, found = Arm(name), [], []
+    for seed in plan.seeds:
+        slots = plan.slots(name, seed)
+        folders = [slot.path(out) for slot in slots]
+        results = [result for folder in folders if (result := read_result(folder))]
+        if len(results) < len(slots):
+            if failure := next(filter(None, (slot.failure(out) for slot in slots)), None):
+                arm.errors[seed] = failure["error"]
+            continue
+        answers = [_answers(folder) for folder in folders]
+        on_eval = pool([splits["eval"] for splits in answers])
+        judged = [splits["test"] for splits in answers] if has_test else [on_eval]
+        scores = [score_answers(plan.metric, one) for one in (on_eval, *judged)]
+        if None in scores:
+            arm.errors[seed] = f"Its {plan.metric} is undefined: every prediction is the same."
+            continue
+        arm.scores[seed] = float(np.mean(np.array(scores[1:])))
+        if has_test and scores[0] is not None:
+            arm.eval_scores[seed] = scores[0]
+        parts = [_parts(plan.metric, one) for one in judged]
+        if all(one is not None for one in parts):
+            arm.parts[seed] = np.mean(parts, axis=0)
+        arm.seconds[seed] = sum(result["train_seconds"] for result in results)
+        found += [result["diagnostics"]["test" if has_test else "eval"] for result in results]
+        used += folders
+    arm.diagnostics = {key: mean(one[key] for one in found) for key in DIAGNOSTICS}
+    arm.curves = _curves(used, plan.metric)
+    return arm
+
+
+def _answers(folder: Path) -> dict[str, Answers]:
+    try:
+        return unpack(folder / ANSWERS)
+    except (OSError, ValueError, EOFError, BadZipFile):
+        raise _damaged(folder / ANSWERS) from None
+
+
+def _damaged(file: Path) -> TorchdropError:
+    return TorchdropError(
+        f"{file} is missing or damaged. Delete its folder, and repeat the command to run it again."
+    )
+
+
+def _parts(metric: str, answers: Answers) -> Any:
+    return pseudo_values(
+        lambda kept: score_answers(metric, select(answers, kept)), len(answers["row"])
+    )
+
+
+def _curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
+    """Means over the runs, evaluation by evaluation."""
+    keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
+    keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
+    runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
+    points = list(zip(*runs, strict=False))  # folds may differ by a step
+    curves = {name: [mean(x.get(key) for x in at) for at in points] for name, key in keys.items()}
+    return curves if points else None
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    try:
+        return list(map(json.loads, (folder / "history.jsonl").read_bytes().splitlines()))
+    except (OSError, ValueError):
+        raise _damaged(folder / "history.jsonl") from None
+
+
+def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
+    notes, slots = _flattered(plan.settings), plan.all_slots()
+    if left := len(slots) - len(results) - sum(bool(slot.failure(out)) for slot in slots):
+        notes.append(
+            f"{left:,} of {len(slots):,} runs have not finished. Repeat the command that began "
+            "them, to resume."
+        )
+    setups = {(r["device"], r["threads"], r["settings"]["precision"]) for r in results}
+    if len(setups) > 1 or any(r["versions"] != results[0]["versions"] for r in results):
+        notes.append(
+            "The runs differ in device, threads, precision or library versions, so their costs "
+            "do not compare well."
+        )
+    return notes
+
+
+def _other_evals(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
+    """Further eval sets, such as MNLI's second, get their means and no verdict."""
+    notes = []
+    for i, other in enumerate(results[0]["other_evals"]):
+        means = []
+        for arm in plan.arms:
+            runs = (result for result in results if result["method"] == arm)
+            score = mean(run["other_evals"][i]["metrics"][plan.metric] for run in runs)
+            means += [] if score is None else [f"{arm} {score:.4g}"]
+        notes.append(f"Mean {plan.metric} on {other['path']}: {'; '.join(means)}.")
+    return notes
+
+
+def _flattered(settings: dict[str, Any]) -> list[str]:
+    if settings["keep"] == "best" and not settings["test"]:
+        return ["--keep best chose each run's step on these rows, so the scores are optimistic."]
+    return []

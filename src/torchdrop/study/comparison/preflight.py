@@ -1,0 +1,154 @@
+"""Tries every arm on the real model before any run starts, and times it."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+import torchdrop as td
+from torchdrop.data.corpus import Corpus
+from torchdrop.errors import TorchdropError
+from torchdrop.study.comparison.arms import family
+from torchdrop.training.flow import evaluation_period
+from torchdrop.training.reporter import Reporter
+from torchdrop.training.sampler import TokenBatches
+from torchdrop.training.session import Training
+from torchdrop.training.settings import Settings
+
+# Of each line, the first that fits is taken.
+_SUGGESTED = (
+    ("unidrop", "dropblock", "dropout:p=0.1"),
+    ("droppath",),
+    ("moredrop", "dropblock+moredrop", "moredrop:p=0.1"),
+    ("moredropl",),
+    ("rdrop", "dropblock+rdrop", "rdrop:p=0.1"),
+)
+_TIMED_BATCHES = 3
+# Writing a translation takes about this many times as long as reading one, for each beam.
+_SEARCH_COST = 4
+_SECONDS_TO_SET_UP = 2
+
+
+class Preflight:
+    def __init__(self, settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
+        self.training = Training(replace(settings, method="default"), corpus, reporter)
+        self.model = self.training.task.model
+        self.training.handle.remove()
+        self._seconds: dict[str, float] = {}
+
+    @property
+    def model_bytes(self) -> int:
+        return sum(p.numel() * p.element_size() for p in self.model.parameters())
+
+    def suggest(self) -> list[str]:
+        """A set of methods that fit the model in full."""
+        firsts = (next(filter(self._fits, line), None) for line in _SUGGESTED)
+        return [spec for spec in firsts if spec]
+
+    def check(self, arms: list[str]) -> None:
+        problems: dict[str, str] = {}
+        for arm in arms:
+            try:
+                td.apply(self.model, arm, loss_fn=self.training.loss_fn).remove()
+            except TorchdropError as error:
+                problems.setdefault(str(error), arm)
+        if problems:
+            raise TorchdropError("\n".join(f"{arm}: {why}" for why, arm in problems.items()))
+
+    def has_noise(self) -> bool:
+        """Whether the untouched model drops anything in training."""
+        _, batch = next(self._batches())
+        self.model.cpu().train()
+        before = torch.get_rng_state(), np.random.get_state(legacy=False)["state"]["pos"]
+        with torch.no_grad():
+            self.model(**batch)
+        numpy_drew = before[1] != np.random.get_state(legacy=False)["state"]["pos"]
+        return numpy_drew or not torch.equal(before[0], torch.get_rng_state())
+
+    def seconds(self, arm: str) -> float:
+        """About how long one run takes. The settings of a sweep share one measurement."""
+        name, _ = family(arm)
+        if name not in self._seconds:
+            training, settings = self.training, self.training.settings
+            try:
+                per_batch, per_update, per_row = self._time(arm)
+            except RuntimeError:  # such as too little memory. Its runs will say so
+                return self._seconds.setdefault(name, _SECONDS_TO_SET_UP)
+            period = evaluation_period(
+                training.steps, training.steps_per_epoch, settings.eval_every
+            )
+            sizes = {name: len(split.rows) for name, split in training.splits.items()}
+            watched = sizes["eval"] * np.ceil(training.steps / period)
+            final = sum(sizes.values()) - sizes["train"]
+            if training.task.generates:
+                watched, final = (
+                    watched * _SEARCH_COST,
+                    final * _SEARCH_COST * (settings.beams or 1),
+                )
+            steps = training.steps * (settings.accumulate * per_batch + per_update)
+            self._seconds[name] = _SECONDS_TO_SET_UP + steps + per_row * (watched + final)
+        return self._seconds[name]
+
+    def _time(self, arm: str) -> tuple[float, float, float]:
+        """Seconds for a batch's passes, for an update, and for scoring a row."""
+        device, precision = self.training.device, self.training.settings.precision
+        dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+        autocast = torch.autocast(device, dtype, enabled=dtype is not None)
+        model = self.model.to(device).train()
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
+        times: list[list[float]] = []
+        with _quiet("ignore"), td.apply(model, arm, loss_fn=self.training.loss_fn):
+            for loading, batch in self._batches():
+                batch, marks = {k: v.to(device) for k, v in batch.items()}, [_now(device)]
+                with autocast:
+                    loss = model.train()(**batch).loss
+                loss.backward()
+                marks.append(_now(device))
+                optimizer.step()
+                optimizer.zero_grad()
+                marks.append(_now(device))
+                with autocast, torch.no_grad():
+                    model.eval()(**batch)
+                passes, update, scoring = np.diff([*marks, _now(device)])
+                times.append([loading + passes, update, (loading + scoring) / len(batch["labels"])])
+        # The first batch also pays for what is set up once.
+        return tuple(np.median(times[1:] or times, axis=0).tolist())
+
+    def _batches(self) -> Iterator[tuple[float, dict[str, Any]]]:
+        """The run's first few batches, each with the time that it took to make."""
+        training, size = self.training, self.training.batch_size
+        order: Any = list(training.sampler)
+        if not isinstance(training.sampler, TokenBatches):
+            order = [order[start : start + size] for start in range(0, len(order), size)]
+        for indices in order[:_TIMED_BATCHES]:
+            started = time.perf_counter()
+            batch = training.task.collate([training.splits["train"].rows[i] for i in indices])
+            yield time.perf_counter() - started, batch
+
+    def _fits(self, spec: str) -> bool:
+        try:
+            with _quiet("error"):
+                td.apply(self.model, spec, loss_fn=self.training.loss_fn).remove()
+        except (TorchdropError, td.TorchdropWarning):
+            return False
+        return True
+
+
+@contextmanager
+def _quiet(action: Any) -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter(action, td.TorchdropWarning)
+        yield
+
+
+def _now(device: str) -> float:
+    if device != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()

@@ -1,0 +1,1 @@
+"""Does training runs in worker processes, on this machine or on Ray."""

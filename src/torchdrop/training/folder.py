@@ -1,0 +1,174 @@
+"""The run folder: claimed before training, and filled only once the run has finished."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from torchdrop.errors import TorchdropError
+from torchdrop.storage import write_atomically
+
+FORMAT = 1
+ANSWERS = "answers.npz"
+_WORK = ".torchdrop-unfinished"
+
+
+def read_result(path: Path) -> dict[str, Any] | None:
+    """Return the result of the finished run in ``path``, if torchdrop wrote one there."""
+    try:
+        result = json.loads((path / "result.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    ours = isinstance(result, dict) and {"format", "method", "files"} <= result.keys()
+    return result if ours else None
+
+
+def commit(staged: Path, final: Path) -> None:
+    """Rename a folder once its files are on disk, so that it is complete or absent."""
+    for file in staged.rglob("*"):
+        if file.is_file():
+            with file.open("rb+") as opened:
+                os.fsync(opened.fileno())
+    staged.rename(final)
+
+
+class RunFolder:
+    """``result.json`` arrives last and lists the run's files. No others are ever deleted."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self.path, self.overwrite = path, overwrite
+        self._work = path / _WORK
+        self._finished = self._work / "finished"
+        self.checkpoints = self._work / "checkpoints"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for one run. Checkpoints outlive a failure, and nothing else does."""
+        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        try:
+            self._work.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self._work / "lock")
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise TorchdropError(f"Another run is writing to {self.path} now.") from None
+        except OSError as error:
+            cause = "it is a file" if self.path.is_file() else error.strerror
+            raise TorchdropError(
+                f"--out {self.path} cannot be used as a folder: {cause}."
+            ) from None
+        try:
+            if self._finished.exists():  # the last run was killed while moving its files in
+                self._move_in()
+            self._check_free()
+            yield
+        finally:
+            lock.release()
+            if not self.can_resume() and not self._finished.exists():
+                shutil.rmtree(self._work, ignore_errors=True)
+                with suppress(OSError):
+                    for path in created:
+                        path.rmdir()
+
+    def can_resume(self) -> bool:
+        return any(self.checkpoints.glob("checkpoint-*"))
+
+    def start(self, identity: dict[str, Any]) -> None:
+        """Keep earlier checkpoints only if they come from the same settings and data."""
+        file = self._work / "identity.json"
+        if self.can_resume():
+            before = {}
+            with suppress(OSError, ValueError):
+                before = json.loads(file.read_bytes())
+            changed = [name for name, value in identity.items() if before.get(name) != value]
+            if not changed:
+                return
+            if not self.overwrite:
+                raise TorchdropError(
+                    f"{self.path} holds an unfinished run that differs in {', '.join(changed)}. "
+                    "Repeat its command to resume it, or pass --overwrite to start again."
+                )
+        self.discard_checkpoints()
+        write_atomically(file, json.dumps(identity).encode())
+
+    def check_shared(self) -> None:
+        """Every process saves its random state with a checkpoint, and resumes from that."""
+        if not (self._work / "identity.json").exists():
+            raise TorchdropError(f"--out {self.path} must be on a disk that all machines share.")
+
+    def discard_checkpoints(self) -> None:
+        trash = self._work / "trash"
+        shutil.rmtree(trash, ignore_errors=True)
+        if self.checkpoints.exists():
+            shutil.rmtree(self.checkpoints.rename(trash))
+
+    def publish(
+        self,
+        result: dict[str, Any],
+        history: list[dict[str, Any]],
+        save_model: Callable[[Path], None] | None,
+        answers: bytes | None = None,
+    ) -> dict[str, Any]:
+        """Write the finished run, in place of any earlier one, and return its full result."""
+        staged = self._work / "staged"
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir()
+        if save_model is not None:
+            save_model(staged / "model")
+        if answers is not None:
+            (staged / ANSWERS).write_bytes(answers)
+        lines = "".join(json.dumps(line, allow_nan=False) + "\n" for line in history)
+        (staged / "history.jsonl").write_text(lines, "utf-8")
+        files = sorted(f.relative_to(staged).as_posix() for f in staged.rglob("*") if f.is_file())
+        result = {"format": FORMAT, **result, "files": files}
+        text = json.dumps(result, indent=2, allow_nan=False)
+        (staged / "result.json").write_text(text + "\n", "utf-8")
+        commit(staged, self._finished)
+        self._move_in()
+        return result
+
+    def _check_free(self) -> None:
+        if read_result(self.path) is None:
+            for name in ("result.json", "history.jsonl", "model"):
+                if (self.path / name).exists():
+                    raise TorchdropError(
+                        f"{self.path / name} is not part of a torchdrop run, so it will not be "
+                        "replaced. Move it, or choose another --out."
+                    )
+        elif not self.overwrite:
+            raise TorchdropError(
+                f"{self.path} holds a finished run. Choose another --out, or pass --overwrite."
+            )
+
+    def _move_in(self) -> None:
+        """Every step can be repeated, so the next run completes a move that was cut short."""
+        new = read_result(self._finished)
+        if new is not None:
+            if read_result(self.path) is not None:
+                (self.path / "result.json").replace(self._work / "result.json")
+            if (old := read_result(self._work)) is not None:
+                for name in old["files"]:
+                    if (self.path / name).parent.resolve().is_relative_to(self.path.resolve()):
+                        (self.path / name).unlink(missing_ok=True)
+                (self._work / "result.json").unlink()
+            for name in (*new["files"], "result.json"):
+                if (self._finished / name).exists():
+                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                    _set_aside(self.path / name)
+                    shutil.move(self._finished / name, self.path / name)
+        self.discard_checkpoints()
+        shutil.rmtree(self._finished)
+
+
+def _set_aside(path: Path) -> None:
+    """Keep a file of the user's that has the name of one of ours."""
+    if path.exists():
+        kept = path.with_name(path.name + ".kept")
+        _set_aside(kept)
+        path.rename(kept)

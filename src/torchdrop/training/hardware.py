@@ -1,0 +1,27 @@
+"""Picks the device and the precision."""
+
+from __future__ import annotations
+
+import torch
+
+from torchdrop.errors import TorchdropError
+from torchdrop.training.settings import Precision
+
+
+def choose_device() -> str:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    return accelerator.type if accelerator else "cpu"
+
+
+def choose_precision(wanted: Precision, device: str) -> Precision:
+    """``auto`` is half precision only where the hardware computes in it: emulation is slower."""
+    if wanted == "fp16" and device == "cpu":
+        raise TorchdropError("--precision fp16 needs a GPU. On a CPU, use fp32 or bf16.")
+    if wanted != "auto":
+        return wanted
+    if device == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device == "cpu":
+        has = torch.cpu.get_capabilities()
+        return "bf16" if has.get("amx_bf16") or has.get("avx512_bf16") else "fp32"
+    return "fp32"

@@ -1,0 +1,41 @@
+"""What must be unchanged for a folder to be resumed."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.training import ranks
+from torchdrop.training.settings import Settings, flag
+
+
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """The keys in which two identities differ.
+
+    A flag that ``stored`` lacks was added in a later release. The folder was then written with
+    the behaviour of that flag's default, so it differs only if another value is given now.
+    """
+    defaults = Settings(model="", train=Path(), method="").to_json()
+    before = {flag(name): value for name, value in defaults.items()} | dict(stored)
+    return [key for key, value in current.items() if before.get(key) != value]
+
+
+def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
+    """What must be unchanged for a resume. Files count by their content, wherever they lie."""
+    left_out = ("train", "eval", "test", "text", "label", "task", "workers")
+    identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
+    identity["its data"] = corpus.digest()
+    identity["its number of processes"] = ranks.count()
+    if Path(settings.model).is_dir():
+        files = sorted(file for file in Path(settings.model).iterdir() if file.is_file())
+        identity["--model"] = "a folder"
+        identity["its model's files"] = {file.name: _digest(file) for file in files}
+    return identity
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

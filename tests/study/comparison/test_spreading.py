@@ -1,0 +1,95 @@
+"""Real worker processes, a real kill, and a real Ray, against one plain comparison."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from torchdrop.study.comparison.plan import Slot
+
+pytestmark = pytest.mark.xdist_group("spreading")
+TORCHDROP = [sys.executable, "-m", "torchdrop"]
+FLAGS = ["--method", "unidrop+moredrop", "--seeds", "2", "--max-steps", "20"]
+
+
+def command(setup, out, *more):
+    data = ["--model", setup.model, "--train", str(setup.train), "--lr", "3e-3"]
+    return [*TORCHDROP, "compare", *data, *FLAGS, "--precision", "fp32", "--out", str(out), *more]
+
+
+def outcome(out):
+    arms = json.loads((out / "comparison.json").read_text())["arms"]
+    weights = {f.relative_to(out): f.read_bytes() for f in out.rglob("model.safetensors")}
+    assert len(weights) == 7
+    return [(arm["scores"], arm["interval"], arm["log_loss"]) for arm in arms], weights
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
+    setups, compare, tmp_path, ray
+):
+    compare(*FLAGS)
+    out = tmp_path / "broken"
+    first = Slot("default", 0).path(out) / "result.json"
+    parent = psutil.Popen(command(setups["bert"], out, "--jobs", "2"))
+    try:
+        until(lambda: first.exists() or parent.poll() is not None)
+        workers = parent.children()
+    finally:
+        parent.kill()
+        parent.wait()
+    until(lambda: all(not w.is_running() or w.status() == "zombie" for w in workers), 30)
+    written = first.stat().st_mtime_ns
+    assert len(list(out.rglob("seed-?/result.json"))) < 5
+
+    address, environment = ray
+    subprocess.run(command(setups["bert"], out, "--ray", address), env=environment, check=True)
+    assert first.stat().st_mtime_ns == written
+    assert outcome(out) == outcome(tmp_path / "out")
+
+
+def test_a_worker_that_dies_costs_one_run():
+    from torchdrop.study.runner.local import run_locally
+
+    endings = [news for _, news in run_locally([_Fatal(), _Fatal()], 1)]
+    assert [ending.error[:32] for ending in endings] == ["Its process died, with status 9."] * 2
+
+
+class _Fatal:
+    def __reduce__(self):
+        return os._exit, (9,)
+
+
+@pytest.fixture
+def ray(tmp_path_factory):
+    """A head node on the loopback address, and the environment to reach it with."""
+    pytest.importorskip("ray")
+    home = tmp_path_factory.mktemp("home")
+    # Without this file, Ray asks the clouds' metadata services where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    quiet["RAY_worker_niceness"] = "0"  # or tests that run beside this one starve its workers
+    environment = {**os.environ, **quiet, "HOME": str(home), "RAY_AUTH_TOKEN": secrets.token_hex()}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+    start += [f"--port={port}", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
+    start += ["--include-dashboard=false", "--object-store-memory=100000000"]
+    head = psutil.Popen(start, env=environment)
+    yield f"127.0.0.1:{port}", environment
+    for process in [*head.children(recursive=True), head]:
+        if process.is_running():
+            process.kill()
+    head.wait()

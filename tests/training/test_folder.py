@@ -1,0 +1,86 @@
+import shutil
+
+import pytest
+
+from torchdrop.errors import TorchdropError
+from torchdrop.training.folder import RunFolder, read_result
+
+
+def publish(path, method, files=("weights",), overwrite=True):
+    def save(model):
+        model.mkdir()
+        for name in files:
+            (model / name).write_text(method)
+
+    folder = RunFolder(path, overwrite)
+    with folder.claim():
+        folder.publish({"method": method}, [{"step": 1}], save)
+
+
+def contents(path):
+    return {f.relative_to(path).as_posix(): f.read_text() for f in path.rglob("*") if f.is_file()}
+
+
+def test_a_finished_run_is_kept_without_overwrite(tmp_path):
+    publish(tmp_path, "old")
+    before = contents(tmp_path)
+    with pytest.raises(TorchdropError, match="--overwrite"):
+        publish(tmp_path, "new", overwrite=False)
+    assert contents(tmp_path) == before
+
+
+def test_overwrite_removes_the_old_runs_files_and_no_others(tmp_path):
+    publish(tmp_path, "old", files=("weights", "stale"))
+    for name in ("notes.txt", "model/card.md", "model/vocab"):
+        (tmp_path / name).write_text("mine")
+    publish(tmp_path, "new", files=("weights", "vocab"))
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert contents(tmp_path / "model") == {
+        "weights": "new",
+        "vocab": "new",
+        "vocab.kept": "mine",
+        "card.md": "mine",
+    }
+
+
+@pytest.mark.parametrize("name", ["result.json", "history.jsonl", "model/weights"])
+def test_another_tools_files_are_refused_even_with_overwrite(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(TorchdropError, match="not part of a torchdrop run"):
+        publish(tmp_path, "new")
+    assert contents(tmp_path) == {name: "{}"}
+
+
+def test_the_old_run_survives_a_new_one_that_fails_while_saving(tmp_path):
+    publish(tmp_path, "old")
+    before = contents(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        publish(tmp_path, "new", files=("weights", "no/such/folder"))
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("moves", [0, 1, 2])
+def test_a_run_killed_while_moving_in_is_completed_by_the_next(tmp_path, monkeypatch, moves):
+    publish(tmp_path, "old")
+    move, done = shutil.move, []
+
+    def dying_move(*paths):
+        if len(done) == moves:
+            raise KeyboardInterrupt
+        done.append(move(*paths))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "move", dying_move)
+        publish(tmp_path, "new")
+    assert read_result(tmp_path) is None
+    with pytest.raises(TorchdropError, match="finished run"):
+        publish(tmp_path, "third", overwrite=False)
+    assert read_result(tmp_path)["method"] == "new"
+    assert sorted(contents(tmp_path)) == ["history.jsonl", "model/weights", "result.json"]
+    assert contents(tmp_path)["model/weights"] == "new"
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with RunFolder(tmp_path, False).claim(), pytest.raises(TorchdropError, match="Another run"):
+        publish(tmp_path, "second")

@@ -1,0 +1,126 @@
+"""Two processes on this machine, started as a launcher starts them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.tasks import tiny
+from torchdrop.cli import main
+
+# One launch runs several commands, since starting Python twice takes longer than all of them.
+SCRIPT = """
+import json, os, sys
+import torch.distributed as dist
+from torchdrop.cli import main
+from torchdrop.training.flow import Flow
+
+dist.init_process_group("gloo")
+step_end, statuses = Flow.on_step_end, []
+for stop_at, command in json.loads(sys.argv[1]):
+    def on_step_end(self, args, state, *rest, **more):
+        if state.global_step == stop_at:
+            raise KeyboardInterrupt
+        return step_end(self, args, state, *rest, **more)
+    Flow.on_step_end = on_step_end
+    statuses.append(main(command.split()))
+    dist.barrier()
+with open(f"statuses{os.environ['RANK']}.json", "w") as file:
+    json.dump(statuses, file)
+dist.destroy_process_group()
+"""
+BASE = "train --precision fp32 --lr 1e-2"
+TEXT = f"{BASE} --model ./bert --train reviews.csv --eval eval.csv --epochs 3"
+EXACT = f"{TEXT} --method none --optimizer sgd"
+NOISY = f"{TEXT} --method unidrop+moredrop --batch-size 8 --keep best"
+WORDS = f"{BASE} --model ./t5 --train numbers --eval new --source de --target en --max-steps 12"
+COMMANDS = [
+    (None, f"{EXACT} --batch-size 6 --out two"),
+    (None, f"{NOISY} --out unbroken"),
+    (6, f"{NOISY} --out broken"),
+    (None, f"{NOISY} --out broken"),
+    (None, f"{WORDS} --method unidrop+rdrop --batch-tokens 60 --beams 2 --out words"),
+    (None, f"{EXACT} --out two"),
+    (None, f"{NOISY} --lr 1e30 --out diverged"),
+]
+
+
+# One worker runs them all, so that the two processes start once.
+pytestmark = pytest.mark.xdist_group("torchrun")
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    root = tmp_path_factory.mktemp("ranks")
+    tiny.save_text_model(root / "bert")
+    tiny.save_t5(root / "t5")
+    tiny.write_reviews(root / "reviews.csv")
+    tiny.write_reviews(root / "eval.csv", 31, seed=1)
+    tiny.write_parallel(root / "numbers", 40)
+    tiny.write_parallel(root / "new", 17, seed=1)
+    (root / "script.py").write_text(SCRIPT)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    done = subprocess.run(
+        [sys.executable, *launcher.split(), "script.py", json.dumps(COMMANDS)],
+        cwd=root,
+        env={**os.environ, **loopback, "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root, done
+
+
+def result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def weights(folder):
+    return load_file(folder / "model/model.safetensors")
+
+
+def test_two_processes_train_and_score_as_one_with_twice_the_batch(launched, monkeypatch):
+    root, _ = launched
+    monkeypatch.chdir(root)
+    assert main(f"{EXACT} --batch-size 12 --out one".split()) == 0
+    one, two = result(root / "one"), result(root / "two")
+    assert (two["processes"], two["steps"], two["metrics"]) == (2, one["steps"], one["metrics"])
+    assert sum(row["rows"] for row in two["per_class"]) == 31
+    torch.testing.assert_close(weights(root / "two"), weights(root / "one"), atol=1e-5, rtol=0)
+
+
+def test_an_interrupted_run_of_two_resumes_exactly(launched):
+    root, done = launched
+    assert "from step 4" in done.stdout
+    torch.testing.assert_close(weights(root / "broken"), weights(root / "unbroken"), atol=0, rtol=0)
+
+
+def test_translations_from_two_processes_meet_their_own_references(launched, monkeypatch):
+    import sacrebleu
+
+    root, _ = launched
+    monkeypatch.chdir(root)
+    assert main(["predict", "words", "new.de", "--out", "new.txt"]) == 0
+    written, references = ((root / name).read_text().splitlines() for name in ("new.txt", "new.en"))
+    score = sacrebleu.corpus_chrf(written, [references]).score
+    assert 0 < score == result(root / "words")["metrics"]["chrf"]
+
+
+def test_one_process_speaks_and_both_stop_on_an_error(launched):
+    root, done = launched
+    for rank in (0, 1):
+        assert json.loads((root / f"statuses{rank}.json").read_text()) == [0, 0, 130, 0, 0, 2, 2]
+    assert done.stdout.count("Saved     two") == 1
+    assert done.stderr.count("holds a finished run") == done.stderr.count("NaN or infinite") == 1
