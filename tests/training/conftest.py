@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.tasks import tiny
-from torchdrop.training.settings import Settings
+from torchdrop.settings import Settings
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import typer
 from torchdrop.cli.options import option
 from torchdrop.cli.shared import with_settings
 from torchdrop.cli.stops import explain_stops
+from torchdrop.settings import Settings
 from torchdrop.study.presets import load_preset
-from torchdrop.training.settings import Settings
 
 if TYPE_CHECKING:
     from torchdrop.study.comparison.planning import Request

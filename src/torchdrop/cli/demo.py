@@ -7,7 +7,7 @@ from torchdrop.cli.compare import compare_aloud
 from torchdrop.cli.options import option
 from torchdrop.cli.stops import explain_stops
 from torchdrop.errors import TorchdropError
-from torchdrop.training.settings import Settings
+from torchdrop.settings import Settings
 
 METHODS = ("unidrop+moredrop",)
 SEEDS = 3

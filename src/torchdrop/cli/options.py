@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from torchdrop import settings
 from torchdrop.cli.config import load_config, use_preset
-from torchdrop.training import settings
 
 
 def option(metavar: str, help: str, **more: Any) -> Any:

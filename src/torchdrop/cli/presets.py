@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from torchdrop.settings import flag
 from torchdrop.study.presets import Preset, PresetArm, all_presets, load_preset
-from torchdrop.training.settings import flag
 
 _WIDTH = 100
 

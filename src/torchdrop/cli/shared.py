@@ -9,7 +9,7 @@ import typer
 
 from torchdrop.cli import options
 from torchdrop.cli.config import overruled
-from torchdrop.training.settings import Settings
+from torchdrop.settings import Settings
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

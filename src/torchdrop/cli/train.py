@@ -8,8 +8,8 @@ from torchdrop.cli import options
 from torchdrop.cli.shared import with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.cli.summary import print_summary
+from torchdrop.settings import Settings
 from torchdrop.training import ranks
-from torchdrop.training.settings import Settings
 
 
 @with_settings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from torchdrop.errors import TorchdropError
-from torchdrop.training.settings import Precision
+from torchdrop.settings import Precision
 
 
 def choose_device() -> str:

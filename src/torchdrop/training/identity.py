@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.data.corpus import Corpus
+from torchdrop.settings import Settings, flag
 from torchdrop.training import ranks
-from torchdrop.training.settings import Settings, flag
 
 
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
@@ -25,7 +25,7 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[s
 
 def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     """What must be unchanged for a resume. Files count by their content, wherever they lie."""
-    left_out = ("train", "eval", "test", "text", "label", "task", "workers")
+    left_out = ("train", "eval", "test", "text", "label", "task", "workers", "plugin")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity["its data"] = corpus.digest()
     identity["its number of processes"] = ranks.count()

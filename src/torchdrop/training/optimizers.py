@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchdrop.training.settings import Settings
+from torchdrop.settings import Settings
 
 _SCHEDULES = {"inverse-sqrt": "inverse_sqrt", "constant": "constant_with_warmup"}
 _MOMENTUM = 0.9

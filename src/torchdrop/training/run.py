@@ -13,13 +13,13 @@ import numpy as np
 
 import torchdrop as td
 from torchdrop.data.corpus import Corpus, load_corpus
+from torchdrop.settings import Settings
 from torchdrop.tasks.answers import pack
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.training import ranks
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.identity import identity
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.settings import Settings
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Outcome, Training

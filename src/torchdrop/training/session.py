@@ -17,6 +17,7 @@ from transformers import TrainerState, TrainingArguments, set_seed
 import torchdrop as td
 from torchdrop.callbacks import TrainerCallback
 from torchdrop.data.corpus import Corpus
+from torchdrop.settings import Settings
 from torchdrop.tasks.answers import Answers, select
 from torchdrop.tasks.calibration import calibration, judge_rows
 from torchdrop.tasks.choice import build_task
@@ -29,7 +30,6 @@ from torchdrop.training.optimizers import optimizer_arguments, other_optimizer
 from torchdrop.training.probe import Probe
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import SeededRows, SeededSampler, TokenBatches
-from torchdrop.training.settings import Settings
 from torchdrop.training.trainer import RunTrainer
 
 # Three epochs of a small file are too few updates for a new head to learn.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, Slot
@@ -21,7 +22,6 @@ from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.identity import identity
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import describe_data, describe_training, divide, read
-from torchdrop.training.settings import Settings
 
 if TYPE_CHECKING:
     from torchdrop.study.comparison.preflight import Preflight

@@ -15,12 +15,12 @@ import torch
 import torchdrop as td
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import family
 from torchdrop.training.flow import evaluation_period
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import TokenBatches
 from torchdrop.training.session import Training
-from torchdrop.training.settings import Settings
 
 # Of each line, the first that fits is taken.
 _SUGGESTED = (

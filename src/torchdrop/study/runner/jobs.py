@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError, TorchdropWarning
+from torchdrop.settings import Settings
 from torchdrop.study.comparison.plan import Slot
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import read, run
-from torchdrop.training.settings import Settings
 
 # Short runs are quicker to repeat than to checkpoint.
 _SECONDS_BETWEEN_CHECKPOINTS = 120

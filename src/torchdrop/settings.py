@@ -75,6 +75,7 @@ class Settings:
     eval_every: int | None = None
     split_seed: int | None = None
     fold: str | None = None
+    plugin: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _POSITIVE:
@@ -136,6 +137,11 @@ class Settings:
                     f"{flag(given[0])} is for {kinds.replace(' ', ' or ')} tasks, and this one is "
                     f"{modality} {task}. Leave it out."
                 )
+
+    @property
+    def data_seed(self) -> int:
+        """The seed that chooses rows: ``split_seed``, or else ``seed``."""
+        return self.seed if self.split_seed is None else self.split_seed
 
     @property
     def evals(self) -> tuple[Path, ...]:
