@@ -12,7 +12,7 @@ from torchdrop.settings import Settings
 from torchdrop.study.presets import load_preset
 
 if TYPE_CHECKING:
-    from torchdrop.study.comparison.planning import Request
+    from torchdrop.study.comparison.preparation import CompareRequest
 
 _Out = Annotated[Path, option("DIR", "The comparison's folder. Runs that are there are reused.")]
 _Methods = Annotated[
@@ -43,7 +43,7 @@ def compare(
     models: _Models = True,
 ) -> None:
     """Find out which regulariser helps on your data, over several seeds."""
-    from torchdrop.study.comparison.planning import Request
+    from torchdrop.study.comparison.preparation import CompareRequest
 
     about, published = None, {}
     if name := ctx.params["preset"]:
@@ -52,7 +52,7 @@ def compare(
             published = {a.method: a.published for a in preset.arms if a.published is not None}
         if published:
             about += f". Its published figures are for {preset.data}"
-    request = Request(
+    request = CompareRequest(
         settings,
         out,
         methods=method or (),
@@ -69,13 +69,13 @@ def compare(
     compare_aloud(request)
 
 
-def compare_aloud(request: "Request") -> None:
+def compare_aloud(request: "CompareRequest") -> None:
     with explain_stops(request.out):
         from torchdrop.cli.terminal import terminal
         from torchdrop.report import as_text
-        from torchdrop.study.comparison import running
+        from torchdrop.study.comparison import execution
 
         with terminal("Done, %") as reporter:
-            finished = running.compare(request, reporter)
+            finished = execution.compare(request, reporter)
     print(f"\n{as_text(finished.comparison)}\n\n{'Report':<9} {finished.page}")
     print(f"{'Model':<9} {finished.model}")

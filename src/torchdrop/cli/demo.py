@@ -20,7 +20,7 @@ def demo(
     """Compare UniDrop + MoReDrop with plain dropout and with none, on digits. Offline."""
     print("A small ViT learns scikit-learn's handwritten digits from 300 images.\n", flush=True)
     with explain_stops(out):
-        from torchdrop.study.comparison.planning import Request
+        from torchdrop.study.comparison.preparation import CompareRequest
 
         settings = Settings(
             "scratch/vit",
@@ -32,7 +32,7 @@ def demo(
             eval_every=25,
             precision="fp32",
         )
-    compare_aloud(Request(settings, out, METHODS, SEEDS))
+    compare_aloud(CompareRequest(settings, out, METHODS, SEEDS))
     print("\nFor your own data, see `torchdrop compare --help`.")
 
 

@@ -19,7 +19,7 @@ from torchdrop.study.comparison import outputs
 from torchdrop.study.comparison.arms import find, gather
 from torchdrop.study.comparison.direction import direction
 from torchdrop.study.comparison.journal import JOURNAL, Call, Journal
-from torchdrop.study.comparison.plan import claim
+from torchdrop.study.comparison.plan import lock_comparison
 from torchdrop.study.comparison.verdicts import LARGEST_SCORE, LOOKED_TWICE, Arm, Context, judge
 
 _FEWEST_ROWS = 20
@@ -63,7 +63,7 @@ def compare(
         raise TorchdropError(f"compare takes specs, such as 'moredrop:p=0.2', but got {odd[0]!r}.")
     gather([*specs, baseline])
     asked, folder = _seeds(seeds), None if out is None else Path(out)
-    with claim(folder) if folder else nullcontext():
+    with lock_comparison(folder) if folder else nullcontext():
         if folder:
             outputs.check_replaceable(folder)
         journal = Journal(folder, metric)

@@ -17,11 +17,11 @@ from torchdrop.study.comparison.arms import folder_name
 from torchdrop.training.folder import read_result
 
 FORMAT = 1
-_FILE = "plan.json"
+PLAN_FILE = "plan.json"
 _LOCK = ".torchdrop-lock"
 
 
-class Slot(NamedTuple):
+class RunId(NamedTuple):
     """One run of a comparison."""
 
     method: str
@@ -71,36 +71,36 @@ class Plan:
     """Arms that would repeat another arm's runs to the last bit, and so use those."""
     published: dict[str, float] = field(default_factory=dict)
 
-    def slots(self, arm: str, seed: int) -> list[Slot]:
+    def slots(self, arm: str, seed: int) -> list[RunId]:
         folds = range(1, self.folds + 1) if self.folds else [None]
-        return [Slot(self.same.get(arm, arm), seed, fold) for fold in folds]
+        return [RunId(self.same.get(arm, arm), seed, fold) for fold in folds]
 
-    def all_slots(self) -> list[Slot]:
+    def all_slots(self) -> list[RunId]:
         """Seed by seed, so that a comparison cut short has whole pairs."""
         return list({s: 0 for seed in self.seeds for a in self.arms for s in self.slots(a, seed)})
 
     def save(self, out: Path) -> None:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
-        write_atomically(out / _FILE, f"{text}\n".encode())
+        write_atomically(out / PLAN_FILE, f"{text}\n".encode())
 
     @classmethod
     def load(cls, out: Path) -> Plan | None:
-        if not (out / _FILE).exists():
+        if not (out / PLAN_FILE).exists():
             return None
         try:
-            values = json.loads((out / _FILE).read_bytes())
+            values = json.loads((out / PLAN_FILE).read_bytes())
             if values.pop("format") == FORMAT:
                 return cls(**values)
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             pass
         raise TorchdropError(
-            f"{out / _FILE} is damaged, another tool's, or from a newer torchdrop. "
+            f"{out / PLAN_FILE} is damaged, another tool's, or from a newer torchdrop. "
             "Choose another folder, or upgrade torchdrop."
         )
 
 
 @contextmanager
-def claim(out: Path) -> Iterator[None]:
+def lock_comparison(out: Path) -> Iterator[None]:
     """Hold the folder for one comparison. If nothing comes of it, no new folder is left."""
     created = [path for path in (out, *out.parents) if not path.exists()]
     lock = FileLock(out / _LOCK)

@@ -12,7 +12,7 @@ from torchdrop.study.comparison import outputs
 from torchdrop.study.comparison.collecting import collect, single_run
 from torchdrop.study.comparison.journal import JOURNAL
 from torchdrop.study.comparison.own_scores import judge_table
-from torchdrop.study.comparison.plan import Plan, claim
+from torchdrop.study.comparison.plan import Plan, lock_comparison
 from torchdrop.training.folder import RunFolder, read_result
 
 
@@ -44,7 +44,7 @@ def report(request: Request) -> tuple[dict[str, Any], Path]:
     plan = Plan.load(source) if _has_runs(source) else None
     if plan is None and (result := read_result(source)) is not None:
         comparison, out = single_run(source, result), request.out or source
-        with claim(out):
+        with lock_comparison(out):
             outputs.check_page(out)
             return comparison, write_report(comparison, out, page_only=True)
     found = _fullest(plan, source, saved) if plan else saved
@@ -82,7 +82,7 @@ def _beside(file: Path) -> Path:
 
 
 def _publish_apart(comparison: dict[str, Any], out: Path) -> Path:
-    with claim(out):
+    with lock_comparison(out):
         outputs.check_replaceable(out)
         if (out / JOURNAL).exists():
             outputs.check_empty(out)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError, TorchdropWarning
 from torchdrop.settings import Settings
-from torchdrop.study.comparison.plan import Slot
+from torchdrop.study.comparison.plan import RunId
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import read, run
 
@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 120
 
 @dataclass(frozen=True)
 class Job:
-    slot: Slot
+    slot: RunId
     shared: Settings
     folds: int | None
     out: Path

@@ -11,8 +11,8 @@ from typing import Any
 
 from torchdrop.study.comparison import best, outputs
 from torchdrop.study.comparison.collecting import collect
-from torchdrop.study.comparison.plan import Plan, claim
-from torchdrop.study.comparison.planning import Request, Work, prepare
+from torchdrop.study.comparison.plan import Plan, lock_comparison
+from torchdrop.study.comparison.preparation import CompareRequest, Work, prepare
 from torchdrop.study.runner import local
 from torchdrop.study.runner.jobs import Ending, Event, Job
 from torchdrop.training.reporter import Reporter
@@ -29,10 +29,10 @@ class Finished:
     """Where the recommended model is, or why it is not there."""
 
 
-def compare(request: Request, reporter: Reporter) -> Finished:
+def compare(request: CompareRequest, reporter: Reporter) -> Finished:
     """Do the runs that the folder lacks, and report on all that it has."""
     out = request.out
-    with claim(out), ExitStack() as stack:
+    with lock_comparison(out), ExitStack() as stack:
         spread: Spread = local.run_locally
         capacity = local.capacity
         if request.ray is not None:

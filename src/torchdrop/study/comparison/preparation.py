@@ -13,7 +13,7 @@ from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
-from torchdrop.study.comparison.plan import Plan, Slot
+from torchdrop.study.comparison.plan import Plan, RunId
 from torchdrop.study.comparison.verdicts import LOOKED_TWICE
 from torchdrop.study.runner.jobs import Job
 from torchdrop.tasks.metrics import choose_metric
@@ -30,7 +30,7 @@ _SEEDS = 5
 
 
 @dataclass(frozen=True)
-class Request:
+class CompareRequest:
     """Each field but ``settings`` and ``published`` is a flag of ``torchdrop compare``."""
 
     settings: Settings
@@ -84,7 +84,7 @@ class _Recorder(Reporter):
         self._shown.note(text)
 
 
-def prepare(request: Request, reporter: Reporter) -> Work:
+def prepare(request: CompareRequest, reporter: Reporter) -> Work:
     out, given, earlier = request.out, request.settings, _earlier(request.out)
     if request.baseline and len(expand(request.baseline)) > 1:
         raise TorchdropError("--baseline is one arm. Give it one value for each parameter.")
@@ -177,7 +177,7 @@ def _check_unchanged(earlier: Plan, fixed: dict[str, Any], out: Path) -> None:
         )
 
 
-def _is_due(slot: Slot, out: Path) -> bool:
+def _is_due(slot: RunId, out: Path) -> bool:
     return read_result(slot.path(out)) is None and not (slot.failure(out) or {}).get("final")
 
 

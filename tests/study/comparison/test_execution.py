@@ -9,13 +9,13 @@ from sklearn.metrics import accuracy_score
 
 from tests.tasks import tiny
 from torchdrop.cli import main
-from torchdrop.study.comparison.plan import Slot
+from torchdrop.study.comparison.plan import RunId
 from torchdrop.training.folder import read_result
 from torchdrop.training.trainer import DivergedError, RunTrainer
 
 
 def result(tmp_path, *slot):
-    return read_result(Slot(*slot).path(tmp_path / "out"))
+    return read_result(RunId(*slot).path(tmp_path / "out"))
 
 
 def test_arms_of_a_seed_share_weights_and_batches_and_all_share_the_rows(compare, monkeypatch):
@@ -74,7 +74,8 @@ def test_folds_score_every_row_once_in_each_seed(compare, tmp_path):
     dealt = []
     for seed in 0, 1:
         folds = [
-            np.load(Slot("default", seed, k).path(tmp_path / "out") / "answers.npz") for k in (1, 2)
+            np.load(RunId("default", seed, k).path(tmp_path / "out") / "answers.npz")
+            for k in (1, 2)
         ]
         rows, predicted, truth = (
             np.concatenate([fold[f"eval.{name}"] for fold in folds])
@@ -92,9 +93,9 @@ def test_failed_runs_are_reported_and_only_a_divergence_is_not_tried_again(
     compare, performed, monkeypatch
 ):
     def fragile(self, *arguments):
-        if performed[-1] == Slot("eld", 0):
+        if performed[-1] == RunId("eld", 0):
             raise DivergedError("The loss turned", 1)
-        if performed[-1] == Slot("eld", 1) and performed.count(performed[-1]) == 1:
+        if performed[-1] == RunId("eld", 1) and performed.count(performed[-1]) == 1:
             raise torch.OutOfMemoryError("out of memory")
         return step(self, *arguments)
 
@@ -104,7 +105,7 @@ def test_failed_runs_are_reported_and_only_a_divergence_is_not_tried_again(
     assert found["arms"][2]["scores"] == [None, None]
     assert "NaN" in found["failures"][0]["error"] and "memory" in found["failures"][1]["error"]
     found = compare()
-    assert performed[6:] == [Slot("eld", 1)]
+    assert performed[6:] == [RunId("eld", 1)]
     assert [failure["seed"] for failure in found["failures"]] == [0]
 
 
@@ -157,7 +158,7 @@ def test_the_last_copy_of_a_model_is_not_replaced(compare, setups, tmp_path, cap
     compare("--method", "none", "--seeds", 1)
     compare("--baseline", "none", "--model", shutil.copytree(setups["bert"].model, tmp_path / "m"))
     assert read_result(tmp_path / "out/best")["method"] == "none"
-    shutil.rmtree(Slot("none", 0).path(tmp_path / "out") / "model")
+    shutil.rmtree(RunId("none", 0).path(tmp_path / "out") / "model")
     compare("--baseline", "default")
     assert "NOT the recommended run" in capsys.readouterr().out
     assert (tmp_path / "out/best/model/model.safetensors").exists()
@@ -212,7 +213,7 @@ def test_a_users_files_and_a_full_disk_are_noticed_first(compare, tmp_path, caps
 def test_report_shows_an_unfinished_comparison_and_a_saved_one(compare, tmp_path, capsys):
     out, whole = tmp_path / "out", compare("--method", "none", "--seeds", 2)
     shutil.copy(out / "comparison.json", tmp_path / "saved.json")
-    shutil.rmtree(Slot("none", 1).path(out))
+    shutil.rmtree(RunId("none", 1).path(out))
     assert main(["report", str(out)]) == 0
     assert json.loads((out / "comparison.json").read_text()) == whole
     (out / "comparison.json").unlink()

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from torchdrop.study.comparison.plan import Slot
+from torchdrop.study.comparison.plan import RunId
 
 pytestmark = pytest.mark.xdist_group("spreading")
 TORCHDROP = [sys.executable, "-m", "torchdrop"]
@@ -42,7 +42,7 @@ def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
 ):
     compare(*FLAGS)
     out = tmp_path / "broken"
-    first = Slot("default", 0).path(out) / "result.json"
+    first = RunId("default", 0).path(out) / "result.json"
     parent = psutil.Popen(command(setups["bert"], out, "--jobs", "2"))
     try:
         until(lambda: first.exists() or parent.poll() is not None)
