@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from torchdrop.data.decoding import read_text
+from torchdrop.data.formats.text import read_text
 from torchdrop.errors import TorchdropError, suggest
 from torchdrop.study.presets import load_preset
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchdrop.data import names
-from torchdrop.data.folders import is_image_file
+from torchdrop.data.formats.folders import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, holds_images, name_key
 from torchdrop.errors import TorchdropError

@@ -12,8 +12,7 @@ from typing import Any
 from torchdrop.data import sampling, tags, targets
 from torchdrop.data.columns import Roles, choose_roles, match_roles, with_image_files
 from torchdrop.data.examples import Examples, take_examples
-from torchdrop.data.parallel import read_pairs
-from torchdrop.data.readers import read_table
+from torchdrop.data.readers import read_pairs, read_table
 from torchdrop.data.table import holds_images, some_rows
 from torchdrop.errors import TorchdropError
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from torchdrop.data import names
-from torchdrop.data.folders import is_image_file
+from torchdrop.data.formats.folders import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import name_key
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torchdrop.data import excel
-from torchdrop.data.cifar import cifar_files, read_cifar
-from torchdrop.data.delimited import read_delimited
-from torchdrop.data.folders import read_folders
-from torchdrop.data.hub import is_hub_name, read_hub
-from torchdrop.data.jsonl import read_jsonl
+from torchdrop.data.formats import excel
+from torchdrop.data.formats.cifar import cifar_files, read_cifar
+from torchdrop.data.formats.delimited import read_delimited
+from torchdrop.data.formats.folders import read_folders
+from torchdrop.data.formats.hub import is_hub_name, read_hub
+from torchdrop.data.formats.jsonl import read_jsonl
+from torchdrop.data.formats.parallel import language_file, read_parallel
+from torchdrop.data.formats.parquet import read_parquet
+from torchdrop.data.formats.trec import read_trec
 from torchdrop.data.limits import MAX_FIELD
-from torchdrop.data.parquet import read_parquet
 from torchdrop.data.table import Column, Table, clean
-from torchdrop.data.trec import read_trec
 from torchdrop.errors import TorchdropError, suggest
 
 Reader = Callable[[Path, Collection[str]], Table]
@@ -51,6 +52,24 @@ def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None
                     f"{MAX_FIELD:,} characters. Shorten it."
                 )
     return table
+
+
+def read_pairs(path: Path, languages: Sequence[str]) -> Table:
+    """Read parallel text, given its name without the ending or either file, or else a table."""
+    name = path.name.removesuffix(".gz").removesuffix(".xml")
+    for language in languages:
+        if name.endswith(f".{language}") and path.is_file():
+            path = path.with_name(name.removesuffix(f".{language}"))
+            return read_table(path, languages, read_parallel)
+    if any(language_file(path, language) for language in languages):
+        return read_table(path, languages, read_parallel)
+    if path.is_dir() or not (path.exists() or is_hub_name(path) or excel.split_sheet(path)[1]):
+        near = sorted(f.name for f in (path.glob("*") if path.is_dir() else path.parent.glob("*")))
+        raise TorchdropError(
+            f"There is no table {path}, and no parallel text {path}.{languages[0]} and "
+            f"{path}.{languages[1]}.{suggest(f'{path.name}.{languages[0]}', near)}"
+        )
+    return read_table(path, languages)
 
 
 def find_reader(path: Path) -> Reader | None:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from torchdrop.data import names
 from torchdrop.data.columns import infer_inputs, with_image_files
-from torchdrop.data.decoding import read_text
-from torchdrop.data.delimited import read_delimited
-from torchdrop.data.folders import files_under, is_image_file, is_text_file, read_texts
+from torchdrop.data.formats.delimited import read_delimited
+from torchdrop.data.formats.folders import files_under, is_image_file, is_text_file, read_texts
+from torchdrop.data.formats.parallel import language_file, read_lines
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.header import MAX_TITLE_ROWS
 from torchdrop.data.numbers import is_number
-from torchdrop.data.parallel import language_file, read_lines
 from torchdrop.data.readers import Reader, find_reader, format_of, read_table, reading
 from torchdrop.data.table import Column, Table, clean, holds_images, name_key
 from torchdrop.errors import TorchdropError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
 from torchdrop.data.examples import readable_images
-from torchdrop.data.excel import split_sheet
+from torchdrop.data.formats.excel import split_sheet
 from torchdrop.data.table import Column, Table, some_rows
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.errors import TorchdropError

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.arrow import from_arrow
+from torchdrop.data.formats.arrow import from_arrow
 from torchdrop.data.table import Table
 from torchdrop.errors import TorchdropError
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.decoding import read_text
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.images import SUFFIXES
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError

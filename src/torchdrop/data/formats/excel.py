@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.delimited import table_from_rows
 from torchdrop.data.dialect import Row
+from torchdrop.data.formats.delimited import table_from_rows
 from torchdrop.data.table import Table, name_key
 from torchdrop.errors import TorchdropError
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from torchdrop.data.decoding import read_text
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
-from torchdrop.data.decoding import read_text
-from torchdrop.data.excel import split_sheet
-from torchdrop.data.hub import is_hub_name
-from torchdrop.data.readers import read_table
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean
-from torchdrop.errors import TorchdropError, suggest
+from torchdrop.errors import TorchdropError
 
 # IWSLT's own release: `train.tags.*` has a talk's details between its sentences, dev sets are XML.
 _DETAILS = re.compile(r"\s*</?(url|talkid|keywords|speaker|reviewer|translator|doc)\b[^>]*>")
@@ -25,25 +22,7 @@ def language_file(stem: Path, language: str) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def read_pairs(path: Path, languages: Sequence[str]) -> Table:
-    """Read parallel text, given its name without the ending or either file, or else a table."""
-    name = path.name.removesuffix(".gz").removesuffix(".xml")
-    for language in languages:
-        if name.endswith(f".{language}") and path.is_file():
-            path = path.with_name(name.removesuffix(f".{language}"))
-            return read_table(path, languages, _read_parallel)
-    if any(language_file(path, language) for language in languages):
-        return read_table(path, languages, _read_parallel)
-    if path.is_dir() or not (path.exists() or is_hub_name(path) or split_sheet(path)[1]):
-        near = sorted(f.name for f in (path.glob("*") if path.is_dir() else path.parent.glob("*")))
-        raise TorchdropError(
-            f"There is no table {path}, and no parallel text {path}.{languages[0]} and "
-            f"{path}.{languages[1]}.{suggest(f'{path.name}.{languages[0]}', near)}"
-        )
-    return read_table(path, languages)
-
-
-def _read_parallel(stem: Path, languages: Collection[str]) -> Table:
+def read_parallel(stem: Path, languages: Collection[str]) -> Table:
     """Read ``stem.de`` and ``stem.en`` as two columns, named by their languages."""
     notes: list[str] = []
     files = []

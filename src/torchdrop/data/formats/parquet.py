@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.arrow import from_arrow, is_image
+from torchdrop.data.formats.arrow import from_arrow, is_image
 from torchdrop.data.table import Table
 from torchdrop.errors import TorchdropError
 

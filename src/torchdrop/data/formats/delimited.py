@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from torchdrop.data.decoding import read_text
 from torchdrop.data.dialect import Row, split_rows, usual_width
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.header import find_start, heads_an_index
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean, some_rows

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.data import names
-from torchdrop.data.decoding import read_text
+from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean, name_key
 from torchdrop.errors import TorchdropError
 

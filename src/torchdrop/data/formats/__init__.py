@@ -1,0 +1,1 @@
+"""One module for each file format. `torchdrop.data.readers` says which one reads a path."""
