@@ -1,19 +1,26 @@
-"""How a run tells its caller what is going on."""
+"""How a run tells its caller what is going on, and how the caller stops it."""
 
 from __future__ import annotations
 
 
+class StopRun(Exception):
+    """Raised by any method of a ``Reporter`` to end the run and delete its checkpoints."""
+
+
 class Reporter:
-    """Says nothing. The terminal, or a study of many runs, overrides what it wants to show."""
+    """Receives a run's events and ignores them. A subclass overrides those that it wants."""
 
     def fact(self, topic: str, text: str) -> None:
-        """Something that the run inferred or chose."""
+        """Report something that the run inferred or chose."""
 
     def note(self, text: str) -> None:
-        """Something about the input that the user should check."""
+        """Report something about the input that the user should check."""
 
     def progress(self, step: int, steps: int) -> None:
-        """Training has done ``step`` updates of ``steps``."""
+        """Report that ``step`` of ``steps`` updates are done."""
 
     def logged(self, values: dict[str, float | None]) -> None:
-        """The latest loss or eval metrics."""
+        """Report the Trainer's latest log entry: the training loss, or the eval metrics."""
+
+    def evaluated(self, step: int, steps: int, scores: dict[str, float | None]) -> None:
+        """Report the eval scores after ``step`` updates, named as in a result's ``metrics``."""

@@ -19,7 +19,7 @@ from torchdrop.tasks.metrics import choose_metric
 from torchdrop.training import ranks
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.identity import identity
-from torchdrop.training.reporter import Reporter
+from torchdrop.training.reporter import Reporter, StopRun
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Outcome, Training
@@ -64,9 +64,12 @@ def run(
                 folder.start(identity(training.settings, corpus))
         with ranks.together():
             folder.check_shared()
-        describe_training(training, reporter)
         try:
+            describe_training(training, reporter)
             outcome = training.fit(folder.checkpoints, pause)
+        except StopRun:
+            folder.discard_checkpoints()
+            raise
         except DivergedError as error:
             if not ranks.is_writer():
                 raise ranks.EchoedError(str(error)) from None

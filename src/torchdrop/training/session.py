@@ -130,7 +130,7 @@ class Training:
         # Left to itself, the Trainer spreads over GPUs by DataParallel, whose threads share hooks.
         args._n_gpu = min(args.n_gpu, 1)
         watched = _shortest_first(self.splits["eval"])
-        return RunTrainer(
+        self._trainer = RunTrainer(
             model=task.model,
             args=args,
             train_dataset=SeededRows(train, settings.seed) if task.augments else train,
@@ -145,10 +145,13 @@ class Training:
             sampler=self.sampler,
             keep_best_by=settings.metric if settings.keep == "best" else None,
         )
+        return self._trainer
 
     def _watch(self, split: Encoded, prediction: Any) -> Scores:
         self._latest = prediction
-        return self.task.score(prediction, split)
+        scores = self.task.score(prediction, split)
+        self.reporter.evaluated(self._trainer.state.global_step, self.steps, dict(scores))
+        return scores
 
     def _eval_batch_size(self) -> int:
         if self.settings.batch_tokens is None:
