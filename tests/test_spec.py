@@ -16,6 +16,7 @@ rates = st.floats(0, 1, exclude_max=True)
         ("tokendropout:protect=[1, 2],mode=zero", [td.TokenDropout(protect=[1, 2], mode="zero")]),
         ("dropout:p=1e-1,target='a+b,c/d'", [td.Dropout(0.1, target="a+b,c/d")]),
         ("layerdrop:exclude=[0,1.10,'x,y']", [td.LayerDrop(exclude=["0", "1.10", "x,y"])]),
+        ("rdrop:weight=1e+1+dropout:p=1e-05", [td.RDrop(weight=10), td.Dropout(0.00001)]),
         ("dropout:p=[0:0.1,0.2:0]", [td.Dropout(td.Schedule({0: 0.1, 0.2: 0}))]),
     ],
 )
@@ -36,6 +37,7 @@ def test_a_spec_gives_the_methods_it_names(spec, methods):
         ("dropout:0.1", "name=value"),
         ("dropout:p=0.1,p=0.2", "twice"),
         ("dropout:p=0.1/0.2", "one value"),
+        ("dropout:p=0.1,target='a'/'b'", "one value"),
         ("dropout:p=[0:0.1,0.2]", "no schedule"),
         ("dropout:p=[0:0.1", "unmatched bracket"),
         ("moredrop:alpha=-1", "0 or more"),

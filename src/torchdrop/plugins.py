@@ -32,7 +32,7 @@ def load_plugins(plugins: Iterable[str]) -> None:
                 _import_file(Path(plugin).resolve())
             else:
                 import_module(plugin)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a script may call sys.exit
             raise TorchdropError(
                 f"--plugin {plugin} could not be imported: {type(error).__name__}: {error}. "
                 "Give the path of a .py file that runs, or the name of an installed module."

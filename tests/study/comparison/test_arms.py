@@ -1,3 +1,5 @@
+from dataclasses import dataclass, field
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +24,31 @@ def test_schedules_sweep_and_quoted_slashes_do_not():
 def test_arms_that_mean_the_same_count_once():
     specs = ["none", "moredrop:p=0.1,alpha=1", "MoReDrop:alpha=1.0,p=.1", "rdrop+unidrop"]
     assert gather([*specs, "unidrop+rdrop"]) == ["default", "none", specs[1], specs[3]]
+
+
+def test_module_paths_that_look_like_numbers_stay_apart():
+    arms = gather(["dropblock:target=layer4/layer4.0/layer4.1", "dropout:p=0.1,target=1/1.0"])
+    assert [td.parse(arm)[0].target for arm in arms[2:]] == [
+        *("layer4", "layer4.0", "layer4.1", "1", "1.0")
+    ]
+
+
+def test_numbers_with_an_exponent_stay_in_their_sweep():
+    arms = gather(["rdrop:weight=1e-05/0.5/1e+1/1E2/10+unidrop"])[2:]
+    assert list(map(family, arms)) == [
+        ("rdrop:weight=*+unidrop", {"weight": weight}) for weight in (0.00001, 0.5, 10, 100)
+    ]
+
+
+def test_a_users_method_with_a_list_counts_once():
+    @dataclass(frozen=True)
+    class Banded(td.Noise):
+        p: float = 0.1
+        bands: list = field(default_factory=list)
+
+    specs = ["banded:bands=[1,2]", "banded:bands=[1.0,2]", "banded:bands=[2,1]"]
+    assert gather(specs)[2:] == [specs[0], specs[2]]
+    assert apply_line(specs[0]) == 'td.apply(model, "banded:bands=[1,2]")'
 
 
 def test_every_mistake_is_listed_at_once():
