@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
+PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
+COMMAND_TESTS := cli data report study tasks training released/test_folders.py test_evidence.py
 
-.PHONY: demo test lint
+.PHONY: demo test test-library test-oldest lint
 
 demo: .venv/.runtime
 	$(BIN)/torchdrop demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-library: .venv/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS) $(COMMAND_TESTS:%=--ignore=tests/%)
+
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -24,3 +33,15 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@ .venv/.runtime
+
+$(OLDEST)/.created: .ci/oldest.yml
+	@command -v micromamba >/dev/null || { \
+		echo "make test-oldest needs micromamba, which is not on PATH. Install it, and try again." >&2; \
+		exit 1; }
+	rm -rf $(OLDEST)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(OLDEST)" --file $<
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml $(OLDEST)/.created
+	$(OLDEST)/bin/python -m pip install --quiet --no-deps -e .
+	touch $@
