@@ -1,16 +1,16 @@
-"""Everything that decides a run. Where it is written is no part of that."""
+"""The settings of one training run. Each field also declares its command-line flag."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations`: FLAGS reads the annotations as objects.
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from torchdrop.errors import TorchdropError, suggest
 
-TaskName = Literal["classification", "multilabel", "regression", "translation"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 ClassWeight = Literal["balanced"]
 Keep = Literal["best", "last"]
@@ -19,10 +19,6 @@ Schedule = Literal["linear", "cosine", "inverse-sqrt", "constant"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 
-_POSITIVE = (
-    *("epochs", "max_steps", "lr", "batch_size", "accumulate", "max_length", "limit"),
-    *("batch_tokens", "beams", "vocab_size", "image_size", "eval_every"),
-)
 _ONLY_FOR = {
     "translation": ("prefix", "beams", "vocab_size", "bleu_tokenize"),
     "image": ("augment", "image_size"),
@@ -33,65 +29,173 @@ _ONLY_FOR = {
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Each field is a flag of ``torchdrop train``. None leaves the choice to the run."""
+class Bounds:
+    """The numbers that a flag accepts, and the words for them in an error."""
 
-    model: str
-    train: Path
-    method: str
-    eval: Path | tuple[Path, ...] | None = None
-    test: Path | None = None
-    text: tuple[str, ...] = ()
-    label: str | tuple[str, ...] | None = None
-    task: TaskName | None = None
-    metric: str | None = None
-    epochs: float | None = None
-    max_steps: int | None = None
-    lr: float | None = None
-    batch_size: int | None = None
-    accumulate: int = 1
-    max_length: int | None = None
-    limit: int | None = None
-    seed: int = 0
-    precision: Precision = "auto"
-    class_weight: ClassWeight | None = None
-    keep: Keep = "last"
-    optimizer: Optimizer | None = None
-    schedule: Schedule | None = None
-    warmup: float | None = None
-    weight_decay: float | None = None
-    label_smoothing: float | None = None
-    batch_tokens: int | None = None
-    source: str | None = None
-    target: str | None = None
-    prefix: str | None = None
-    beams: int | None = None
-    vocab_size: int | None = None
-    bleu_tokenize: BleuTokenize | None = None
-    augment: tuple[str, ...] = ()
-    image_size: int | None = None
-    workers: int = 0
-    trust_remote_code: bool = False
-    eval_every: int | None = None
-    split_seed: int | None = None
-    fold: str | None = None
-    plugin: tuple[str, ...] = ()
+    accepts: Callable[[float], bool]
+    wording: str
+
+
+_POSITIVE = Bounds(lambda value: 0 < value < math.inf, "a number above 0")
+_NOT_NEGATIVE = Bounds(lambda value: 0 <= value < math.inf, "0 or more")
+_FRACTION = Bounds(lambda value: 0 <= value < 1, "from 0 to below 1")
+_SEED = Bounds(lambda value: 0 <= value < 2**32, f"from 0 to {2**32 - 1}")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a field of ``Settings`` is shown and checked. Its type and default are the field's.
+
+    A ``Literal`` type gives the flag its choices, and a tuple type lets it repeat.
+
+    Attributes:
+        help: The line in ``--help``.
+        metavar: The name of the value in ``--help``. Without one, the choices are shown.
+        bounds: The numbers that are accepted.
+        words: The choices of a flag that takes several at once, separated by commas.
+        rival: A field that sets the same thing another way. One of the two declares it.
+    """
+
+    help: str
+    metavar: str | None = None
+    bounds: Bounds | None = None
+    words: tuple[str, ...] = ()
+    rival: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a run's result. None leaves the choice to the run.
+
+    Raises:
+        TorchdropError: If a value is out of bounds, or two values conflict.
+    """
+
+    model: Annotated[
+        str,
+        Flag(
+            "Hub name, model folder, scratch/vit, scratch/resnet18 or scratch/transformer.", "NAME"
+        ),
+    ]
+    train: Annotated[
+        Path,
+        Flag(
+            "Training data: a table, a folder of class folders, parallel text, or hf:NAME:SPLIT.",
+            "PATH",
+        ),
+    ]
+    method: Annotated[
+        str, Flag("Regulariser, such as unidrop+moredrop, rdrop:p=0.2, default or none.", "SPEC")
+    ]
+    eval: Annotated[
+        Path | tuple[Path, ...] | None,
+        Flag("Validation data. May repeat. Default: a held-out fifth of --train.", "PATH"),
+    ] = None
+    test: Annotated[Path | None, Flag("Test data, scored once at the end.", "PATH")] = None
+    text: Annotated[
+        tuple[str, ...],
+        Flag("Input column, by name or by position from 0. Give it twice for pairs.", "COL"),
+    ] = ()
+    label: Annotated[
+        str | tuple[str, ...] | None,
+        Flag("Label column. Repeat it for several columns of 0 and 1.", "COL"),
+    ] = None
+    task: Annotated[str | None, Flag("Task type. Default: inferred from the labels.")] = None
+    metric: Annotated[
+        str | None,
+        Flag("Main metric, such as accuracy, f1_macro, matthews, pearson, rmse or bleu.", "NAME"),
+    ] = None
+    epochs: Annotated[
+        float | None,
+        Flag("Number of epochs. Default: chosen for the model and the data.", "N", _POSITIVE),
+    ] = None
+    max_steps: Annotated[
+        int | None,
+        Flag("Number of optimiser updates, in place of --epochs.", "N", _POSITIVE, rival="epochs"),
+    ] = None
+    lr: Annotated[
+        float | None, Flag("Peak learning rate. Default: chosen for the model.", "RATE", _POSITIVE)
+    ] = None
+    batch_size: Annotated[
+        int | None, Flag("Rows per batch. Default: chosen for the model.", "N", _POSITIVE)
+    ] = None
+    accumulate: Annotated[int, Flag("Batches per optimiser update.", "N", _POSITIVE)] = 1
+    max_length: Annotated[
+        int | None, Flag("Truncate texts to this many tokens.", "N", _POSITIVE)
+    ] = None
+    limit: Annotated[
+        int | None, Flag("Train on a stratified sample of N rows.", "N", _POSITIVE)
+    ] = None
+    seed: Annotated[
+        int, Flag("Random seed for new weights, noise, data order and splits.", "N", _SEED)
+    ] = 0
+    precision: Annotated[
+        Precision, Flag("Floating-point precision. auto chooses for the hardware.")
+    ] = "auto"
+    class_weight: Annotated[
+        ClassWeight | None, Flag("Give every class the same total weight in the loss.")
+    ] = None
+    keep: Annotated[Keep, Flag("Weights to save: the best by --metric, or the last.")] = "last"
+    optimizer: Annotated[Optimizer | None, Flag("Optimiser. Default: chosen for the model.")] = None
+    schedule: Annotated[Schedule | None, Flag("Learning-rate schedule after warm-up.")] = None
+    warmup: Annotated[
+        float | None,
+        Flag("Number of warm-up updates. Below 1, a fraction of all updates.", "N", _NOT_NEGATIVE),
+    ] = None
+    weight_decay: Annotated[
+        float | None, Flag("Weight decay. Default: chosen for the model.", "X", _NOT_NEGATIVE)
+    ] = None
+    label_smoothing: Annotated[
+        float | None,
+        Flag("Label smoothing. Default: 0.1 for translation, otherwise 0.", "X", _FRACTION),
+    ] = None
+    batch_tokens: Annotated[
+        int | None,
+        Flag("Tokens per batch, in place of --batch-size.", "N", _POSITIVE, rival="batch_size"),
+    ] = None
+    source: Annotated[
+        str | None, Flag("Language to translate from: a file ending or a column.", "LANG")
+    ] = None
+    target: Annotated[
+        str | None, Flag("Language to translate into: a file ending or a column.", "LANG")
+    ] = None
+    prefix: Annotated[
+        str | None, Flag("Text to put before each source sentence, as T5 needs.", "TEXT")
+    ] = None
+    beams: Annotated[int | None, Flag("Beam search width. Default: 5.", "N", _POSITIVE)] = None
+    vocab_size: Annotated[
+        int | None, Flag("Size of scratch/transformer's joint BPE vocabulary.", "N", _POSITIVE)
+    ] = None
+    bleu_tokenize: Annotated[BleuTokenize | None, Flag("sacreBLEU tokenizer. Default: 13a.")] = None
+    augment: Annotated[
+        tuple[str, ...],
+        Flag("Image augmentations, separated by commas.", "NAMES", words=AUGMENTATIONS),
+    ] = ()
+    image_size: Annotated[
+        int | None, Flag("Resize images to this width and height, in pixels.", "N", _POSITIVE)
+    ] = None
+    workers: Annotated[int, Flag("Number of data-loading processes.", "N", _NOT_NEGATIVE)] = 0
+    trust_remote_code: Annotated[
+        bool, Flag("Allow a model to run its own code, or to load pickled weights.")
+    ] = False
+    eval_every: Annotated[
+        int | None, Flag("Updates between evaluations. Default: one epoch.", "N", _POSITIVE)
+    ] = None
+    split_seed: Annotated[
+        int | None,
+        Flag("Random seed for the held-out rows and --limit. Default: --seed.", "N", _SEED),
+    ] = None
+    fold: Annotated[
+        str | None, Flag("Hold out fold K of N from --train, as compare --folds does.", "K/N")
+    ] = None
+    plugin: Annotated[
+        tuple[str, ...],
+        Flag("Python file or module that defines your own methods. May repeat.", "FILE_OR_MODULE"),
+    ] = ()
 
     def __post_init__(self) -> None:
-        for name in _POSITIVE:
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise TorchdropError(f"{flag(name)} must be a number above 0, not {value}.")
-        for name in "warmup", "weight_decay", "workers":
-            if not 0 <= (value := getattr(self, name) or 0) < math.inf:
-                raise TorchdropError(f"{flag(name)} must be 0 or more, not {value}.")
-        if not 0 <= (self.label_smoothing or 0) < 1:
-            raise TorchdropError(
-                f"--label-smoothing must be from 0 to below 1, not {self.label_smoothing}."
-            )
-        for name in "seed", "split_seed":
-            if not 0 <= (value := getattr(self, name) or 0) < 2**32:
-                raise TorchdropError(f"{flag(name)} must be from 0 to {2**32 - 1}, not {value}.")
+        for name in FLAGS:
+            _check_value(name, getattr(self, name))
         if self.held_fold and self.eval:
             raise TorchdropError(
                 "Folds are held out of --train, in place of --eval. Leave --eval out, or pass that "
@@ -101,18 +205,9 @@ class Settings:
             raise TorchdropError("--text can be given once, or twice for pairs.")
         if self.batch_size and self.batch_tokens:
             raise TorchdropError("Pass --batch-size or --batch-tokens, not both.")
-        self._check_augment()
-        self._check_languages()
-
-    def _check_augment(self) -> None:
-        for name in self.augment:
-            if name not in AUGMENTATIONS:
-                raise TorchdropError(
-                    f"There is no augmentation {name!r}.{suggest(name, AUGMENTATIONS)} "
-                    f"The choices are: {', '.join(AUGMENTATIONS)}."
-                )
         if "none" in self.augment and len(set(self.augment)) > 1:
-            raise TorchdropError("--augment none cannot go with other augmentations.")
+            raise TorchdropError("--augment none cannot be combined with other augmentations.")
+        self._check_languages()
 
     def _check_languages(self) -> None:
         if self.source is None and self.target is None and self.task != "translation":
@@ -145,29 +240,66 @@ class Settings:
 
     @property
     def evals(self) -> tuple[Path, ...]:
-        """The first is scored during training too, and decides ``keep``."""
+        """The eval files. The first is also scored during training, and decides ``keep``."""
         return (self.eval,) if isinstance(self.eval, Path) else self.eval or ()
 
     @property
     def held_fold(self) -> tuple[int, int] | None:
+        """``fold`` as two numbers: the fold that is held out, from 1, and the number of folds."""
         if self.fold is None:
             return None
-        found = re.fullmatch(r"(\d+)/(\d+)", self.fold)
-        if not found or not 1 <= int(found[1]) <= int(found[2]) > 1:
-            raise TorchdropError(
-                f"--fold is a part and a number of parts, such as 2/5, not {self.fold!r}."
-            )
-        return int(found[1]), int(found[2])
+        if found := re.fullmatch(r"(\d+)/(\d+)", self.fold):
+            held, count = int(found[1]), int(found[2])
+            if count > 1 and 1 <= held <= count:
+                return held, count
+        raise TorchdropError(
+            f"--fold takes a fold and the number of folds, such as 2/5, not {self.fold!r}."
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _plain(value) for name, value in vars(self).items()}
+        """Return every field by name, with paths as strings and tuples as lists."""
+        return {name: _as_json(value) for name, value in vars(self).items()}
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
+FLAGS: dict[str, Flag] = {field.name: get_args(field.type)[1] for field in fields(Settings)}
+"""The declaration of each flag, by field name."""
+_TYPES = {field.name: get_args(field.type)[0] for field in fields(Settings)}
 
 
 def flag(field: str) -> str:
+    """Return a field's spelling on the command line, such as ``--max-steps``."""
     return "--" + field.replace("_", "-")
+
+
+def value_types(name: str) -> tuple[Any, ...]:
+    """Return the types that a field's value may have, leaving out None."""
+    hint = _TYPES[name]
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return tuple(member for member in members if member is not NoneType)
+
+
+def _check_value(name: str, value: Any) -> None:
+    if value is None:
+        return
+    declared, kind = FLAGS[name], value_types(name)[0]
+    if declared.bounds and not declared.bounds.accepts(value):
+        raise TorchdropError(f"{flag(name)} must be {declared.bounds.wording}, not {value}.")
+    if declared.words:
+        _check_choices(name, value, declared.words)
+    elif get_origin(kind) is Literal:
+        _check_choices(name, [value], get_args(kind))
+
+
+def _check_choices(name: str, values: Iterable[str], choices: Collection[str]) -> None:
+    for value in values:
+        if value not in choices:
+            raise TorchdropError(
+                f"{flag(name)} cannot be {value!r}.{suggest(value, choices)} "
+                f"The choices are: {', '.join(choices)}."
+            )
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_as_json(item) for item in value]
+    return str(value) if isinstance(value, Path) else value

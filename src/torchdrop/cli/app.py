@@ -1,4 +1,4 @@
-"""Gathers the commands, and turns what goes wrong into a message and an exit status."""
+"""Registers the commands, and turns an error into a message and an exit status."""
 
 from __future__ import annotations
 

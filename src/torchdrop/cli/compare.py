@@ -1,37 +1,43 @@
 """``torchdrop compare``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchdrop.cli.options import option
-from torchdrop.cli.shared import with_settings
+from torchdrop.cli.config import Config, Preset
+from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
-from torchdrop.settings import Settings
+from torchdrop.plugins import load_plugins
+from torchdrop.settings import FLAGS, Settings
 from torchdrop.study.presets import load_preset
 
 if TYPE_CHECKING:
     from torchdrop.study.comparison.preparation import CompareRequest
 
-_Out = Annotated[Path, option("DIR", "The comparison's folder. Runs that are there are reused.")]
+_Out = Annotated[Path, option("DIR", "Folder for the comparison. Runs in it are reused.")]
 _Methods = Annotated[
     list[str] | None,
-    option("SPEC", "May repeat, and sweep as moredrop:p=0.1/0.3. By default, a set that fits."),
+    option(
+        "SPEC",
+        "Method to compare. May repeat. moredrop:p=0.1/0.3 tries each value. "
+        "Default: a set of methods that fit the model.",
+    ),
 ]
-_Seeds = Annotated[int | None, option("N", "Runs of each method, from --seed on. By default 5.")]
-_Baseline = Annotated[str | None, option("SPEC", "What to compare with, in place of default.")]
+_Seeds = Annotated[int | None, option("N", "Runs per method, counting up from --seed. Default: 5.")]
+_Baseline = Annotated[
+    str | None, option("SPEC", "Method to compare against. Default: the model's own dropout.")
+]
 _Folds = Annotated[int | None, option("K", "Cross-validate on --train, in place of --eval.")]
-_Jobs = Annotated[int | None, option("N", "Runs at a time. By default, one for each GPU or core.")]
-_Threads = Annotated[int, option("N", "CPU threads for each run.")]
+_Jobs = Annotated[int | None, option("N", "Runs in parallel. Default: one per GPU or CPU core.")]
+_Threads = Annotated[int, option("N", "CPU threads per run.")]
 _Ray = Annotated[str | None, option("ADDRESS", "Run on a Ray cluster: HOST:PORT, auto or local.")]
-_Models = Annotated[bool, typer.Option(help="Keep each run's model, and the best in best/.")]
+_Models = Annotated[bool, typer.Option(help="Save each run's model, and the best one in best/.")]
 
 
-@with_settings
+@with_settings([name for name in FLAGS if name not in ("method", "fold")])
 def compare(
-    ctx: typer.Context,
-    settings: Settings,
+    given: dict[str, Any],
     out: _Out,
     method: _Methods = None,
     seeds: _Seeds = None,
@@ -41,17 +47,14 @@ def compare(
     threads: _Threads = 1,
     ray: _Ray = None,
     models: _Models = True,
+    config: Config = None,
+    preset: Preset = None,
 ) -> None:
     """Find out which regulariser helps on your data, over several seeds."""
     from torchdrop.study.comparison.preparation import CompareRequest
 
-    about, published = None, {}
-    if name := ctx.params["preset"]:
-        preset, about = load_preset(name), name
-        if all(getattr(settings, key) == preset.settings[key] for key in ("model", "metric")):
-            published = {a.method: a.published for a in preset.arms if a.published is not None}
-        if published:
-            about += f". Its published figures are for {preset.data}"
+    settings = Settings(method="default", **given)
+    description, published = _describe_preset(preset, settings) if preset else (None, {})
     request = CompareRequest(
         settings,
         out,
@@ -63,18 +66,30 @@ def compare(
         threads=threads,
         ray=ray,
         save_models=models,
-        preset=about,
+        preset=description,
         published=published,
     )
-    compare_aloud(request)
+    compare_and_print(request)
 
 
-def compare_aloud(request: "CompareRequest") -> None:
+def _describe_preset(name: str, settings: Settings) -> tuple[str, dict[str, float]]:
+    """Return the preset's line in the report, and its paper's scores if they are comparable."""
+    preset = load_preset(name)
+    published = {arm.method: arm.published for arm in preset.arms if arm.published is not None}
+    comparable = all(getattr(settings, key) == preset.settings[key] for key in ("model", "metric"))
+    if published and comparable:
+        return f"{name}. Its published figures are for {preset.data}", published
+    return name, {}
+
+
+def compare_and_print(request: "CompareRequest") -> None:
+    """Run a comparison with a progress bar, then print its report and where its files are."""
     with explain_stops(request.out):
         from torchdrop.cli.terminal import terminal
         from torchdrop.report import as_text
         from torchdrop.study.comparison import execution
 
+        load_plugins(request.settings.plugin)
         with terminal("Done, %") as reporter:
             finished = execution.compare(request, reporter)
     print(f"\n{as_text(finished.comparison)}\n\n{'Report':<9} {finished.page}")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from torchdrop.cli.compare import compare_aloud
+from torchdrop.cli.compare import compare_and_print
 from torchdrop.cli.options import option
 from torchdrop.cli.stops import explain_stops
 from torchdrop.errors import TorchdropError
@@ -15,9 +15,9 @@ STEPS = 150
 
 
 def demo(
-    out: Annotated[Path, option("DIR", "Where the comparison goes.")] = Path("runs/demo"),
+    out: Annotated[Path, option("DIR", "Folder for the comparison.")] = Path("runs/demo"),
 ) -> None:
-    """Compare UniDrop + MoReDrop with plain dropout and with none, on digits. Offline."""
+    """Compare UniDrop + MoReDrop with plain dropout and with none, on digits, offline."""
     print("A small ViT learns scikit-learn's handwritten digits from 300 images.\n", flush=True)
     with explain_stops(out):
         from torchdrop.study.comparison.preparation import CompareRequest
@@ -32,7 +32,7 @@ def demo(
             eval_every=25,
             precision="fp32",
         )
-    compare_aloud(CompareRequest(settings, out, METHODS, SEEDS))
+    compare_and_print(CompareRequest(settings, out, METHODS, SEEDS))
     print("\nFor your own data, see `torchdrop compare --help`.")
 
 

@@ -1,27 +1,27 @@
 """``torchdrop inspect``."""
 
-from typing import Annotated
-
-import typer
+from typing import Annotated, Any
 
 import torchdrop as td
-from torchdrop.cli import options
+from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
+from torchdrop.plugins import load_plugins
+
+_Methods = Annotated[
+    list[str] | None, option("SPEC", "Also show where this method would add noise. May repeat.")
+]
 
 
-def inspect(
-    model: options.Model,
-    method: Annotated[
-        list[str] | None, typer.Option(metavar="SPEC", help="Also show where this would drop.")
-    ] = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-) -> None:
-    """Show a model's own dropout, where a method would drop, and which methods fit."""
+@with_settings(["model", "trust_remote_code", "plugin"])
+def inspect(given: dict[str, Any], method: _Methods = None) -> None:
+    """Show a model's own dropout, where a method would add noise, and which methods fit."""
     specs = method or []
     with explain_stops(None):
+        load_plugins(given.get("plugin", ()))
         for spec in specs:  # a typing mistake should not wait for a download
             td.parse(spec)
 
         from torchdrop.tasks.bare import load_bare
 
-        print(td.inspect(load_bare(model, trust_remote_code), *specs))
+        model = load_bare(given["model"], given.get("trust_remote_code", False))
+        print(td.inspect(model, *specs))

@@ -3,41 +3,47 @@
 import io
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from torchdrop.cli import options
+from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
+from torchdrop.plugins import load_plugins
+
+_Run = Annotated[
+    Path, typer.Argument(metavar="RUN_DIR", help="Run folder: the --out of torchdrop train.")
+]
+_Input = Annotated[
+    Path,
+    typer.Argument(
+        metavar="INPUT", help="A table, a file with one text per line, an image, or a folder."
+    ),
+]
+_Out = Annotated[
+    Path | None,
+    option("FILE", "Output file: .csv, .tsv, .jsonl, .xlsx or .txt. Default: print CSV."),
+]
+_Samples = Annotated[
+    int | None, option("N", "Estimate uncertainty from N passes with dropout on.", min=2)
+]
+_Method = Annotated[str | None, option("SPEC", "Noise for --samples. Default: the run's method.")]
+_Beams = Annotated[int | None, option("N", "Beam search width. Default: the run's.", min=1)]
+_BatchSize = Annotated[int, option("N", "Rows per batch.", min=1)]
+_Seed = Annotated[int, option("N", "Random seed for --samples.", min=0, max=2**32 - 1)]
 
 
+@with_settings(["text", "trust_remote_code", "plugin"])
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The --out of torchdrop train.")],
-    input: Annotated[
-        Path,
-        typer.Argument(metavar="INPUT", help="A table, a text a line, an image, or a folder."),
-    ],
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help=".csv, .tsv, .jsonl, .xlsx or .txt. By default, CSV is printed."
-        ),
-    ] = None,
-    samples: Annotated[
-        int | None, typer.Option(metavar="N", min=2, help="Add an uncertainty, from N sub-models.")
-    ] = None,
-    method: Annotated[
-        str | None, typer.Option(metavar="SPEC", help="Their noise. By default, the run's.")
-    ] = None,
-    text: options.Text = None,
-    beams: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="By default, the run's.")
-    ] = None,
-    batch_size: Annotated[int, typer.Option(metavar="N", min=1, help="Rows in a batch.")] = 32,
-    seed: Annotated[
-        int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes the samples.")
-    ] = 0,
-    trust_remote_code: options.TrustRemoteCode = False,
+    given: dict[str, Any],
+    run: _Run,
+    input: _Input,
+    out: _Out = None,
+    samples: _Samples = None,
+    method: _Method = None,
+    beams: _Beams = None,
+    batch_size: _BatchSize = 32,
+    seed: _Seed = 0,
 ) -> None:
     """Label or translate new rows with a trained model."""
     from torchdrop.cli.terminal import terminal
@@ -46,10 +52,20 @@ def predict(
 
     if out is not None:
         writers.check_destination(out)
+    plugins = given.pop("plugin", ())
     request = prediction.Request(
-        run, input, text or (), samples, method, beams, batch_size, seed, trust_remote_code, out
+        run,
+        input,
+        samples=samples,
+        method=method,
+        beams=beams,
+        batch_size=batch_size,
+        seed=seed,
+        out=out,
+        **given,
     )
     with explain_stops(None):
+        load_plugins(plugins)
         with terminal("Batch") as reporter:
             columns = prediction.predict(request, reporter)
         if out is not None:

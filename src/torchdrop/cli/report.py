@@ -16,13 +16,19 @@ _Source = Annotated[
         help="The --out of compare or train, a comparison.json, or a table of method, seed, score.",
     ),
 ]
-_Out = Annotated[Path | None, option("DIR", "By default DIR itself, or SCORES-report.")]
-_Metric = Annotated[str | None, option("COL", "The table's score column, where it has several.")]
-_Baseline = Annotated[str | None, option("NAME", "By default: default, baseline or none.")]
+_Out = Annotated[
+    Path | None, option("DIR", "Output folder. Default: DIR itself, or SCORES-report.")
+]
+_Metric = Annotated[str | None, option("COL", "Score column, if the table has several.")]
+_Baseline = Annotated[
+    str | None,
+    option("NAME", "Method to compare against. Default: the one named default, baseline or none."),
+]
 _Lower = Annotated[
     bool | None,
     typer.Option(
-        "--lower-is-better/--higher-is-better", help="By default, told from the column's name."
+        "--lower-is-better/--higher-is-better",
+        help="Direction of the score. Default: inferred from the column's name.",
     ),
 ]
 
@@ -34,7 +40,7 @@ def report(
     baseline: _Baseline = None,
     lower_is_better: _Lower = None,
 ) -> None:
-    """Draw the report of a comparison, of one run, or of your own scores."""
+    """Write the report of a comparison, of one run, or of your own table of scores."""
     if not source.exists():
         raise TorchdropError(
             f"There is no {source}. Give the --out of compare or train, or a table of scores."

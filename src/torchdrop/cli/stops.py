@@ -1,4 +1,4 @@
-"""Stops that are nobody's mistake: Ctrl-C, a full disk, too little memory."""
+"""Turns Ctrl-C, a full disk and a lack of memory into a message and an exit status."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from torchdrop.training import ranks
 
 @contextmanager
 def explain_stops(out: Path | None) -> Iterator[None]:
+    """Explain an interruption of the block, and how to resume the work in the folder ``out``."""
     try:
         yield
     except KeyboardInterrupt:

@@ -1,32 +1,39 @@
 """``torchdrop train``."""
 
-from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from torchdrop.cli import options
-from torchdrop.cli.shared import with_settings
+from torchdrop.cli.config import Config, Preset
+from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.cli.summary import print_summary
-from torchdrop.settings import Settings
+from torchdrop.plugins import load_plugins
+from torchdrop.settings import FLAGS, Settings
 from torchdrop.training import ranks
 
+_Out = Annotated[Path, option("DIR", "Folder for the run. An unfinished run in it is resumed.")]
+_Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the run in --out, once this one has finished.")
+]
 
-@with_settings
+
+@with_settings(FLAGS)
 def train(
-    ctx: typer.Context,
-    settings: Settings,
-    method: options.Method,
-    out: options.Out,
-    fold: options.Fold = None,
-    overwrite: options.Overwrite = False,
+    given: dict[str, Any],
+    out: _Out,
+    overwrite: _Overwrite = False,
+    config: Config = None,
+    preset: Preset = None,
 ) -> None:
     """Train a model on your text, images or translations, with a regulariser."""
-    settings = replace(settings, method=method, fold=fold)
+    settings = Settings(**given)
     with explain_stops(out):
         from torchdrop.cli.terminal import terminal
         from torchdrop.training.run import run
 
+        load_plugins(settings.plugin)
         with terminal() as reporter:
             result = run(settings, out, overwrite=overwrite, reporter=reporter)
     if ranks.is_writer():
