@@ -1,7 +1,7 @@
 from rich.cells import cell_len
 
 from tests.report.examples import comparison, sweep
-from torchdrop.report import as_text
+from torchdrop.report import as_text, layout
 
 
 def test_the_recommendation_comes_last_after_failures_advice_and_notes():
@@ -38,3 +38,21 @@ def test_one_seed_has_no_interval_and_says_why():
     text = as_text(comparison(["none", "a"], seeds=1))
     assert "95%" not in text
     assert "too few seeds" in text
+
+
+def test_a_table_shows_markup_and_escape_sequences_as_text_in_any_terminal(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("COLUMNS", "10")
+    rows = [["[red]a[/] :smile:", 1], ["\x1b[2J\nb", 22]]
+    assert layout.table(["[b]name", "n"], rows, numeric=[1]).splitlines() == [
+        "[b]name             n",
+        "[red]a[/] :smile:   1",
+        r"\x1b[2J b          22",
+    ]
+
+
+def test_a_long_spec_wraps_after_its_separators_and_no_number_is_cut():
+    spec, number = "unidrop:structure=0+layerdrop:target=decoder", "9" * 110
+    lines = layout.table(None, [[spec, number]], wrap_labels=True).splitlines()
+    assert lines == [f"unidrop:structure=0+  {number}", "layerdrop:", "target=decoder"]

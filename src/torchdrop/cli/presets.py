@@ -1,15 +1,12 @@
 """``torchdrop presets``."""
 
 import textwrap
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from torchdrop.settings import flag
-from torchdrop.study.presets import Preset, PresetArm, all_presets, load_preset
-
-_WIDTH = 100
+from torchdrop.study.presets import Preset, all_presets, load_preset
 
 
 def presets(
@@ -25,53 +22,59 @@ def presets(
 
 
 def _print_all() -> None:
-    rows = [["preset", "metric", "baseline", "headline", "arms", "headline method"]]
+    from torchdrop.report import layout
+
+    titles = ["preset", "metric", "baseline", "headline", "arms", "headline method"]
+    rows = []
     for preset in all_presets().values():
         arms = preset.arm(preset.baseline), preset.arm(preset.method)
         figures = [_figure(preset, arm.published if arm else None) for arm in arms]
         metric = preset.settings["metric"]
-        rows.append([preset.name, metric, *figures, str(len(preset.arms)), preset.method])
-    _print_table(rows, numeric=range(2, 5))
+        rows.append([preset.name, metric, *figures, len(preset.arms), preset.method])
+    print(layout.table(titles, rows, numeric=range(2, 5)))
     print(
         "\nThe figures are the papers', not our runs. `torchdrop presets NAME` shows one in full."
     )
 
 
 def _print_one(preset: Preset) -> None:
+    from torchdrop.report import layout
+
     print(f"{preset.name}: from the {preset.paper} paper, on {preset.data}")
-    print("\nSettings (ours: the paper does not give it)")
-    _print_table(
-        [
-            [flag(key), _typed(preset.settings[key]), "ours" if key in preset.ours else ""]
-            for key in sorted(preset.settings, key=lambda key: key != "model")
-        ],
-        indent="  ",
-    )
-    print("\nArms, with the paper's figures (* headline)")
-    _print_arms(preset)
+    print("\nSettings (ours: our choice, since the paper does not give it)")
+    settings = [
+        [flag(key), _as_typed(preset.settings[key]), "ours" if key in preset.ours else ""]
+        for key in sorted(preset.settings, key=lambda key: key != "model")
+    ]
+    print(textwrap.indent(layout.table(None, settings), "  "))
+    print("\nMethods, with the paper's figures (* headline)")
+    print(_methods_table(preset))
     print("\nNotes")
     for note in preset.notes:
-        # Unbroken, so that a flag or a preset's name can be copied.
-        lines = textwrap.wrap(note, _WIDTH - 4, break_on_hyphens=False)
-        print("  - " + "\n    ".join(lines))
+        print(layout.paragraph(note, "  - ", "    "))
     print(f"\nRun\n  torchdrop compare --preset {preset.name} {preset.inputs} --out DIR")
 
 
-def _print_arms(preset: Preset) -> None:
-    metric = preset.settings["metric"]
-    seconds = list(dict.fromkeys(name for arm in preset.arms for name in arm.also))
-    has_average = any(arm.average is not None for arm in preset.arms)
-    names = [metric, *seconds, *["table mean"] * has_average]
+def _methods_table(preset: Preset) -> str:
+    from torchdrop.report import layout
 
-    def cells(arm: PresetArm) -> list[str]:
-        figures = [arm.published, *map(arm.also.get, seconds), *[arm.average] * has_average]
-        mark = "*" if arm.method == preset.method else " "
-        shown = [_figure(preset, figure) for figure in figures]
-        return [f"{mark} {arm.row}", arm.method, *shown, ", ".join(sorted(arm.ours))]
-
-    ours = "ours" if any(arm.ours for arm in preset.arms) else ""
-    rows = [["  row", "method", *names, ours], *map(cells, preset.arms)]
-    _print_table(rows, numeric=range(2, 2 + len(names)))
+    arms = preset.arms
+    figures = {preset.settings["metric"]: [arm.published for arm in arms]}
+    for name in dict.fromkeys(name for arm in arms for name in arm.also):
+        figures[name] = [arm.also.get(name) for arm in arms]
+    if any(arm.average is not None for arm in arms):
+        figures["table mean"] = [arm.average for arm in arms]
+    rows = [
+        [
+            f"{'*' if arm.method == preset.method else ' '} {arm.row}",
+            arm.method,
+            *(_figure(preset, column[number]) for column in figures.values()),
+            ", ".join(sorted(arm.ours)),
+        ]
+        for number, arm in enumerate(arms)
+    ]
+    titles = ["  row", "method", *figures, "ours" if any(arm.ours for arm in arms) else ""]
+    return layout.table(titles, rows, numeric=range(2, 2 + len(figures)))
 
 
 def _figure(preset: Preset, value: float | None) -> str:
@@ -79,15 +82,5 @@ def _figure(preset: Preset, value: float | None) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
 
 
-def _typed(value: Any) -> str:
+def _as_typed(value: Any) -> str:
     return ",".join(value) if isinstance(value, tuple) else str(value)
-
-
-def _print_table(rows: list[list[str]], numeric: Sequence[int] = (), indent: str = "") -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (
-            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i])
-            for i, cell in enumerate(row)
-        )
-        print(indent + "  ".join(cells).rstrip())

@@ -1,14 +1,15 @@
-"""The table's cells, the same in the terminal, Markdown, LaTeX and HTML."""
+"""Formats the tables' cells, which the terminal, Markdown, LaTeX and HTML share."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from torchdrop.report.escaping import plain
-from torchdrop.report.reading import Arm, Comparison, interval_of, is_single, known
+from torchdrop.report.reading import Arm, ClassScores, Comparison, interval_of, is_single, known
 from torchdrop.report.scale import TIMES, Scale, scale_of
 
 CHOSEN = "†"
+VERDICT_SIGNS = {"better": "▲", "worse": "▼"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Column:
 
 
 def columns_of(comparison: Comparison) -> list[Column]:
-    """The method, then each column that some arm has a value for."""
+    """Return the Method column, then each column that some arm has a value for."""
     arms, scale = comparison["arms"], scale_of(comparison)
     others = arms[1:]
     level = f"{percent(comparison['confidence'])} interval"
@@ -42,14 +43,18 @@ def columns_of(comparison: Comparison) -> list[Column]:
         costs = [f"{arm['cost']:.2f}{TIMES}" if known(arm["cost"]) else "" for arm in arms]
         columns.append(Column("verdict", "Verdict", [verdict_of(arm) for arm in arms]))
         columns.append(Column("cost", "Cost", costs))
-    for key, title in (("eval_mean", "Eval"), ("published", "Published")):
-        columns.append(Column(key, title, [scale.score(arm[key]) for arm in arms]))
-    for key, title in (("log_loss", "Log loss"), ("calibration_error", "ECE"), ("shift", "Shift")):
-        columns.append(Column(key, title, [_measure(arm[key]) for arm in arms]))
+    columns += [
+        Column("eval_mean", "Eval", [scale.score(arm["eval_mean"]) for arm in arms]),
+        Column("published", "Published", [scale.score(arm["published"]) for arm in arms]),
+        Column("log_loss", "Log loss", [_measure(arm["log_loss"]) for arm in arms]),
+        Column("calibration_error", "ECE", [_measure(arm["calibration_error"]) for arm in arms]),
+        Column("shift", "Shift", [_measure(arm["shift"]) for arm in arms]),
+    ]
     return [Column("method", "Method", methods), *(c for c in columns if any(c.cells))]
 
 
 def split_in_two(columns: list[Column]) -> list[list[Column]]:
+    """Split the columns into the main table and, if there are any, the secondary columns."""
     second = [column for column in columns if column.secondary]
     first = [column for column in columns if not column.secondary]
     return [first, [columns[0], *second]] if second else [first]
@@ -57,6 +62,12 @@ def split_in_two(columns: list[Column]) -> list[list[Column]]:
 
 def rows_of(columns: list[Column]) -> list[tuple[str, ...]]:
     return list(zip(*(column.cells for column in columns), strict=True))
+
+
+def class_cells(scores: ClassScores) -> list[str]:
+    """Return a class's label, precision, recall, F1 and number of rows."""
+    measures = scores["precision"], scores["recall"], scores["f1"]
+    return [scores["label"], *map(_measure, measures), f"{scores['rows']:,}"]
 
 
 def verdict_of(arm: Arm) -> str:
@@ -81,6 +92,6 @@ def _interval(arm: Arm, scale: Scale) -> str:
 
 
 def _measure(value: float | None) -> str:
-    if value is None or not known(value):
+    if not known(value):
         return ""
     return f"{value:.3f}" if abs(value) < 1e4 else f"{value:.2e}"

@@ -1,4 +1,4 @@
-"""Keeps a user's text as text, in each language that the report is written in."""
+"""Escapes users' text for the terminal, Markdown and LaTeX. Jinja escapes it for HTML."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _LATIN = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäå
 
 
 def plain(value: object) -> str:
-    """One line, with each control character spelled out instead of obeyed."""
+    """Return the value as one line, with each control character spelled out, as ``\\x1b``."""
     return "".join(map(_visible, str(value)))
 
 
@@ -48,10 +48,6 @@ def _visible(char: str) -> str:
         return " "
     hidden = unicodedata.category(char) in ("Cc", "Cf", "Cs") and char not in _JOINERS
     return ascii(char)[1:-1] if hidden or char in _NOT_IN_XML else char
-
-
-def as_html(value: object) -> str:
-    return html.escape(plain(value))
 
 
 def as_markdown(value: object) -> str:

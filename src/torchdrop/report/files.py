@@ -7,15 +7,16 @@ from pathlib import Path
 
 from torchdrop.report.page import page
 from torchdrop.report.plots import draw
-from torchdrop.report.reading import Comparison
+from torchdrop.report.reading import Stored, as_comparison
 from torchdrop.report.tables import latex_file, markdown_file
 from torchdrop.storage import write_atomically
 
 _OUR_PLOTS = re.compile(r"(differences|cost|(curves|gap|rate|heatmap)(-[1-9]\d?)?)\.(svg|pdf)")
 
 
-def write_report(comparison: Comparison, folder: Path, *, page_only: bool = False) -> Path:
+def write_report(stored: Stored, folder: Path, *, page_only: bool = False) -> Path:
     """Write report.html and return its path; unless ``page_only``, the tables and plots too."""
+    comparison = as_comparison(stored)
     plots = draw(comparison, ("svg",) if page_only else ("svg", "pdf"))
     folder.mkdir(parents=True, exist_ok=True)
     if not page_only:

@@ -1,4 +1,4 @@
-"""Chooses how a comparison's scores are written."""
+"""Chooses the unit and the number of digits for a comparison's scores."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ _MOST_FIGURES = 8
 
 @dataclass(frozen=True)
 class Scale:
+    """How scores are shown: a column title, a factor, and a format specification."""
+
     title: str
     factor: int = 1
     form: str = ".2f"
 
     def score(self, value: float | None) -> str:
-        if value is None or not known(value):
+        if not known(value):
             return ""
         return format(value * self.factor, "z" + self.form)
 
     def signed(self, value: float | None) -> str:
-        """Keeps the sign of what rounds to zero, since the verdict turns on it."""
-        if value is None or not known(value):
+        """Format a difference. One that rounds to zero keeps its sign, which the verdict uses."""
+        if not known(value):
             return ""
         return format(value * self.factor, "+" + self.form) if value else self.score(value)
 
@@ -40,11 +42,11 @@ def scale_of(comparison: Comparison) -> Scale:
             return Scale(f"{metric} {TIMES}100", 100)
         if metric in _RUN_TO_100:
             return Scale(metric)
-    return Scale(metric, form=_form(comparison))
+    return Scale(metric, form=_number_format(comparison))
 
 
-def _form(comparison: Comparison) -> str:
-    """Four figures of a score, or as many more as give two of a typical difference or spread."""
+def _number_format(comparison: Comparison) -> str:
+    """Return a format with four significant figures, or enough for two of a typical difference."""
     arms = comparison["arms"]
     means = [abs(arm["mean"]) for arm in arms if known(arm["mean"]) and arm["mean"]]
     if not means:
@@ -52,9 +54,9 @@ def _form(comparison: Comparison) -> str:
     size = median(means)  # not the largest, which may be a run that diverged
     first = math.floor(math.log10(size))
     last = first - 3
-    for key in ("difference", "std"):
+    for values in ([arm["difference"] for arm in arms], [arm["std"] for arm in arms]):
         # Anything smaller is the rounding error of equal scores.
-        steps = [abs(arm[key]) for arm in arms if known(arm[key]) and abs(arm[key]) > size * 1e-12]
+        steps = [abs(value) for value in values if known(value) and abs(value) > size * 1e-12]
         if steps:
             last = min(last, math.floor(math.log10(median(steps))) - 1)
     last = max(last, first - _MOST_FIGURES + 1)

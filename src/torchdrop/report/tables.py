@@ -13,7 +13,7 @@ _TITLE_WIDTH = 18
 
 
 def markdown_table(comparison: Comparison) -> str:
-    """The table alone, with the recommended method in bold."""
+    """Return the table alone, with the recommended method in bold."""
     columns = columns_of(comparison)
     rows = [[as_markdown(column.title) for column in columns]]
     rows.append(["---:" if column.numeric else "---" for column in columns])
@@ -26,7 +26,7 @@ def markdown_table(comparison: Comparison) -> str:
 
 
 def markdown_file(comparison: Comparison) -> str:
-    """The table with its caption, and the caveats that should travel with it."""
+    """Return the table with its caption, notes and failures."""
     caption = _caption(comparison, columns_of(comparison))
     blocks = [markdown_table(comparison), as_markdown(caption) + "\n"]
     if caveats := _caveats(comparison):
@@ -35,7 +35,7 @@ def markdown_file(comparison: Comparison) -> str:
 
 
 def latex_file(comparison: Comparison) -> str:
-    """Floats to ``\\input``: the scores, then the further measures, as a page is too narrow."""
+    """Return floats to ``\\input``. The secondary columns get their own, since a page is narrow."""
     columns = columns_of(comparison)
     tables = [columns] if is_single(comparison) else split_in_two(columns)
     comments = [r"Needs \usepackage{booktabs}.", *map(as_latex, _caveats(comparison))]

@@ -1,81 +1,47 @@
-"""The report as plain text."""
+"""The report of a comparison, or of a single run, as text for the terminal."""
 
 from __future__ import annotations
 
-import textwrap
-
-from rich.cells import cell_len
-
-from torchdrop.report import wording
+from torchdrop.report import layout, wording
 from torchdrop.report.columns import Column, columns_of, rows_of, split_in_two
 from torchdrop.report.escaping import plain
-from torchdrop.report.reading import Comparison, is_single
-from torchdrop.report.wrapping import pad, wrap
-
-_WIDTH = 100
-_NARROWEST_LABEL = 20
-_WIDEST_TITLE = 18
+from torchdrop.report.reading import Comparison, Stored, as_comparison, is_single
 
 
-def as_text(comparison: Comparison) -> str:
-    """The table, then failures, advice and notes, and last the recommendation."""
+def as_text(stored: Stored) -> str:
+    """Return the table, then the failures, advice and notes, and last the recommendation."""
+    comparison = as_comparison(stored)
     columns = columns_of(comparison)
-    fits = sum(_width(column) + 2 for column in columns) - 2 <= _WIDTH
+    tables = [_table(columns, wrap_labels=False)]
+    if layout.width_of(tables[0]) > layout.WIDTH:
+        tables = [_table(part, wrap_labels=True) for part in split_in_two(columns)]
     blocks = [
-        _paragraph(wording.headline(comparison)),
-        *map(_table, [columns] if fits else split_in_two(columns)),
-        _paragraph(wording.legend(comparison, columns)),
-        _listed("Failed runs", wording.failures(comparison)),
-        _listed("Unclear", wording.advice(comparison, brief=True)),
-        _listed("Notes", comparison["notes"]),
+        layout.paragraph(wording.headline(comparison)),
+        *tables,
+        layout.paragraph(wording.legend(comparison, columns)),
+        layout.titled_list("Failed runs", wording.failures(comparison)),
+        layout.titled_list("Unclear", wording.advice(comparison, brief=True)),
+        layout.titled_list("Notes", comparison["notes"]),
     ]
     if not is_single(comparison):
         blocks.append(_recommendation(comparison))
     return "\n\n".join(filter(None, blocks))
 
 
-def _width(column: Column) -> int:
-    return max(min(cell_len(column.title), _WIDEST_TITLE), *map(cell_len, column.cells))
-
-
-def _table(columns: list[Column]) -> str:
-    widths = [_width(column) for column in columns]
-    room = _WIDTH - sum(width + 2 for width in widths[1:])
-    widths[0] = min(widths[0], max(room, _NARROWEST_LABEL))
-    titles, rules = [column.title for column in columns], ["-" * width for width in widths]
-    lines = []
-    for row in (titles, rules, *rows_of(columns)):
-        cells = [wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
-        for depth in range(max(map(len, cells))):
-            padded = (
-                pad(cell[depth] if depth < len(cell) else "", width, column.numeric)
-                for cell, width, column in zip(cells, widths, columns, strict=True)
-            )
-            lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
-
-
-def _paragraph(text: str, first: str = "", later: str = "") -> str:
-    # A path or a flag stays on one line, so that it can be copied.
-    return textwrap.fill(
-        plain(text),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_long_words=False,
-        break_on_hyphens=False,
+def _table(columns: list[Column], wrap_labels: bool) -> str:
+    return layout.table(
+        [column.title for column in columns],
+        rows_of(columns),
+        numeric=[number for number, column in enumerate(columns) if column.numeric],
+        rule=True,
+        wrap_labels=wrap_labels,
     )
-
-
-def _listed(title: str, items: list[str]) -> str:
-    lines = [_paragraph(item, "  ", "    ") for item in items]
-    return "\n".join([f"{title}:", *lines]) if lines else ""
 
 
 def _recommendation(comparison: Comparison) -> str:
     lines = [f"Recommended: {plain(comparison['recommended'])}"]
     if comparison["reason"]:
-        lines.append(_paragraph(comparison["reason"], "  ", "  "))
+        lines.append(layout.paragraph(comparison["reason"], "  ", "  "))
     if comparison["apply"]:
         lines += ["", f"  {plain(comparison['apply'])}"]
     return "\n".join(lines)

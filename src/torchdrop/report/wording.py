@@ -7,11 +7,11 @@ from torchdrop.report.reading import Comparison, featured, known
 
 _SPLITS = {"test": "on the test split", "eval": "on the eval split", "folds": "cross-validated"}
 _MEANINGS = {
-    "cost": "Cost is training time against the baseline.",
+    "cost": "Cost is training time relative to the baseline.",
     "eval_mean": "Eval is the score on the eval split.",
     "published": "Published is the paper's figure.",
     "calibration_error": "ECE is the expected calibration error, from 0 to 1.",
-    "shift": "Shift is the RMS of the mean sub-model logits less the dense logits.",
+    "shift": "Shift is the RMS of the mean sub-model logits minus the dense logits.",
 }
 _MOST_ADVISED = 10
 _MOST_NAMED = 4
@@ -22,7 +22,7 @@ def count(number: int, noun: str) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    """What the scores are, and where they come from."""
+    """Say which metric the scores are, and which rows and seeds they come from."""
     text = comparison["metric"]
     if comparison["split"] is not None:
         text += f" {_SPLITS[comparison['split']]}"
@@ -33,7 +33,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def legend(comparison: Comparison, columns: list[Column]) -> str:
-    """How to read these columns."""
+    """Explain the columns that are shown."""
     arms, keys = comparison["arms"], [column.key for column in columns]
     sentences = []
     if "mean" in keys and any(known(arm["std"]) for arm in arms):
@@ -62,20 +62,23 @@ def about_intervals(comparison: Comparison, present: bool) -> str:
 
 
 def failures(comparison: Comparison) -> list[str]:
-    """A line for each error, since one cause often fails many runs."""
+    """Return one line per distinct error, since one cause often fails many runs."""
     by_error: dict[str, dict[str, list[str]]] = {}
     for failure in comparison["failures"]:
         seeds = by_error.setdefault(failure["error"], {}).setdefault(failure["method"], [])
         seeds.append(str(failure["seed"]))
     lines = []
     for error, methods in by_error.items():
-        runs = [f"{m} (seed{'s' * (len(s) > 1)} {', '.join(s)})" for m, s in methods.items()]
+        runs = [
+            f"{method} ({'seeds' if len(seeds) > 1 else 'seed'} {', '.join(seeds)})"
+            for method, seeds in methods.items()
+        ]
         lines.append(f"{', '.join(runs)}: {error}")
     return lines
 
 
 def advice(comparison: Comparison, brief: bool) -> list[str]:
-    """What would settle the unclear arms, a line for each piece of advice."""
+    """Say what would settle the unclear arms, with one line per distinct piece of advice."""
     unclear = [arm for arm in comparison["arms"] if arm["verdict"] == "unclear" and arm["advice"]]
     shown = unclear
     if brief and len({arm["advice"] for arm in unclear}) > _MOST_ADVISED:
@@ -83,7 +86,7 @@ def advice(comparison: Comparison, brief: bool) -> list[str]:
         shown = shown[:_MOST_ADVISED]
     by_advice: dict[str, list[str]] = {}
     for arm in shown:
-        by_advice.setdefault(arm["advice"], []).append(arm["method"])
+        by_advice.setdefault(str(arm["advice"]), []).append(arm["method"])
     lines = []
     for text, methods in by_advice.items():
         names = ", ".join(methods)

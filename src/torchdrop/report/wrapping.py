@@ -1,4 +1,4 @@
-"""Breaks labels into lines, by the width that they take up."""
+"""Wraps labels by their display width, for tables and plots."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _BREAKS = re.compile(r"(?<=[ +:,/])")
 
 
 def wrap(text: str, width: int) -> list[str]:
+    """Split text into lines of at most ``width`` terminal columns."""
     lines = [""]
     for word in _BREAKS.split(text):
         for piece in chop_cells(word, width):
@@ -20,11 +21,6 @@ def wrap(text: str, width: int) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def pad(text: str, width: int, right: bool) -> str:
-    space = " " * (width - cell_len(text))
-    return space + text if right else text + space
-
-
 def tail(text: str, width: int) -> str:
-    """As much of the end as fits after an ellipsis."""
+    """Return an ellipsis, then as much of the text's end as fits."""
     return "…" + chop_cells(text[::-1], width - 1)[0][::-1]

@@ -16,15 +16,15 @@ class Plot:
 
 
 def draw(comparison: Comparison, formats: tuple[str, ...]) -> list[Plot]:
-    """Each plot that has something to show, in the page's order."""
+    """Draw each plot that has something to show, in the page's order."""
     from torchdrop.report.plots import canvas, curves, heat_map, rates, scores
 
     kinds = (scores.differences, scores.cost, rates.rates, heat_map.heat_maps)
     plots = []
-    with canvas.house_style(comparison):
+    with canvas.report_style(comparison):
         for kind in (*kinds, curves.learning, curves.gaps):
             for number, chart in enumerate(kind(comparison), 1):
                 name = chart.name if number == 1 else f"{chart.name}-{number}"
-                files = canvas.saved(chart.figure, formats)
+                files = canvas.save(chart.figure, formats)
                 plots.append(Plot(name, chart.title, chart.caption, files))
     return plots

@@ -1,11 +1,11 @@
-"""Figures in one style, saved as the same bytes each time."""
+"""Creates figures in one style, and saves them reproducibly."""
 
 from __future__ import annotations
 
 import io
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from rich.cells import cell_len
 
 from torchdrop.report.plots.fonts import font_settings
-from torchdrop.report.reading import Comparison, known
+from torchdrop.report.reading import Comparison
 
 WIDTH = 6.0  # inches, about the text of a one-column paper
 GREY = "#666666"
@@ -55,14 +55,14 @@ class Chart:
 
 
 @contextmanager
-def house_style(comparison: Comparison) -> Iterator[None]:
-    """Sets the user's matplotlibrc aside, and puts it back."""
+def report_style(comparison: Comparison) -> Iterator[None]:
+    """Use the report's style inside the block, whatever the user's matplotlibrc says."""
     words = [comparison["metric"]]
     for arm in comparison["arms"]:
         words += [arm["method"], arm["family"], *arm["values"]]
     style = _STYLE | font_settings("".join(words))
     with matplotlib.style.context(style, after_reset=True), warnings.catch_warnings():
-        # Where no font here has a script, the PDF shows its sign, and the SVG is unharmed.
+        # If no installed font has a character, the PDF shows a box. The SVG keeps the text.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield
@@ -73,7 +73,7 @@ def new_figure(height: float) -> Figure:
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Below the axes, in room of its own, so that it covers nothing however long it is."""
+    """Add a legend below the axes, and make the figure taller to hold it."""
     handles, labels = zip(*entries, strict=True)
     longest = max(cell_len(line) for label in labels for line in label.split("\n"))
     across = 3 if longest <= 18 else 2 if longest <= 34 else 1
@@ -84,12 +84,7 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1.4)
 
 
-def numbers(values: Iterable[float | None], factor: float = 1) -> list[float]:
-    """NaN for what is missing, which matplotlib leaves out."""
-    return [v * factor if v is not None and known(v) else math.nan for v in values]
-
-
-def saved(figure: Figure, formats: tuple[str, ...]) -> dict[str, bytes]:
+def save(figure: Figure, formats: tuple[str, ...]) -> dict[str, bytes]:
     # Laying out is the slow part, and savefig would do it again for each format.
     if engine := figure.get_layout_engine():
         engine.execute(figure)

@@ -1,4 +1,4 @@
-"""What happened during training: learning curves, and the dense and sub-model losses."""
+"""Plots the learning curves, and the dense and sub-model losses during training."""
 
 from __future__ import annotations
 
@@ -27,30 +27,30 @@ def learning(comparison: Comparison) -> Iterator[Chart]:
         "eval_score": (f"Eval {marks.score_label(comparison)}", scale_of(comparison).factor),
         "eval_loss": ("Eval loss", 1),
     }
-    names, looks = marks.labels(comparison), marks.looks(comparison)
-    for arms, scope in _batches(comparison, list(panels)):
+    names, styles = marks.labels(comparison), marks.styles(comparison)
+    for arms, scope in _arms_per_figure(comparison, list(panels)):
         keys = [key for key in panels if any(_points(arm, key) for arm in arms)]
         figure = new_figure(2.8)
         for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
             title, factor = panels[key]
             for arm in arms:
-                _draw(axes, arm, key, looks[arm["method"]], factor)
+                _draw(axes, arm, key, styles[arm["method"]], factor)
             axes.set(xlabel="Step", ylabel=title)
             _mark_steps(axes, 4)
         if not is_single(comparison):
-            add_legend(figure, [_entry(looks[a["method"]], names[a["method"]]) for a in arms])
+            add_legend(figure, [_entry(styles[a["method"]], names[a["method"]]) for a in arms])
         caption = f"Measured on the eval split during training.{scope}"
         yield Chart("curves", "Learning curves", caption, figure)
 
 
 def gaps(comparison: Comparison) -> Iterator[Chart]:
-    names, looks = marks.labels(comparison), marks.looks(comparison)
+    names, styles = marks.labels(comparison), marks.styles(comparison)
     titles = marks.labels(comparison, 22, 3)
-    for arms, scope in _batches(comparison, ["dense_loss", "sub_loss"]):
+    for arms, scope in _arms_per_figure(comparison, ["dense_loss", "sub_loss"]):
         across = 2 if len(arms) == 4 else min(len(arms), _ACROSS)
         down = math.ceil(len(arms) / across)
         gapped = [arm for arm in arms if _points(arm, "gap")]
-        heights = [1.0] * down + [1.4] * bool(gapped)
+        heights = [1.0] * down + ([1.4] if gapped else [])
         figure = new_figure(1.4 * sum(heights) + 0.7)
         grid = figure.add_gridspec(len(heights), across, height_ratios=heights)
         first = None
@@ -70,21 +70,23 @@ def gaps(comparison: Comparison) -> Iterator[Chart]:
             axes = figure.add_subplot(grid[-1, :])
             axes.axhline(0, color=GREY, linewidth=0.8)
             for arm in gapped:
-                _draw(axes, arm, "gap", looks[arm["method"]])
+                _draw(axes, arm, "gap", styles[arm["method"]])
             axes.set(xlabel="Step", ylabel="Gap")
             _mark_steps(axes, 6)
             if not is_single(comparison):
-                add_legend(figure, [_entry(looks[a["method"]], names[a["method"]]) for a in gapped])
+                add_legend(
+                    figure, [_entry(styles[a["method"]], names[a["method"]]) for a in gapped]
+                )
         caption = (
             "The loss on fixed training rows with the noise off (dense) and on (sub-model). "
-            "The gap is the second less the first. Under the method none, the sub-model has the "
-            f"model's own dropout, if it has any.{scope}"
+            "The gap is the sub-model loss minus the dense loss. Under the method none, the "
+            f"sub-model has the model's own dropout, if it has any.{scope}"
         )
         yield Chart("gap", "Dense and sub-model loss, and their gap", caption, figure)
 
 
-def _batches(comparison: Comparison, keys: list[str]) -> Iterator[tuple[list[Arm], str]]:
-    """The arms of each figure, the baseline in all of them, with the words that say which."""
+def _arms_per_figure(comparison: Comparison, keys: list[str]) -> Iterator[tuple[list[Arm], str]]:
+    """Yield each figure's arms, which include the baseline, and the end of its caption."""
     arms = [arm for arm in comparison["arms"] if any(_points(arm, key) for key in keys)]
     scope = " Lines are means over seeds." if len(comparison["seeds"]) > 1 else ""
     if len(arms) > _MOST_LINES:
@@ -102,18 +104,18 @@ def _batches(comparison: Comparison, keys: list[str]) -> Iterator[tuple[list[Arm
 
 
 def _points(arm: Arm, key: str) -> dict[float, float]:
-    """By step. Measures are taken at different steps, so a line joins those that it has."""
+    """Return a measure's values by step, leaving out the steps where it was not taken."""
     curves = arm["curves"] or {"step": [], key: []}
     return {x: y for x, y in zip(curves["step"], curves[key], strict=True) if known(y)}
 
 
-def _draw(axes: Axes, arm: Arm, key: str, look: dict[str, Any], factor: int = 1) -> None:
+def _draw(axes: Axes, arm: Arm, key: str, style: dict[str, Any], factor: int = 1) -> None:
     if points := _points(arm, key):
         every = max(1, len(points) // _MARKERS_A_LINE)
         # A line through one point would be invisible.
-        look = {"marker": "o" if len(points) == 1 else ""} | look
+        style = {"marker": "o" if len(points) == 1 else ""} | style
         ys = [y * factor for y in points.values()]
-        axes.plot(list(points), ys, markevery=((len(ys) - 1) % every, every), markersize=4, **look)
+        axes.plot(list(points), ys, markevery=((len(ys) - 1) % every, every), markersize=4, **style)
 
 
 def _draw_losses(axes: Axes, arm: Arm) -> None:
@@ -125,8 +127,8 @@ def _draw_losses(axes: Axes, arm: Arm) -> None:
     _draw(axes, arm, "sub_loss", _SUB)
 
 
-def _entry(look: dict[str, Any], name: str) -> tuple[Line2D, str]:
-    return Line2D([], [], **look), name
+def _entry(style: dict[str, Any], name: str) -> tuple[Line2D, str]:
+    return Line2D([], [], **style), name
 
 
 def _mark_steps(axes: Axes, most: int) -> None:

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from statistics import median
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 
+from torchdrop.report.columns import VERDICT_SIGNS
 from torchdrop.report.plots import marks
 from torchdrop.report.plots.canvas import Chart, new_figure
 from torchdrop.report.plots.sweeps import section, section_name, short_name, sweeps, varying
-from torchdrop.report.reading import Arm, Comparison, known
+from torchdrop.report.reading import Arm, Comparison, known, scaled
 from torchdrop.report.scale import scale_of
 
-_SIGNS = {"better": "▲", "worse": "▼"}
 _SHADES = 21  # few enough that matplotlib draws the colour bar as shapes, not as an image
+# By whether some scores lie below the colour range, and whether some lie above it.
+_COLOUR_BAR_ARROWS = {
+    (False, False): "neither",
+    (True, False): "min",
+    (False, True): "max",
+    (True, True): "both",
+}
 _ROOM = 470  # characters across the map, times their size in points
 
 
@@ -44,9 +50,9 @@ def _chart(comparison: Comparison, across: str, up: str, arms: list[Arm]) -> Cha
     cells = {(xs.index(arm["values"][across]), ys.index(arm["values"][up])): arm for arm in arms}
     grid = np.full((len(ys), len(xs)), np.nan)
     for (x, y), arm in cells.items():
-        grid[y, x] = arm["mean"] * scale.factor
+        grid[y, x] = scaled(arm["mean"], scale.factor)
     measured = known(baseline["mean"])
-    centre = (baseline["mean"] if measured else median(a["mean"] for a in arms)) * scale.factor
+    centre = scaled(baseline["mean"], scale.factor) if measured else float(np.nanmedian(grid))
     distances = np.abs(grid[~np.isnan(grid)] - centre)
     # One setting that collapsed would wash out the rest.
     reach = min(distances.max(), 5 * np.median(distances) or np.inf) or 1
@@ -62,7 +68,10 @@ def _chart(comparison: Comparison, across: str, up: str, arms: list[Arm]) -> Cha
     size = min(9, _ROOM / (len(xs) * (longest + 1)))
     for (x, y), arm in cells.items():
         ink = "white" if abs(grid[y, x] - centre) > 0.6 * reach else "black"
-        words = [scale.score(arm["mean"]) if size >= 5 else "", _SIGNS.get(arm["verdict"], "")]
+        words = [
+            scale.score(arm["mean"]) if size >= 5 else "",
+            VERDICT_SIGNS.get(arm["verdict"], ""),
+        ]
         text = "\n".join(filter(None, words))
         axes.text(x, y, text, color=ink, size=max(size, 5), ha="center", va="center")
         if arm["chosen"]:
@@ -76,7 +85,7 @@ def _chart(comparison: Comparison, across: str, up: str, arms: list[Arm]) -> Cha
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     low, high = min(np.nanmin(grid), centre), max(np.nanmax(grid), centre)
-    beyond = ["neither", "min", "max", "both"][(centre - low > reach) + 2 * (high - centre > reach)]
+    beyond = _COLOUR_BAR_ARROWS[centre - low > reach, high - centre > reach]
     bar = figure.colorbar(mesh, label=marks.score_label(comparison), extend=beyond)
     if low < high:
         bar.ax.set_ylim(max(low, centre - reach), min(high, centre + reach))
@@ -84,7 +93,7 @@ def _chart(comparison: Comparison, across: str, up: str, arms: list[Arm]) -> Cha
 
     caption = f"Blue is ahead of {'the baseline' if measured else 'the median'}, which is the line "
     caption += "on the colour bar, and red is behind."
-    if any(arm["verdict"] in _SIGNS for arm in arms):
+    if any(arm["verdict"] in VERDICT_SIGNS for arm in arms):
         caption += " ▲ is clearly better, and ▼ clearly worse."
     if any(arm["chosen"] for arm in arms):
         caption += " The frame marks the chosen setting."

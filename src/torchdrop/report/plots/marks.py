@@ -1,4 +1,4 @@
-"""How an arm is named and drawn, the same in every plot."""
+"""Gives each arm the same label, colour and marker in every plot."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _MARKERS = "osD^vPX"
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1))]
 
 
-def look(number: int) -> dict[str, Any]:
-    """A colour, and a marker and dashes that tell lines apart without it."""
+def style(number: int) -> dict[str, Any]:
+    """Return a colour, with a marker and dashes that tell lines apart in greyscale."""
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": _MARKERS[number % len(_MARKERS)],
@@ -26,16 +26,16 @@ def look(number: int) -> dict[str, Any]:
     }
 
 
-def looks(comparison: Comparison) -> dict[str, dict[str, Any]]:
-    """By method. The featured arms take the first colours, since they share most plots."""
+def styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
+    """Return each method's style. Featured arms share most plots, so they get the first colours."""
     arms = [*featured(comparison), *comparison["arms"]]
     baseline, *others = dict.fromkeys(arm["method"] for arm in arms)
     black = {"color": "black", "marker": "*" if others else ".", "linestyle": "-"}
-    return {baseline: black} | {method: look(at) for at, method in enumerate(others)}
+    return {baseline: black} | {method: style(at) for at, method in enumerate(others)}
 
 
 def label(text: str, width: int = 34, lines: int = 2) -> str:
-    """Wrapped; what is still too long loses its middle, as labels tend to differ at the ends."""
+    """Wrap a label. If it is still too long, cut its middle: labels tend to differ at the ends."""
     text = plain(text)
     wrapped = wrap(text, width)
     if len(wrapped) > lines:
@@ -44,7 +44,7 @@ def label(text: str, width: int = 34, lines: int = 2) -> str:
 
 
 def labels(comparison: Comparison, width: int = 34, lines: int = 2) -> dict[str, str]:
-    """By method. Those that shortening made alike are given their row in the table."""
+    """Return each method's label. Labels that were cut to the same text get their row number."""
     short = {arm["method"]: label(arm["method"], width, lines) for arm in comparison["arms"]}
     uses = Counter(short.values())
     return {

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from torchdrop.report.plots import marks
-from torchdrop.report.plots.canvas import Chart, add_legend, new_figure, numbers
+from torchdrop.report.plots.canvas import Chart, add_legend, new_figure
 from torchdrop.report.plots.sweeps import section, section_name, short_name, sweeps, varying
-from torchdrop.report.reading import Arm, Comparison, known
+from torchdrop.report.reading import Arm, Comparison, known, scaled
 from torchdrop.report.scale import scale_of
 
 Line = tuple[str, list[Arm]]
@@ -37,7 +37,7 @@ def rates(comparison: Comparison) -> Iterator[Chart]:
 
 def _chart(comparison: Comparison, name: str, lines: list[Line]) -> Chart:
     factor, baseline = scale_of(comparison).factor, comparison["arms"][0]
-    looks = marks.looks(comparison)
+    styles = marks.styles(comparison)
     figure = new_figure(3.2)
     axes = figure.subplots()
     entries = []
@@ -49,19 +49,19 @@ def _chart(comparison: Comparison, name: str, lines: list[Line]) -> Chart:
             spread = baseline["std"] * factor
             axes.axhspan(level - spread, level + spread, color="black", alpha=0.07, linewidth=0)
     leads = [max(arms, key=lambda a: (a is not baseline, bool(a["chosen"]))) for _, arms in lines]
-    # Two lines of one family cross at its chosen setting, so they cannot both take its look.
-    own_looks = len({lead["method"] for lead in leads}) == len(leads)
+    # Two lines of one family cross at its chosen setting, so they cannot both take its style.
+    own_styles = len({lead["method"] for lead in leads}) == len(leads)
     for number, (key, arms) in enumerate(lines):
-        look = looks[leads[number]["method"]] if own_looks else marks.look(number)
+        style = styles[leads[number]["method"]] if own_styles else marks.style(number)
         xs = [arm["values"][key] for arm in arms]
-        means = np.array(numbers((arm["mean"] for arm in arms), factor))
-        spreads = np.array(numbers((arm["std"] for arm in arms), factor))
+        means = np.array([scaled(arm["mean"], factor) for arm in arms])
+        spreads = np.array([scaled(arm["std"], factor) for arm in arms])
         band = (means - spreads, means + spreads)
-        axes.fill_between(xs, *band, color=look["color"], alpha=0.15, linewidth=0)
-        entries.append((axes.plot(xs, means, **look)[0], marks.label(section_name(arms))))
+        axes.fill_between(xs, *band, color=style["color"], alpha=0.15, linewidth=0)
+        entries.append((axes.plot(xs, means, **style)[0], marks.label(section_name(arms))))
         for x, mean, arm in zip(xs, means, arms, strict=True):
             if arm["chosen"]:
-                axes.plot(x, mean, "o", color=look["color"], markersize=12, markerfacecolor="none")
+                axes.plot(x, mean, "o", color=style["color"], markersize=12, markerfacecolor="none")
     _mark_values(axes, sorted({arm["values"][key] for key, arms in lines for arm in arms}))
     axes.set(xlabel="Rate p" if name == "p" else marks.label(name))
     axes.set(ylabel=marks.score_label(comparison))

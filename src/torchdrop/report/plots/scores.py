@@ -11,7 +11,7 @@ from matplotlib.ticker import StrMethodFormatter
 from torchdrop.report import wording
 from torchdrop.report.columns import CHOSEN, verdict_of
 from torchdrop.report.plots import marks
-from torchdrop.report.plots.canvas import GREY, Chart, add_legend, new_figure, numbers
+from torchdrop.report.plots.canvas import GREY, Chart, add_legend, new_figure
 from torchdrop.report.reading import (
     Arm,
     Comparison,
@@ -20,6 +20,7 @@ from torchdrop.report.reading import (
     interval_of,
     is_recommended,
     known,
+    scaled,
 )
 from torchdrop.report.scale import TIMES, scale_of
 
@@ -53,30 +54,30 @@ def differences(comparison: Comparison) -> Iterator[Chart]:
     side = "left" if comparison["lower_is_better"] else "right"
     axes.set_xlabel(f"Difference in {marks.score_label(comparison)}\n({side} is better)")
     intervals = any(map(interval_of, arms))
-    caption = f"Each method less the baseline ({baseline['method']}). "
+    caption = f"Each method minus the baseline ({baseline['method']}). "
     caption += "Small ticks are single seeds. " if len(comparison["seeds"]) > 1 else ""
     caption += wording.about_intervals(comparison, intervals)
     yield Chart("differences", "Differences from the baseline", caption, figure)
 
 
 def _draw_difference(axes: Axes, row: float, arm: Arm, baseline: Arm, factor: int) -> None:
-    look = _VERDICTS.get(arm["verdict"], _VERDICTS["unclear"])
-    pairs = zip(numbers(arm["scores"], factor), numbers(baseline["scores"], factor), strict=True)
-    seeds = [ours - theirs for ours, theirs in pairs]
+    style = _VERDICTS.get(arm["verdict"], _VERDICTS["unclear"])
+    pairs = zip(arm["scores"], baseline["scores"], strict=True)
+    seeds = [scaled(ours, factor) - scaled(theirs, factor) for ours, theirs in pairs]
     if len(seeds) > 1:
         axes.plot(seeds, [row] * len(seeds), "|", color="#999999", markersize=8, mew=0.7)
     if interval := interval_of(arm):
-        ends = numbers(interval, factor)
-        axes.plot(ends, [row, row], color=look["color"], linewidth=1.8, solid_capstyle="butt")
-    axes.plot(numbers([arm["difference"]], factor), [row], markersize=6.5, **look)
+        ends = [end * factor for end in interval]
+        axes.plot(ends, [row, row], color=style["color"], linewidth=1.8, solid_capstyle="butt")
+    axes.plot([scaled(arm["difference"], factor)], [row], markersize=6.5, **style)
     beside = axes.get_yaxis_transform()
-    axes.text(1.02, row, verdict_of(arm), transform=beside, va="center", color=look["color"])
+    axes.text(1.02, row, verdict_of(arm), transform=beside, va="center", color=style["color"])
 
 
 def cost(comparison: Comparison) -> Iterator[Chart]:
     if sum(map(_has_cost, comparison["arms"])) < 2:
         return
-    names, looks = marks.labels(comparison), marks.looks(comparison)
+    names, styles = marks.labels(comparison), marks.styles(comparison)
     factor, sweeps, shown = scale_of(comparison).factor, families(comparison), featured(comparison)
     figure = new_figure(3.2)
     axes = figure.subplots()
@@ -84,25 +85,25 @@ def cost(comparison: Comparison) -> Iterator[Chart]:
     if known(baseline["mean"]):
         axes.axhline(baseline["mean"] * factor, color=GREY, linewidth=0.8, linestyle="--")
     entries = []
-    look: dict[str, Any]
+    style: dict[str, Any]
     for arm in filter(_has_cost, shown):
-        look = looks[arm["method"]] | {"linestyle": "none"}
-        point = (arm["cost"], arm["mean"] * factor)
+        style = styles[arm["method"]] | {"linestyle": "none"}
+        point = (scaled(arm["cost"]), scaled(arm["mean"], factor))
         if known(arm["std"]):
-            axes.errorbar(*point, arm["std"] * factor, color=look["color"], linewidth=0.9)
-        (line,) = axes.plot(*point, markersize=10 if arm is baseline else 7, zorder=3, **look)
+            axes.errorbar(*point, arm["std"] * factor, color=style["color"], linewidth=0.9)
+        (line,) = axes.plot(*point, markersize=10 if arm is baseline else 7, zorder=3, **style)
         entries.append((line, names[arm["method"]]))
     hollow = False
     for family, members in sweeps.items():
         if rest := [arm for arm in members if arm not in shown and _has_cost(arm)]:
             lead = next((arm for arm in reversed(members) if arm in shown), rest[0])
-            look = looks[lead["method"]] | {"linestyle": "none", "markerfacecolor": "none"}
-            means = [arm["mean"] * factor for arm in rest]
-            (line,) = axes.plot([arm["cost"] for arm in rest], means, mew=0.8, **look)
+            style = styles[lead["method"]] | {"linestyle": "none", "markerfacecolor": "none"}
+            means = [scaled(arm["mean"], factor) for arm in rest]
+            (line,) = axes.plot([scaled(arm["cost"]) for arm in rest], means, mew=0.8, **style)
             entries.append((line, marks.label(family)))
             hollow = True
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}" + TIMES))
-    axes.set(xlabel="Training time against the baseline", ylabel=marks.score_label(comparison))
+    axes.set(xlabel="Training time relative to the baseline", ylabel=marks.score_label(comparison))
     add_legend(figure, entries)
     corner = "lower" if comparison["lower_is_better"] else "upper"
     caption = f"The {corner} left is best. The dashed line is the baseline's score."

@@ -6,7 +6,7 @@ from torchdrop.report.reading import Arm, Comparison, families, known
 
 
 def sweeps(comparison: Comparison) -> list[list[Arm]]:
-    """The arms with a score, of each family that has several."""
+    """Return the scored arms of each sweep that has more than one."""
     scored = ([a for a in arms if known(a["mean"])] for arms in families(comparison).values())
     return [arms for arms in scored if len(arms) > 1]
 
@@ -17,12 +17,12 @@ def varying(arms: list[Arm]) -> list[str]:
 
 
 def short_name(key: str) -> str:
-    """``dropblock.p`` is a ``p``."""
+    """Return a parameter's name without its method: ``p`` for ``dropblock.p``."""
     return key.rpartition(".")[2]
 
 
 def section(arms: list[Arm], free: list[str]) -> list[Arm]:
-    """The arms that differ only in ``free``: those through the chosen setting, or else the most."""
+    """Return arms that differ only in ``free``: the chosen setting's group, or else the largest."""
     held = [key for key in varying(arms) if key not in free]
     groups: dict[tuple[float, ...], list[Arm]] = {}
     for arm in arms:
@@ -32,7 +32,7 @@ def section(arms: list[Arm], free: list[str]) -> list[Arm]:
 
 
 def section_name(arms: list[Arm]) -> str:
-    """The family, with the numbers that these arms share filled in."""
+    """Return the sweep's spec, with the numbers that these arms share filled in."""
     family, values, free = arms[0]["family"], arms[0]["values"], varying(arms)
     first, *rest = family.split("=*")
     if len(rest) != len(values):
