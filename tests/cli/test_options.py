@@ -101,3 +101,15 @@ def test_a_command_takes_some_settings_and_learns_which_were_given(tmp_path):
     line = ["--seed", "0", "--model", "a", "--model", "b", "--config", str(tmp_path / "c.toml")]
     app(line, standalone_mode=False)
     assert seen == [({"seed": 0, "lr": 0.5}, ["a", "b"])]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"train {REQUIRED}", f"compare {REQUIRED}", "predict run rows.csv", "inspect --model m"],
+)
+def test_each_command_imports_its_plugins_before_anything_else(tmp_path, monkeypatch, capsys, line):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("open('imported', 'w').close()")
+    assert main(shlex.split(f"{line} --plugin mine.py --plugin gone.py")) == 2
+    assert "--plugin gone.py: there is no such file" in capsys.readouterr().err
+    assert {file.name for file in tmp_path.iterdir()} - {"__pycache__"} == {"mine.py", "imported"}

@@ -10,6 +10,7 @@ import typer
 
 from torchdrop.cli.config import given_flags
 from torchdrop.settings import FLAGS, Settings, flag, value_types
+from torchdrop.tasks import registry
 
 Command = Callable[..., None]
 
@@ -66,7 +67,7 @@ def _parameter(name: str) -> Parameter:
 
 def _option_type(name: str) -> Any:
     if name == "task":
-        return Literal[("classification", "multilabel", "regression", "translation")]
+        return Literal[registry.names()]
     kind = value_types(name)[-1]
     if get_origin(kind) is tuple:
         return list[get_args(kind)[0]]  # type: ignore[misc]

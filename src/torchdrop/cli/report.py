@@ -47,11 +47,12 @@ def report(
         )
     with explain_stops(None):
         from torchdrop.report import as_text
-        from torchdrop.study.comparison import reporting
+        from torchdrop.study.redraw import redraw_report
 
-        request = reporting.Request(source, out, metric, baseline, lower_is_better)
         try:
-            comparison, page = reporting.report(request)
+            comparison, page = redraw_report(
+                source, out, metric=metric, baseline=baseline, lower_is_better=lower_is_better
+            )
         except PermissionError as error:
             raise TorchdropError(
                 f"{error.filename}: {error.strerror}. Pass another --out."

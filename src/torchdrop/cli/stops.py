@@ -36,9 +36,10 @@ def explain_stops(out: Path | None) -> Iterator[None]:
 
 
 def _how_to_resume(out: Path | None) -> str:
+    from torchdrop.study.comparison.plan import PLAN_FILE
     from torchdrop.training.folder import RunFolder
 
-    if out and (out / "plan.json").exists():
+    if out and (out / PLAN_FILE).exists():
         return " Run the same command again to resume. Finished runs are kept."
     saved = out and RunFolder(out, overwrite=False).can_resume()
     return " Run the same command again to resume from the last checkpoint." if saved else ""

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from torchdrop.errors import TorchdropWarning
+from torchdrop.report.escaping import plain
 from torchdrop.training import ranks
 from torchdrop.training.reporter import Reporter
 
@@ -25,8 +26,8 @@ _SHOWN = {
 class Terminal(Reporter):
     """Results go to standard output; progress and notes go to standard error."""
 
-    def __init__(self, title: str, facts: bool) -> None:
-        self._title, self._facts = title, facts
+    def __init__(self, title: str) -> None:
+        self._title = title
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -42,12 +43,11 @@ class Terminal(Reporter):
         self._latest: dict[str, str] = {}
 
     def fact(self, topic: str, text: str) -> None:
-        if self._facts:
-            print(f"{topic:<9} {text}", flush=True)
+        print(f"{topic:<9} {plain(text)}", flush=True)
 
     def note(self, text: str) -> None:
         if ranks.is_writer():  # the library warns in every process
-            self._console.print(f"Note: {text}", style="yellow", emoji=False)
+            self._console.print(f"Note: {plain(text)}", style="yellow", emoji=False)
 
     def progress(self, step: int, steps: int) -> None:
         latest = "  ".join(self._latest.values())
@@ -73,8 +73,9 @@ class Terminal(Reporter):
 
 
 @contextmanager
-def terminal(title: str = "Step", facts: bool = True) -> Iterator[Terminal]:
-    shown = Terminal(title, facts)
+def terminal(title: str = "Step") -> Iterator[Terminal]:
+    """Yield a reporter for the terminal, which also shows torchdrop's warnings as notes."""
+    shown = Terminal(title)
     with warnings.catch_warnings():
         show_other = warnings.showwarning
 
