@@ -6,7 +6,7 @@ import pytest
 
 from tests.tasks import tiny
 from torchdrop.cli import main
-from torchdrop.data.corpus import load_corpus
+from torchdrop.tasks.registry import load_corpus
 
 PAIR = ["sentence1", "sentence2"]
 SETS = [

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 
 def test_the_header_that_pandas_gives_unnamed_columns_is_no_row(tmp_path):

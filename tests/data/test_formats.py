@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.data.images import load_image
 from torchdrop.data.readers import read_table
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 ROWS = [("the first text", "a"), ("the second text", "007")]
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from tests.tasks import tiny
-from torchdrop.data.corpus import load_corpus
 from torchdrop.data.images import load_image
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 
 def noise(seed, side=64):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 
 def pairs(path):

@@ -5,10 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.data.images import load_image
 from torchdrop.data.readers import read_table
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 WORDS = ["NA", "null", "None", "007", "7", "nan"]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 
 def targets(tmp_path, *splits, **options):

@@ -1,7 +1,7 @@
 import pytest
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.registry import load_corpus
 
 TAGS = [("cat", "dog"), ("dog",)]
 

@@ -14,8 +14,8 @@ import torchdrop as td
 from tests import families
 from torchdrop.settings import Settings
 from torchdrop.study.presets import all_presets, load_preset
-from torchdrop.tasks.scratch_images import build_image_model
-from torchdrop.tasks.scratch_transformer import TRANSFORMERS, build_transformer
+from torchdrop.tasks.images.scratch import build_image_model
+from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 
 PRESETS = all_presets()
 STOP = ",stop_gradient=true"

@@ -3,12 +3,11 @@ import torch
 import transformers as hf
 
 from tests.tasks import tiny
-from torchdrop.data.corpus import load_corpus
+from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.choice import build_task
-from torchdrop.tasks.scratch_images import build_image_model
-from torchdrop.tasks.targets import Classes
-from torchdrop.tasks.task import Options
+from torchdrop.tasks.images.scratch import build_image_model
+from torchdrop.tasks.labelled.heads import ClassificationHead
+from torchdrop.tasks.registry import load_corpus
 
 
 @pytest.fixture
@@ -24,7 +23,9 @@ def rows_of(task, corpus):
 @pytest.mark.parametrize(("side", "count", "kernel"), [(32, 11_173_962, 3), (224, 11_181_642, 7)])
 def test_resnet18_has_the_cifar_stem_for_small_images(side, count, kernel):
     with torch.device("meta"):
-        model, *_ = build_image_model("scratch/resnet18", side, Classes("0123456789").config())
+        model, *_ = build_image_model(
+            "scratch/resnet18", side, ClassificationHead("0123456789").config()
+        )
         stem = model.resnet.embedder
         assert stem(torch.zeros(1, 3, side, side)).shape[-1] == (32 if side == 32 else 56)
     assert (model.num_parameters(), stem.embedder.convolution.kernel_size[0]) == (count, kernel)
@@ -46,7 +47,7 @@ def test_a_saved_cifar_resnet_carries_its_own_code(colours, tmp_path, monkeypatc
 
 @pytest.mark.parametrize("name", ["crop", "resized-crop", "flip", "randaugment"])
 def test_an_augmentation_follows_its_seed_and_spares_eval_and_the_noise(colours, name):
-    task = build_task("scratch/vit", colours, None, Options(augment=(name,)))
+    task = build_task("scratch/vit", colours, None, augment=(name,))
     plain = build_task("scratch/vit", colours, None)
     rows, state = rows_of(task, colours), torch.get_rng_state()
 
@@ -63,15 +64,15 @@ def test_an_augmentation_follows_its_seed_and_spares_eval_and_the_noise(colours,
 
 def test_the_image_size_is_set_where_the_model_allows_and_is_saved(colours, tmp_path):
     timm, vit = (str(tiny.save_image_model(tmp_path / name, name)) for name in ("timm", "vit"))
-    build_task(timm, colours, None, Options(image_size=48)).save(tmp_path / "saved")
+    build_task(timm, colours, None, image_size=48).save(tmp_path / "saved")
     again = build_task(str(tmp_path / "saved"), colours, None)
     assert again.collate(rows_of(again, colours))["pixel_values"].shape == (6, 3, 48, 48)
     with pytest.raises(TorchdropError, match="images of 8 pixels, and cannot read 48"):
-        build_task(vit, colours, None, Options(image_size=48))
+        build_task(vit, colours, None, image_size=48)
 
 
 def test_large_photos_give_the_same_batch_a_few_at_a_time(colours, monkeypatch):
     task = build_task("scratch/vit", colours, None)
     whole = task.collate(rows_of(task, colours))["pixel_values"]
-    monkeypatch.setattr("torchdrop.tasks.images._PIXELS_AT_ONCE", 100)
+    monkeypatch.setattr("torchdrop.tasks.images.model._PIXELS_AT_ONCE", 100)
     assert torch.equal(task.collate(rows_of(task, colours))["pixel_values"], whole)

@@ -3,9 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from torchdrop.data.corpus import load_corpus
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.metrics import choose_metric, class_metrics, number_metrics
+from torchdrop.tasks.labelled.metrics import BINARY_METRICS, NUMBER_METRICS
+from torchdrop.tasks.metrics import choose_metric
+from torchdrop.tasks.registry import load_corpus
+
+
+def score_all(metrics, predicted, truth):
+    return {m.name: m.score({"predicted": predicted, "truth": truth}) for m in metrics}
 
 
 def corpus_of(tmp_path, labels):
@@ -27,11 +32,11 @@ def test_binary_f1_is_refused_for_three_classes(tmp_path):
 
 
 def test_class_metrics_match_their_definitions():
-    scores = class_metrics([1, 1, 0, 0], [1, 0, 0, 0], binary=True)
+    scores = score_all(BINARY_METRICS, [1, 1, 0, 0], [1, 0, 0, 0])
     expected = {"accuracy": 3 / 4, "f1": 2 / 3, "f1_macro": (2 / 3 + 4 / 5) / 2}
     assert scores == pytest.approx({**expected, "matthews": 2 / math.sqrt(12)})
 
 
 def test_a_constant_prediction_has_errors_but_no_correlation():
-    scores = number_metrics(np.array([1.0, 1.0]), np.array([0.0, 4.0]))
+    scores = score_all(NUMBER_METRICS, np.array([1.0, 1.0]), np.array([0.0, 4.0]))
     assert scores == {"pearson": None, "spearman": None, "rmse": math.sqrt(5), "mae": 2}

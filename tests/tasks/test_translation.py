@@ -7,13 +7,12 @@ from torch.nn.functional import cross_entropy
 
 import torchdrop as td
 from tests.tasks import tiny
-from torchdrop.data.corpus import load_corpus
+from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.bpe import learn_bpe
-from torchdrop.tasks.choice import build_task
-from torchdrop.tasks.languages import set_languages
-from torchdrop.tasks.scratch_transformer import TRANSFORMERS, build_transformer
-from torchdrop.tasks.task import Options
+from torchdrop.tasks.registry import load_corpus
+from torchdrop.tasks.translation.bpe import learn_bpe
+from torchdrop.tasks.translation.languages import set_languages
+from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +113,13 @@ def test_a_saved_built_in_model_loads_the_same_in_plain_transformers(
 
 
 def test_t5_gets_its_own_instruction_unless_another_is_given(corpus, t5):
-    def first_token(options):
-        task = build_task(t5, corpus, None, options)
+    def first_token(**flags):
+        task = build_task(t5, corpus, None, **flags)
         row = task.encode(corpus.splits["train"], []).rows[0]
         return task.processor.decode(row["input_ids"][0])
 
-    assert first_token(Options()) == "say:"
-    assert first_token(Options(prefix="")) in tiny.NUMBERS
+    assert first_token() == "say:"
+    assert first_token(prefix="") in tiny.NUMBERS
 
 
 @pytest.mark.parametrize(

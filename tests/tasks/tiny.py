@@ -9,9 +9,18 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from torchdrop.settings import Settings
+from torchdrop.tasks.registry import load_model
+
 FILLER = ["the", "a", "film", "was", "very", "plot", "and", "it"]
 CUES = {"bad": "awful", "fair": "okay", "good": "great"}
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def build_task(model, corpus, max_length, **flags):
+    """Load a model for a corpus, as a run with these flags would."""
+    settings = Settings(model, corpus.splits["train"].path, "none", max_length=max_length, **flags)
+    return load_model(settings, corpus)
 
 
 def save_text_model(folder, family="bert"):

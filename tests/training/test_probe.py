@@ -12,18 +12,19 @@ from torchdrop.training import probe
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import divide, read, run
 from torchdrop.training.session import Training
+from torchdrop.training.setup import set_up
 
 
 def probed(settings):
-    training = Training(settings, divide(read(settings), settings), Reporter())
-    split = training.splits["train"]
-    return training, probe.Probe(training.task, split, 64), split
+    training = Training(set_up(settings, divide(read(settings), settings), Reporter()), Reporter())
+    split = training.setup.splits["train"]
+    return training, probe.Probe(training.setup.task_model, split, 64), split
 
 
 def test_the_losses_are_those_of_the_dense_model_and_of_a_sub_model(setups):
     training, measure, split = probed(replace(setups["bert"], method="rdrop:p=0.4", limit=20))
-    model, found = training.task.model, measure.losses()
-    batch = training.task.collate([split.rows[i] for i in measure._chosen])
+    model, found = training.setup.task_model.model, measure.losses()
+    batch = training.setup.task_model.collate([split.rows[i] for i in measure._chosen])
     assert found["probe_dense_loss"] == pytest.approx(model.eval()(**batch).loss.item())
     training.handle.remove()
     td.apply(model, td.Dropout(0.4))
@@ -34,7 +35,10 @@ def test_the_losses_are_those_of_the_dense_model_and_of_a_sub_model(setups):
 
 def test_the_shift_is_not_inflated_by_its_few_samples(setups):
     training, measure, split = probed(replace(setups["bert"], method="dropout:p=0.3", limit=64))
-    model, batch = training.task.model, training.task.collate(list(split.rows))
+    model, batch = (
+        training.setup.task_model.model,
+        training.setup.task_model.collate(list(split.rows)),
+    )
     with torch.no_grad():  # a head that sees the encoder's shift clearly
         model.classifier.weight.normal_()
     true, few = (td.shift(model, batch, n).square().mean().sqrt().item() for n in (200, 8))

@@ -118,7 +118,7 @@ def test_a_run_stopped_after_its_last_step_trains_no_further(setups, tmp_path, m
     settings = replace(setups["bert"], max_steps=4, test=setups["bert"].train)
     unbroken = run(settings, tmp_path / "unbroken")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("torchdrop.tasks.task.Task.save", lambda *_: 1 / 0)
+        patch.setattr("torchdrop.tasks.model.TaskModel.save", lambda *_: 1 / 0)
         run(settings, tmp_path / "broken")
     assert run(settings, tmp_path / "broken")["test_metrics"] == unbroken["test_metrics"]
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchdrop.tasks.task import Encoded
+from torchdrop.tasks.model import EncodedSplit
 from torchdrop.training.sampler import SeededSampler, TokenBatches
 
 
@@ -34,7 +34,9 @@ def test_batches_need_almost_no_padding():
     st.lists(st.integers(1, 40), min_size=1, max_size=200), st.integers(1, 99), st.integers(1, 3)
 )
 def test_token_batches_keep_the_budget_and_share_every_row_out(lengths, tokens, ranks):
-    samplers = [TokenBatches(Encoded(None, lengths), tokens, 0, r, ranks) for r in range(ranks)]
+    samplers = [
+        TokenBatches(EncodedSplit(None, lengths), tokens, 0, r, ranks) for r in range(ranks)
+    ]
     shares = [list(sampler) for sampler in samplers]
     assert {len(share) for share in shares} == {len(samplers[0])}
     batches = [batch for share in shares for batch in share]
@@ -45,7 +47,7 @@ def test_token_batches_keep_the_budget_and_share_every_row_out(lengths, tokens, 
 
 
 def test_token_batches_are_new_in_each_epoch():
-    sampler = TokenBatches(Encoded(None, [5] * 100), 50, 0)
+    sampler = TokenBatches(EncodedSplit(None, [5] * 100), 50, 0)
     first = set(map(frozenset, sampler))
     sampler.set_epoch(1)
     assert not first & set(map(frozenset, sampler))

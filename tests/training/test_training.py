@@ -3,28 +3,29 @@ from dataclasses import replace
 import pytest
 import torch
 
-from torchdrop.data.corpus import load_corpus
+from torchdrop.tasks.registry import load_corpus
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.session import Training
+from torchdrop.training.setup import set_up
 
 
-def prepare(settings, **changes):
+def prepare(settings, limit=None, **changes):
     settings = replace(settings, **changes)
     languages = settings.source and (settings.source, settings.target)
-    corpus = load_corpus(settings.train, languages=languages).divide(None, settings.seed)
-    return Training(settings, corpus, Reporter())
+    corpus = load_corpus(settings.train, languages=languages).divide(limit, settings.seed)
+    return Training(set_up(settings, corpus, Reporter()), Reporter())
 
 
 def test_every_method_sees_the_same_batches_and_each_epoch_new_ones(setups, tmp_path):
     def batches(method):
         training, seen = prepare(setups["bert"], method=method, epochs=2), []
-        collate = training.task.collate
+        collate = training.setup.task_model.collate
 
         def record(rows):
             seen.append([row["input_ids"] for row in rows])
             return collate(rows)
 
-        training.task.collate = record
+        training.setup.task_model.collate = record
         training.fit(tmp_path / method)
         return seen
 
@@ -35,10 +36,12 @@ def test_every_method_sees_the_same_batches_and_each_epoch_new_ones(setups, tmp_
 
 def test_predictions_keep_the_order_of_the_input(setups, tmp_path):
     training = prepare(setups["bert"])
-    rows, model = training.splits["train"].rows, training.task.model
+    rows, model = training.setup.splits["train"].rows, training.setup.task_model.model
     predicted = training.build_trainer(tmp_path).predict(rows).predictions
     with torch.no_grad():
-        one_by_one = torch.cat([model(**training.task.collate([row])).logits for row in rows])
+        one_by_one = torch.cat(
+            [model(**training.setup.task_model.collate([row])).logits for row in rows]
+        )
     torch.testing.assert_close(torch.tensor(predicted), one_by_one, atol=1e-5, rtol=0)
 
 
@@ -56,8 +59,8 @@ def test_one_batch_and_two_accumulated_give_the_same_update(
             class_weight=class_weight,
             max_steps=1,
         )
-        training = Training(settings, load_corpus(settings.train).divide(rows, 0), Reporter())
-        weights = list(training.task.model.parameters())
+        training = prepare(settings, limit=rows)
+        weights = list(training.setup.task_model.model.parameters())
         before = torch.nn.utils.parameters_to_vector(weights).detach()
         trainer = training.build_trainer(tmp_path / str(accumulate))
         # Adam and clipping would both hide a gradient of the wrong size.
@@ -76,12 +79,12 @@ def test_a_model_under_a_custom_loss_keeps_its_labels_and_metrics(setups, tmp_pa
         setups[family], method="moredropl", class_weight="balanced", epochs=15, lr=1e-2
     )
     outcome = training.fit(tmp_path)
-    assert outcome.metrics["accuracy"] > 0.9
+    assert outcome.splits["eval"].scores["accuracy"] > 0.9
     assert {"eval_loss", "dense_loss", "sub_loss"} <= outcome.history[-1].keys()
 
 
 def test_a_small_file_gets_enough_epochs_by_default(setups):
-    assert prepare(setups["bert"], epochs=None, batch_size=8).steps >= 200
+    assert prepare(setups["bert"], epochs=None, batch_size=8).setup.steps >= 200
 
 
 def test_accumulated_translations_weigh_every_token_the_same(setups, tmp_path):
@@ -89,9 +92,11 @@ def test_accumulated_translations_weigh_every_token_the_same(setups, tmp_path):
         sizes = {"batch_size": batch_size, "batch_tokens": None, "accumulate": accumulate}
         training = prepare(setups["t5"], optimizer="sgd", lr=1.0, max_steps=1, **sizes)
         training.build_trainer(tmp_path / str(accumulate)).train()
-        return torch.nn.utils.parameters_to_vector(training.task.model.parameters())
+        return torch.nn.utils.parameters_to_vector(training.setup.task_model.model.parameters())
 
-    start = torch.nn.utils.parameters_to_vector(prepare(setups["t5"]).task.model.parameters())
+    start = torch.nn.utils.parameters_to_vector(
+        prepare(setups["t5"]).setup.task_model.model.parameters()
+    )
     whole = update(24, 1)
     assert (whole - start).norm() > 0.01
     torch.testing.assert_close(update(8, 3), whole, atol=1e-5, rtol=0)

@@ -9,7 +9,6 @@ import typer
 
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
-from torchdrop.plugins import load_plugins
 
 _Run = Annotated[
     Path, typer.Argument(metavar="RUN_DIR", help="Run folder: the --out of torchdrop train.")
@@ -52,8 +51,7 @@ def predict(
 
     if out is not None:
         writers.check_destination(out)
-    plugins = given.pop("plugin", ())
-    request = prediction.Request(
+    request = prediction.PredictionRequest(
         run,
         input,
         samples=samples,
@@ -65,7 +63,6 @@ def predict(
         **given,
     )
     with explain_stops(None):
-        load_plugins(plugins)
         with terminal("Batch") as reporter:
             columns = prediction.predict(request, reporter)
         if out is not None:

@@ -5,47 +5,58 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+from rich.table import Table
+
 _MOST_CLASSES = 20
+_LONGEST_LABEL = 50
 
 
 def print_summary(result: dict[str, Any], out: Path) -> None:
-    print()
-    others = result["other_evals"]
-    _print_scores("Eval", result["metrics"], result, others and result["settings"]["eval"][0])
-    for other in others:
-        _print_scores("Eval", other["metrics"], result, other["path"])
-    if result["test_metrics"]:
-        _print_scores("Test", result["test_metrics"], result, None)
-    if "bleu_signature" in result:
-        print(f"{'BLEU':<9} {result['bleu_signature']}, beam {result['settings']['beams']}")
-    if result["settings"]["keep"] == "best":
-        print(
-            f"{'Kept':<9} step {result['kept_step']:,} of {result['steps']:,}, "
-            "chosen on eval, which flatters the eval score"
+    """Print a run's scores and where it is saved, from the content of its ``result.json``."""
+    from torchdrop.tasks import registry
+
+    task = registry.find(result["task"], result["modality"])
+    decimals = {metric.name: metric.decimals for metric in task.metrics}
+
+    def listed(scores: dict[str, float | None]) -> str:
+        leading_first = sorted(scores.items(), key=lambda item: item[0] != result["metric"])
+        return ", ".join(
+            f"{name} undefined" if value is None else f"{name} {value:.{decimals[name]}f}"
+            for name, value in leading_first
         )
-    print(f"{'Time':<9} {result['seconds']:,.0f} s")
-    print(f"{'Saved':<9} {out}")
+
+    others = result["other_evals"]
+    first_path = f" ({result['settings']['eval'][0]})" if others else ""
+    lines = [("Eval", listed(result["metrics"]) + first_path)]
+    lines += [("Eval", f"{listed(other['metrics'])} ({other['path']})") for other in others]
+    if result["test_metrics"]:
+        lines.append(("Test", listed(result["test_metrics"])))
+    lines += task.describe_result(result).items()
+    if result["settings"]["keep"] == "best":
+        step = f"step {result['kept_step']:,} of {result['steps']:,}"
+        lines.append(("Kept", f"{step}, chosen on eval, so the eval score is optimistic"))
+    lines += [("Time", f"{result['seconds']:,.0f} s"), ("Saved", str(out))]
+    print()
+    for topic, text in lines:
+        print(f"{topic:<9} {text}")
     if result.get("per_class"):
         _print_classes(result["per_class"])
 
 
-def _print_scores(split: str, scores: dict[str, Any], result: dict[str, Any], path: Any) -> None:
-    digits = 2 if result["task"] == "translation" else 4
-    names = sorted(scores, key=lambda name: name != result["metric"])
-    shown = ("undefined" if scores[n] is None else f"{scores[n]:.{digits}f}" for n in names)
-    line = ", ".join(map(" ".join, zip(names, shown, strict=True)))
-    print(f"{split:<9} {line}" + (f" ({path})" if path else ""))
-
-
 def _print_classes(classes: list[dict[str, Any]]) -> None:
+    from torchdrop.report.escaping import plain
+
     shown = [row for row in classes if row["rows"]]
     print()
     if len(shown) > _MOST_CLASSES:
         print(f"The weakest {_MOST_CLASSES} of {len(shown):,} classes. result.json has them all.")
         shown = sorted(shown, key=lambda row: row["f1"])[:_MOST_CLASSES]
-    labels = [" ".join(row["label"].split())[:50] for row in shown]
-    width = max(map(len, ["class", *labels]))
-    print(f"{'class':<{width}}  precision  recall     f1  eval rows")
-    for label, row in zip(labels, shown, strict=True):
-        scores = f"{row['precision']:>9.3f}  {row['recall']:>6.3f}  {row['f1']:>5.3f}"
-        print(f"{label:<{width}}  {scores}  {row['rows']:>9,}")
+    table = Table("class", box=None, pad_edge=False, header_style="")
+    for title in ("precision", "recall", "f1", "eval rows"):
+        table.add_column(title, justify="right")
+    for row in shown:
+        scores = (f"{row[name]:.3f}" for name in ("precision", "recall", "f1"))
+        table.add_row(plain(row["label"])[:_LONGEST_LABEL], *scores, f"{row['rows']:,}")
+    # Wide enough for any row, so that Rich never cuts a score to fit the terminal.
+    Console(width=4 * _LONGEST_LABEL, markup=False, emoji=False, highlight=False).print(table)

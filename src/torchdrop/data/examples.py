@@ -15,14 +15,17 @@ from torchdrop.errors import TorchdropError
 
 @dataclass(frozen=True)
 class Examples:
+    """The rows of one split."""
+
     path: Path
     inputs: list[tuple[Any, ...]]
     """One text, two texts, or one image."""
     targets: list[Any]
     """Class names, tuples of them, floats, or translations."""
     numbers: list[int]
+    """Each row's number in its file."""
     hashes: list[bytes] | None = None
-    """Of the image files."""
+    """The hash of each row's image, where the inputs are images."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -31,7 +34,7 @@ class Examples:
         return f"{self.path}, row {self.numbers[row]}"
 
     def contents(self) -> Sequence[Any]:
-        """For each row, a value that is equal where the input is."""
+        """Return a value for each row that is equal for rows with the same input."""
         return self.inputs if self.hashes is None else self.hashes
 
     def select(self, rows: Sequence[int]) -> Examples:
@@ -89,7 +92,7 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
 def readable_images(
     path: Path, sources: Sequence[ImageSource], where: Callable[[int], str], notes: list[str]
 ) -> dict[int, bytes]:
-    """The hash of each image that can be read, by its position. The others are noted."""
+    """Return the hash of each readable image, by its position, and note the other images."""
     hashes, first = {}, None
     for row, outcome in enumerate(check_images(sources, where)):
         if isinstance(outcome, bytes):

@@ -20,35 +20,44 @@ _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
 _MOST_TWINS = 5
 
 
-def infer_task(train: Examples, label: Column) -> str:
+def are_amounts(train: Examples, label: Column) -> bool:
+    """Whether the labels are amounts, and not the names of classes."""
     values = set(train.targets)
     if label.class_names or train.path.is_dir():
-        return "classification"
+        return False
     numeric = {value for value in values if is_number(value)}
     # A few words among many numbers are mistakes, which reading the numbers then points to.
     if len(numeric) <= len(values) / 2:
-        return "classification"
+        return False
     if not all(re.fullmatch(r"[+-]?\d+([.,]0*)?\s?%?", value) for value in numeric):
-        return "regression"
+        return True
     if len(values) <= 20 or name_key(label.name) in names.LABELS + names.CLASSES:
-        return "classification"
+        return False
     raise TorchdropError(
         f"Column {label.name!r} of {train.path} holds {len(values):,} different whole numbers, "
         "which could be classes or amounts. Pass --task classification or --task regression."
     )
 
 
-def settle(
-    splits: dict[str, Examples], task: str, declared: Sequence[str] | None, notes: list[str]
-) -> tuple[dict[str, Examples], list[str] | None]:
-    """Read the labels as the task needs them. Return the splits, and the classes if it has any."""
-    if task == "regression":
-        written = [Written(s.targets, s.where, not is_delimited(s.path)) for s in splits.values()]
-        read = zip(splits.items(), parse_numbers(written), strict=True)
-        return {name: replace(split, targets=numbers) for (name, split), numbers in read}, None
-    if task == "multilabel":
-        each = [replace(s, targets=[n for ns in s.targets for n in ns]) for s in splits.values()]
-        return splits, _list_classes(each, declared, notes)
+def read_numbers(splits: dict[str, Examples]) -> dict[str, Examples]:
+    """Return the splits with their labels as floats."""
+    written = [Written(s.targets, s.where, not is_delimited(s.path)) for s in splits.values()]
+    read = zip(splits.items(), parse_numbers(written), strict=True)
+    return {name: replace(split, targets=numbers) for (name, split), numbers in read}
+
+
+def list_tags(
+    splits: dict[str, Examples], declared: Sequence[str] | None, notes: list[str]
+) -> list[str]:
+    """Return the classes of splits in which each row has a tuple of them."""
+    each = [replace(s, targets=[n for ns in s.targets for n in ns]) for s in splits.values()]
+    return _list_classes(each, declared, notes)
+
+
+def read_classes(
+    splits: dict[str, Examples], declared: Sequence[str] | None, notes: list[str]
+) -> tuple[dict[str, Examples], list[str]]:
+    """Return the splits with each class spelt one way, and the classes."""
     splits = {name: _as_classes(split, declared) for name, split in splits.items()}
     classes = _list_classes(list(splits.values()), declared, notes)
     known = set(classes)

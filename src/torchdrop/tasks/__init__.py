@@ -1,1 +1,1 @@
-"""For each kind of input: its model, its batches, its defaults and its metrics. Internal."""
+"""The tasks. Each folder holds one kind: its reading, model, defaults, metrics and predictor."""

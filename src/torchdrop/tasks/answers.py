@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from torchdrop.tasks.bleu import score_counts
-from torchdrop.tasks.metrics import score
+from torchdrop.tasks.metrics import find_metric
 
 Answers = dict[str, Any]
-"""Arrays with a line for each row: ``predicted`` and ``truth``, or ``bleu`` and ``chrf`` counts."""
+"""Named arrays with one entry for each row, such as ``predicted`` and ``truth``."""
 
 
 def score_answers(metric: str, answers: Answers) -> float | None:
-    if metric in answers:
-        return score_counts(metric, answers[metric])
-    return score(metric, answers["predicted"], answers["truth"])
+    """Compute the named metric from answers. Return None where it is undefined."""
+    return find_metric(metric, answers).score(answers)
 
 
 def select(answers: Answers, rows: Any) -> Answers:
+    """Return the answers to some of the rows, given by positions or by a mask."""
     return {name: values[rows] for name, values in answers.items()}
 
 
@@ -33,6 +32,7 @@ def pool(folds: Sequence[Answers]) -> Answers:
 
 
 def pack(splits: Mapping[str, Answers]) -> bytes:
+    """Return the content of ``answers.npz`` for the answers of each split."""
     buffer = io.BytesIO()
     arrays = {f"{s}.{name}": v for s, answers in splits.items() for name, v in answers.items()}
     np.savez_compressed(buffer, **arrays)
@@ -40,6 +40,7 @@ def pack(splits: Mapping[str, Answers]) -> bytes:
 
 
 def unpack(path: Path) -> dict[str, Answers]:
+    """Read the answers of each split from a file that ``pack`` made."""
     splits: dict[str, Answers] = {}
     with np.load(path) as arrays:
         for key, values in arrays.items():

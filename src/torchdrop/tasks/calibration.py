@@ -1,4 +1,4 @@
-"""How good a model's probabilities are, beyond which answer they put first."""
+"""Log loss and calibration error, which measure how good a model's probabilities are."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _BINS = 15
 
 
 def judge_rows(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each answer's log loss, its confidence, and whether it is right, as three columns.
+    """Return each answer's log loss, its confidence, and whether it is right, as three columns.
 
     Labels with the logits' shape are a yes or no for each class, and each counts as an answer.
     """
@@ -25,7 +25,7 @@ def judge_rows(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def calibration(judged: Tensor) -> dict[str, float | None]:
-    """Log loss in nats, and expected calibration error over equal bins of confidence."""
+    """Return the log loss in nats and the expected calibration error, from ``judge_rows``."""
     loss, confidence, right = judged.double().numpy().T
     excess, _ = np.histogram(confidence, _BINS, (0, 1), weights=confidence - right)
     return {

@@ -29,6 +29,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
+    """Turn any failure to load a model's files into one ``TorchdropError``."""
     try:
         with quietly():
             yield
@@ -36,10 +37,10 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # the Hub client and each file format raise types of their own
         cause = " ".join(str(error).split()) or type(error).__name__
-        raise TorchdropError(f"The model {name!r} cannot be loaded{_why(cause)}") from error
+        raise TorchdropError(f"The model {name!r} cannot be loaded{_explain(cause)}") from error
 
 
-def _why(cause: str) -> str:
+def _explain(cause: str) -> str:
     if "trust_remote_code" in cause:
         return ": it runs code of its own. If you trust its author, pass --trust-remote-code."
     if "model.safetensors" in cause and ("no file named" in cause or "not appear to have" in cause):
@@ -69,8 +70,11 @@ def load_config(name: str, trust: bool) -> Any:
 
 
 def _register_built_in() -> None:
-    """A saved scratch/resnet18 then runs this package's code, and not the copy in its folder."""
-    from torchdrop.tasks.cifar_resnet import CifarResNetConfig, CifarResNetForImageClassification
+    """Make a saved scratch/resnet18 run this package's code, and not the copy in its folder."""
+    from torchdrop.tasks.images.cifar_resnet import (
+        CifarResNetConfig,
+        CifarResNetForImageClassification,
+    )
 
     AutoConfig.register(CifarResNetConfig.model_type, CifarResNetConfig, exist_ok=True)
     AutoModelForImageClassification.register(

@@ -1,129 +1,139 @@
-"""What a run needs from a task. Text, images and translation each fill it in."""
+"""The interface of a task: everything that the rest of torchdrop needs to know about it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.table import Table
+from torchdrop.data.unlabelled import read_unlabelled
+from torchdrop.settings import Settings
 
-from torchdrop.data.examples import Examples
-from torchdrop.tasks.pretrained import quietly
-from torchdrop.tasks.targets import Targets
+if TYPE_CHECKING:
+    from torchdrop.tasks.model import TaskModel
+    from torchdrop.tasks.predictor import Predictor
 
-LossFn = Callable[[Tensor, Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The settings that only a task reads. None leaves the choice to it."""
-
-    prefix: str | None = None
-    beams: int | None = None
-    vocab_size: int | None = None
-    bleu_tokenize: str | None = None
-    augment: tuple[str, ...] = ()
-    image_size: int | None = None
-    trust_remote_code: bool = False
+InputsByRow = dict[int, tuple[Any, ...]]
+"""The input cells of a table's rows, by each row's position."""
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Training settings that suit a model, for those that the user leaves out."""
+class Metric:
+    """A score that is computed from a model's answers, on all rows or on any subset."""
 
-    lr: float
-    epochs: int
-    batch_size: int
-    weight_decay: float
-    batch_tokens: int | None = None
-    optimizer: str = "adamw"
-    beta2: float = 0.999
-    schedule: str = "linear"
-    warmup: float = 0.1
-    label_smoothing: float = 0.0
-    augment: tuple[str, ...] = ()
+    name: str
+    compute: Callable[..., float | None]
+    """Takes the ``arrays``, in order. It returns None where the score is undefined."""
+    arrays: tuple[str, ...] = ("predicted", "truth")
+    """The names of the arrays that it reads, of those that ``TaskModel.answers`` returns."""
+    lower_is_better: bool = False
+    decimals: int = 4
+
+    def score(self, answers: Mapping[str, Any]) -> float | None:
+        return self.compute(*(answers[name] for name in self.arrays))
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """A split as the Trainer reads it. ``lengths`` is None where all rows cost the same."""
+class DataSource:
+    """The files of a run, and the flags that say how to read them."""
 
-    rows: Any
-    lengths: list[int] | None = None
-    ties: list[int] | None = None
-    """Orders the rows of one length, so that both sides of a translation need little padding."""
-    references: list[str] = field(default_factory=list)
+    paths: dict[str, Path]
+    """The file or folder of each split, with ``train`` first."""
+    text: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    task: str | None = None
+    languages: tuple[str, str] | None = None
 
 
 class Task(ABC):
-    model: Any
-    processor: Any
-    recipe: Recipe
-    max_length: int | None = None
-    generates = False
-    """Whether it is scored on what ``generate`` writes, and not on its logits."""
-    augments = False
-    """Whether ``collate`` wants a ``seed`` in each training row."""
+    """One thing that a model can be trained to do, such as text regression.
+
+    Mistakes in a command are found before torch and transformers are imported, which takes seconds.
+    So a subclass imports its model and its predictor only inside the methods that load them.
+    """
+
+    name: str
+    """The value of ``--task``."""
+    modality: str
+    """The kind of input. Results store it with ``name``, and the two identify the task."""
+    metrics: tuple[Metric, ...]
+    flags: tuple[str, ...] = ()
+    """The fields of ``Settings`` that this task reads, and that tasks without them refuse."""
+    built_in_models: tuple[str, ...] = ()
+    """The names, under ``scratch/``, of the models that it trains from random weights."""
+    purpose: str
+    """What its models do, as an error words it: ``"reads images"``."""
+    example_model: str
+    """The ``--model`` that an error suggests."""
+
+    def __str__(self) -> str:
+        return f"{self.modality} {self.name}"
+
+    def recognises(self, source: DataSource) -> bool:
+        """Whether this task is meant, where ``--task`` is not given."""
+        return False
 
     @abstractmethod
-    def encode(self, split: Examples, notes: list[str]) -> Encoded:
-        """Do once whatever need not be done in every epoch."""
+    def read(self, source: DataSource) -> Corpus:
+        """Read the splits. The corpus names its task, which may be another that shares a reader."""
 
-    @abstractmethod
-    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        """Return the model's keyword arguments, ``labels`` among them."""
+    def read_unlabelled(
+        self, path: Path, trained: Sequence[str], text: Sequence[str]
+    ) -> tuple[Table, tuple[int, ...]]:
+        """Read rows that need no label. Return the table and the positions of its input columns.
 
-    @abstractmethod
-    def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
-        """The loss to regularise, or None for the model's own."""
+        ``trained`` names the input columns of the training file, and ``text`` overrides them.
+        """
+        return read_unlabelled(path, trained, False, text)
 
-    @abstractmethod
-    def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
-        """The metrics of the Trainer's ``predictions`` and ``label_ids`` for a split."""
+    def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
+        """Return the inputs that the model can read, in the order in which to batch them."""
+        # Texts of about one length need little padding.
+        return dict(sorted(inputs.items(), key=lambda item: sum(map(len, item[1]))))
 
-    @abstractmethod
-    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
-        """Arrays with a line for each row, from which ``score_answers`` gets any of the metrics."""
+    def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
+        """Return the metrics that are defined on this data."""
+        return self.metrics
 
-    @abstractmethod
-    def details(self, prediction: Any) -> dict[str, Any]:
-        """Fields of ``result.json`` that go with the eval metrics."""
+    def default_metric(self, corpus: Corpus) -> str:
+        """Return the name of the leading metric, where ``--metric`` is not given."""
+        return self.metrics[0].name
 
-    def generate(self, batch: dict[str, Tensor], final: bool) -> Tensor:
-        raise TypeError(f"{type(self).__name__} writes no text.")
+    def describe_data(self, corpus: Corpus) -> dict[str, str]:
+        """Return the lines that say what was read, by their topic."""
+        classes = f", {len(corpus.classes):,} classes" if corpus.classes else ""
+        inputs = " + ".join(map(repr, corpus.input_columns))
+        return {
+            "Task": f"{self}{classes}",
+            "Columns": f"{self.modality} {inputs}, label {corpus.label_column!r}",
+        }
 
-    def chosen(self) -> dict[str, Any]:
-        """The options that this task settled, by their names."""
+    def describe_settings(self, settings: Settings) -> dict[str, str]:
+        """Return the lines that show this task's own settings before training, by their topic."""
         return {}
 
-    def save(self, folder: Path) -> None:
-        """Write a plain Hugging Face folder. Call it once, when training and scoring are over."""
-        with quietly():
-            self.model.save_pretrained(folder)
-            self.processor.save_pretrained(folder)
+    def describe_result(self, result: Mapping[str, Any]) -> dict[str, str]:
+        """Return the lines that follow a finished run's scores, by their topic."""
+        return {}
 
+    @abstractmethod
+    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+        """Load or build ``settings.model`` for training on this corpus."""
 
-class HeadTask(Task):
-    """A task with one answer for each row."""
+    def build_without_data(self, name: str) -> Any:
+        """Build one of ``built_in_models`` with typical sizes, for ``torchdrop inspect``."""
+        raise NotImplementedError(f"{type(self).__name__} cannot build {name} without data.")
 
-    targets: Targets
+    @abstractmethod
+    def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
+        """Load a saved model for prediction.
 
-    def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
-        return self.targets.loss_fn(train.targets, balanced, smoothing)
-
-    def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
-        return self.targets.score(prediction.predictions, prediction.label_ids)
-
-    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
-        predicted, truth = self.targets.answers(prediction.predictions, prediction.label_ids)
-        return {"predicted": predicted, "truth": truth}
-
-    def details(self, prediction: Any) -> dict[str, Any]:
-        return {"per_class": self.targets.per_class(prediction.predictions, prediction.label_ids)}
-
-    def save(self, folder: Path) -> None:
-        self.targets.finish(self.model)
-        super().save(folder)
+        Args:
+            folder: What ``TaskModel.save`` wrote.
+            settings: The run's stored settings, with the flags of ``predict`` in place of theirs.
+            trust: Whether the model may run code of its own.
+        """

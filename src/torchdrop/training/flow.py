@@ -14,13 +14,15 @@ _MOST_EVALUATIONS = 30
 
 
 def evaluation_period(steps: int, epoch: int, wanted: int | None) -> int:
+    """Return the steps between evaluations, in a run of ``steps`` with ``epoch`` in an epoch."""
     # Hundreds of short epochs would otherwise spend their time on evaluation.
     return wanted or epoch * max(1, min(steps // _MOST_EVALUATIONS, _SAVE_EVERY) // epoch)
 
 
 class Flow(DefaultFlowCallback):
-    """Evaluates after each epoch and at the end, and saves after that and within long epochs.
+    """A callback that decides when the Trainer logs, evaluates and saves.
 
+    It evaluates after each epoch and at the end, and saves then and within long epochs.
     A checkpoint is left out if less than ``pause`` seconds have passed since the last.
     """
 

@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from torchdrop.errors import TorchdropError
-from torchdrop.storage import write_atomically
+from torchdrop.storage import lock_folder, write_atomically, write_versioned
+from torchdrop.training.identity import differences
 
 FORMAT = 1
 ANSWERS = "answers.npz"
 _WORK = ".torchdrop-unfinished"
+_LOCK = "lock"
 
 
 def read_result(path: Path) -> dict[str, Any] | None:
@@ -40,7 +40,10 @@ def commit(staged: Path, final: Path) -> None:
 
 
 class RunFolder:
-    """``result.json`` arrives last and lists the run's files. No others are ever deleted."""
+    """The ``--out`` of one run.
+
+    ``result.json`` is written last and lists the run's files. No other file is ever deleted.
+    """
 
     def __init__(self, path: Path, overwrite: bool) -> None:
         self.path, self.overwrite = path, overwrite
@@ -50,33 +53,36 @@ class RunFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder for one run. Checkpoints outlive a failure, and nothing else does."""
-        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        """Lock the folder for one run. If the run fails, only its checkpoints are kept.
+
+        Raises:
+            TorchdropError: If the folder is in use, or holds files that may not be replaced.
+        """
         try:
-            self._work.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self._work / "lock")
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise TorchdropError(f"Another run is writing to {self.path} now.") from None
-        except OSError as error:
-            cause = "it is a file" if self.path.is_file() else error.strerror
-            raise TorchdropError(
-                f"--out {self.path} cannot be used as a folder: {cause}."
-            ) from None
-        try:
-            if self._finished.exists():  # the last run was killed while moving its files in
-                self._move_in()
-            self._check_free()
-            yield
+            with lock_folder(self.path, f"{_WORK}/{_LOCK}", "run"):
+                try:
+                    if self._finished.exists():  # the last run was killed while moving its files in
+                        self._move_in()
+                    self._check_free()
+                    yield
+                finally:
+                    self._clear_work()
         finally:
-            lock.release()
-            if not self.can_resume() and not self._finished.exists():
-                shutil.rmtree(self._work, ignore_errors=True)
-                with suppress(OSError):
-                    for path in created:
-                        path.rmdir()
+            with suppress(OSError):  # it is not empty while it is locked, or has checkpoints
+                self._work.rmdir()
+
+    def _clear_work(self) -> None:
+        """Delete the working files except the lock, unless a later run can go on from them."""
+        if self.can_resume() or self._finished.exists():
+            return
+        for entry in self._work.glob("*"):
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            elif entry.name != _LOCK:
+                entry.unlink()
 
     def can_resume(self) -> bool:
+        """Whether the folder holds a checkpoint of an unfinished run."""
         return any(self.checkpoints.glob("checkpoint-*"))
 
     def start(self, identity: dict[str, Any]) -> None:
@@ -86,7 +92,7 @@ class RunFolder:
             before = {}
             with suppress(OSError, ValueError):
                 before = json.loads(file.read_bytes())
-            changed = [name for name, value in identity.items() if before.get(name) != value]
+            changed = differences(before, identity)
             if not changed:
                 return
             if not self.overwrite:
@@ -98,11 +104,12 @@ class RunFolder:
         write_atomically(file, json.dumps(identity).encode())
 
     def check_shared(self) -> None:
-        """Every process saves its random state with a checkpoint, and resumes from that."""
+        """Refuse a folder that this process cannot see: each saves its random state there."""
         if not (self._work / "identity.json").exists():
             raise TorchdropError(f"--out {self.path} must be on a disk that all machines share.")
 
     def discard_checkpoints(self) -> None:
+        """Delete the checkpoints. They are renamed first, so that a crash leaves all or none."""
         trash = self._work / "trash"
         shutil.rmtree(trash, ignore_errors=True)
         if self.checkpoints.exists():
@@ -126,12 +133,11 @@ class RunFolder:
         lines = "".join(json.dumps(line, allow_nan=False) + "\n" for line in history)
         (staged / "history.jsonl").write_text(lines, "utf-8")
         files = sorted(f.relative_to(staged).as_posix() for f in staged.rglob("*") if f.is_file())
-        result = {"format": FORMAT, **result, "files": files}
-        text = json.dumps(result, indent=2, allow_nan=False)
-        (staged / "result.json").write_text(text + "\n", "utf-8")
+        result = {**result, "files": files}
+        write_versioned(staged / "result.json", result, FORMAT)
         commit(staged, self._finished)
         self._move_in()
-        return result
+        return {"format": FORMAT, **result}
 
     def _check_free(self) -> None:
         if read_result(self.path) is None:
@@ -147,7 +153,7 @@ class RunFolder:
             )
 
     def _move_in(self) -> None:
-        """Every step can be repeated, so the next run completes a move that was cut short."""
+        """Move the finished files into place. If this is cut short, calling it again is safe."""
         new = read_result(self._finished)
         if new is not None:
             if read_result(self.path) is not None:

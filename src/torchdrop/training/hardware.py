@@ -9,19 +9,21 @@ from torchdrop.settings import Precision
 
 
 def choose_device() -> str:
+    """Return the type of the available accelerator, or ``"cpu"``."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     return accelerator.type if accelerator else "cpu"
 
 
 def choose_precision(wanted: Precision, device: str) -> Precision:
-    """``auto`` is half precision only where the hardware computes in it: emulation is slower."""
+    """Resolve ``auto``: half precision where the hardware computes in it, as emulation is slow."""
     if wanted == "fp16" and device == "cpu":
         raise TorchdropError("--precision fp16 needs a GPU. On a CPU, use fp32 or bf16.")
     if wanted != "auto":
         return wanted
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if device == "cpu":
+    # An older torch has no public way to ask the CPU, and gets fp32.
+    if device == "cpu" and hasattr(torch.cpu, "get_capabilities"):
         has = torch.cpu.get_capabilities()
         return "bf16" if has.get("amx_bf16") or has.get("avx512_bf16") else "fp32"
     return "fp32"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchdrop.tasks.metrics import LOWER_IS_BETTER
+from torchdrop.tasks.task import Metric
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
@@ -26,8 +26,8 @@ def history_lines(log: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(lines.values())
 
 
-def best_step(log: list[dict[str, Any]], metric: str) -> int | None:
-    """The first step with the best eval score."""
-    key, sign = f"eval_{metric}", -1 if metric in LOWER_IS_BETTER else 1
+def best_step(log: list[dict[str, Any]], metric: Metric) -> int | None:
+    """Return the first step with the best eval score, or None if no score is defined."""
+    key, sign = f"eval_{metric.name}", -1 if metric.lower_is_better else 1
     scored = [entry for entry in log if entry.get(key) is not None]
     return max(scored, key=lambda entry: sign * entry[key])["step"] if scored else None

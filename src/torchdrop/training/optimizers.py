@@ -13,7 +13,7 @@ _MOMENTUM = 0.9
 
 
 def optimizer_arguments(settings: Settings, steps: int, beta2: float) -> dict[str, Any]:
-    """Fields of ``TrainingArguments``. A warm-up below 1 is a share of the run."""
+    """Return fields of ``TrainingArguments``. A warm-up below 1 is a share of the run."""
     warmup = settings.warmup or 0
     warmup = int(warmup * steps if warmup < 1 else warmup)
     return {
@@ -30,7 +30,7 @@ def optimizer_arguments(settings: Settings, steps: int, beta2: float) -> dict[st
 
 
 def other_optimizer(settings: Settings, beta2: float) -> tuple[Any, dict[str, Any]] | None:
-    """The class and arguments of an optimiser that is not the Trainer's AdamW."""
+    """Return the optimiser's class and arguments, or None for the Trainer's own AdamW."""
     if settings.optimizer == "sgd":
         return torch.optim.SGD, {"lr": settings.lr, "momentum": _MOMENTUM}
     if settings.optimizer == "adam":

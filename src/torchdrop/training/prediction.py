@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
-from torchdrop.data.examples import readable_images
 from torchdrop.data.formats.excel import split_sheet
 from torchdrop.data.table import Column, Table, some_rows
-from torchdrop.data.unlabelled import read_unlabelled
-from torchdrop.errors import TorchdropError
+from torchdrop.errors import NothingDropsError, TorchdropError
+from torchdrop.plugins import load_plugins
+from torchdrop.tasks import registry
+from torchdrop.tasks.task import InputsByRow, Task
 from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.reporter import Reporter
 
 if TYPE_CHECKING:
-    from torchdrop.tasks.predictors import Predictor
+    from torchdrop.tasks.predictor import Predictor
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictionRequest:
     """Each field is an argument of ``torchdrop predict``."""
 
     run: Path
@@ -34,29 +35,41 @@ class Request:
     seed: int = 0
     trust_remote_code: bool = False
     out: Path | None = None
+    plugin: Sequence[str] = ()
 
 
-def predict(request: Request, reporter: Reporter) -> list[Column]:
-    """Return the input's columns and then the answers, with every row in its place."""
-    result = _finished(request.run)
+def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
+    """Return the input's columns and then the answers, with every row in its place.
+
+    Raises:
+        TorchdropError: If the run folder, the input or a flag cannot be used.
+    """
+    result = _read_finished(request.run)
     if request.method is not None and request.samples is None:
         raise TorchdropError("--method chooses the noise for --samples: pass that too.")
-    if request.beams is not None and result["task"] != "translation":
-        raise TorchdropError(f"--beams is for translation, and this run is {result['task']}.")
-    images = result["modality"] == "image"
-    table, positions = read_unlabelled(
-        request.input, result["columns"]["inputs"], images, request.text
+    task = registry.find(result["task"], result["modality"])
+    overrides = {} if request.beams is None else {"beams": request.beams}
+    registry.check_flags(task, overrides)
+    table, positions = task.read_unlabelled(
+        request.input, result["columns"]["inputs"], request.text
     )
     _check_out(request, table, result)
-    inputs = _inputs(table, positions, images, reporter)
-    predictor = _load(request, result)
-    # Rows of about one length need little padding.
-    order = list(inputs) if images else sorted(inputs, key=lambda row: sum(map(len, inputs[row])))
+    inputs = _usable_inputs(task, table, positions, reporter)
+    load_plugins(request.plugin)
+    method = None if request.samples is None else _sampling_method(request, result)
+    predictor = _load_predictor(task, request, result["settings"] | overrides, method)
+    order = list(inputs)
     answers: dict[int, Any] = {}
     reporter.progress(0, len(starts := range(0, len(order), request.batch_size)))
     for done, start in enumerate(starts, 1):
         rows = order[start : start + request.batch_size]
-        found = _answer(predictor, [inputs[row] for row in rows], request, result)
+        try:
+            found = predictor.predict([inputs[row] for row in rows], request.samples)
+        except NothingDropsError:
+            raise NothingDropsError(
+                f"Nothing drops in this model under {method!r}, so all samples would be the same. "
+                "Leave out --samples, or choose a noise with --method."
+            ) from None
         answers.update(zip(rows, found, strict=True))
         reporter.progress(done, len(starts))
     names = ["prediction", "confidence", "uncertainty"][: 3 if request.samples else 2]
@@ -64,10 +77,10 @@ def predict(request: Request, reporter: Reporter) -> list[Column]:
         Column(name, [_rounded(answers[r][i]) if r in answers else None for r in range(len(table))])
         for i, name in enumerate(names)
     ]
-    return [*_renamed(table.columns, names), *added]
+    return [*_without_name_clashes(table.columns, names), *added]
 
 
-def _finished(run: Path) -> dict[str, Any]:
+def _read_finished(run: Path) -> dict[str, Any]:
     if (result := read_result(run)) is not None:
         return result
     if read_result(run.parent) is not None:
@@ -78,8 +91,8 @@ def _finished(run: Path) -> dict[str, Any]:
     raise TorchdropError(f"{run} is not a run folder: {cause}. Give the --out of torchdrop train.")
 
 
-def _check_out(request: Request, table: Table, result: dict[str, Any]) -> None:
-    """The file that was read may have another name than the input, as a sheet's workbook has."""
+def _check_out(request: PredictionRequest, table: Table, result: dict[str, Any]) -> None:
+    """Refuse an ``--out`` that would replace the file that was read, or a file of the run."""
     if (out := request.out) is None or not out.exists():
         return
     used = {request.run / name: "part of the run" for name in result["files"]}
@@ -88,10 +101,10 @@ def _check_out(request: Request, table: Table, result: dict[str, Any]) -> None:
             raise TorchdropError(f"--out {out} is {role}. Choose another file.")
 
 
-def _inputs(
-    table: Table, positions: Sequence[int], images: bool, reporter: Reporter
-) -> dict[int, tuple[Any, ...]]:
-    """The rows that can be answered, by their position."""
+def _usable_inputs(
+    task: Task, table: Table, positions: Sequence[int], reporter: Reporter
+) -> InputsByRow:
+    """Return the rows that can be answered, in the order of their batches, and note the others."""
     notes = list(table.notes)
     cells = zip(*(table.columns[i].cells for i in positions), strict=True)
     inputs = {row: tuple(c or "" for c in some) for row, some in enumerate(cells) if any(some)}
@@ -102,57 +115,51 @@ def _inputs(
             f"{table.path}: {len(empty):,} row(s) have an empty input, and get no prediction "
             f"({some_rows(empty)})."
         )
-    if images:
-        rows = list(inputs)
-        sources: list[Any] = [source for (source,) in inputs.values()]
-        readable = readable_images(table.path, sources, lambda i: table.where(rows[i]), notes)
-        inputs = {rows[i]: inputs[rows[i]] for i in readable}
+    inputs = task.arrange_inputs(table, inputs, notes)
     for note in notes:
         reporter.note(note)
     return inputs
 
 
-def _load(request: Request, result: dict[str, Any]) -> Predictor:
+def _sampling_method(request: PredictionRequest, result: dict[str, Any]) -> str:
+    """Return the spec of the sub-models' noise, once it is known to parse."""
+    method = request.method or result["method"]
+    try:
+        td.parse(method)
+    except TorchdropError as error:
+        if request.method:
+            raise
+        # A run folder may come from anyone, so the plugins that it names are never imported.
+        raise TorchdropError(
+            f"The run's method, {method!r}, is not known here. Pass --plugin with the file or "
+            f"module that defines it, or choose a noise with --method. The cause: {error}"
+        ) from None
+    return method
+
+
+def _load_predictor(
+    task: Task, request: PredictionRequest, settings: dict[str, Any], method: str | None
+) -> Predictor:
     import torch
 
-    from torchdrop.tasks.predictors import HeadPredictor, TranslationPredictor
     from torchdrop.training.hardware import choose_device
 
-    folder, trust = str((request.run / "model").absolute()), request.trust_remote_code
-    predictor: Predictor
-    if result["task"] == "translation":
-        beams = request.beams or result["settings"]["beams"]
-        predictor = TranslationPredictor(folder, result["settings"]["prefix"], beams, trust)
-    else:
-        predictor = HeadPredictor(folder, result["task"], result["modality"] == "image", trust)
+    folder = str((request.run / "model").absolute())
+    predictor = task.load_predictor(folder, settings, request.trust_remote_code)
     predictor.model.to(choose_device())
-    if request.samples is not None:
-        td.apply(predictor.model, request.method or result["method"])
+    if method is not None:
+        td.apply(predictor.model, method)
         torch.manual_seed(request.seed)
     return predictor
 
 
-def _answer(
-    predictor: Predictor, inputs: list[Any], request: Request, result: dict[str, Any]
-) -> list[Any]:
-    try:
-        return predictor.answer(inputs, request.samples)
-    except TorchdropError as error:
-        if not str(error).startswith("Nothing drops"):
-            raise
-        raise TorchdropError(
-            f"Nothing drops in this model under {request.method or result['method']!r}, so all "
-            "samples would be the same. Leave out --samples, or choose a noise with --method."
-        ) from None
-
-
 def _rounded(value: Any) -> Any:
-    """The digits that single precision holds."""
+    """Round a float to the digits that single precision holds."""
     return float(f"{value:.7g}") if isinstance(value, float) else value
 
 
-def _renamed(columns: list[Column], added: list[str]) -> list[Column]:
-    """No two columns may share a name, as when the input is an earlier prediction."""
+def _without_name_clashes(columns: list[Column], added: list[str]) -> list[Column]:
+    """Rename input columns that have a name in ``added``, as an earlier prediction's do."""
     taken, renamed = set(added), []
     for column in columns:
         name = column.name

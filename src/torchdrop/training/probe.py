@@ -1,4 +1,4 @@
-"""Measures the dense model against its sub-models, whatever the method, and disturbs nothing."""
+"""Compares the dense model with its sub-models, without changing weights or random streams."""
 
 from __future__ import annotations
 
@@ -9,30 +9,35 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 import torchdrop as td
-from torchdrop.tasks.calibration import judge_rows
-from torchdrop.tasks.task import Encoded, Task
+from torchdrop.errors import NothingDropsError
+from torchdrop.tasks.calibration import calibration, judge_rows
+from torchdrop.tasks.model import EncodedSplit, TaskModel
 
 _ROWS = 64
 _SAMPLES = 4
 
 
 class Probe:
-    """Works on the same few rows of a split, with the same masks, each time that it is asked."""
+    """Takes measurements on a few rows of a split, with the same rows and masks each time."""
 
-    def __init__(self, task: Task, split: Encoded, batch_size: int, rows: int = _ROWS) -> None:
-        self._task, self._rows, self._batch_size = task, split.rows, batch_size
+    def __init__(
+        self, task_model: TaskModel, split: EncodedSplit, batch_size: int, rows: int = _ROWS
+    ) -> None:
+        self._task_model, self._rows, self._batch_size = task_model, split.rows, batch_size
         self._chosen = np.random.default_rng(0).permutation(len(split.rows))[:rows].tolist()
         if split.lengths is not None:
             self._chosen.sort(key=split.lengths.__getitem__)
 
     def losses(self) -> dict[str, float]:
-        """Both are measured, whichever the method trains on: ``none`` has the model's own noise."""
-        model, dense, sub = self._task.model, 0.0, 0.0
+        """Return the dense and the sub-model loss, whichever of them the method trains on.
+
+        Under ``none``, the sub-model has the model's own noise.
+        """
+        model, dense, sub = self._task_model.model, 0.0, 0.0
         handle = td.handle_of(model)
-        with self._unseen():
+        with self._eval_with_fixed_rng():
             for batch in self._batches():
                 share = len(batch["labels"]) / len(self._chosen)
                 with handle.dense():
@@ -42,39 +47,39 @@ class Probe:
         return {"probe_dense_loss": dense, "probe_sub_loss": sub, "probe_gap": sub - dense}
 
     def shift(self) -> float | None:
-        """The root mean square of ``td.shift``.
+        """Return the root mean square of ``td.shift``.
 
         Squaring one estimate would add its sampling noise. The product of two does not.
         """
-        total, count = 0.0, 0
-        with self._unseen():
+        model, total, count = self._task_model.model, 0.0, 0
+        with self._eval_with_fixed_rng():
             for batch in self._batches():
                 try:
-                    first, second = (td.shift(self._task.model, batch, _SAMPLES) for _ in range(2))
-                except td.TorchdropError as error:
-                    if "Nothing drops" not in str(error):
-                        raise
+                    first, second = (td.shift(model, batch, _SAMPLES) for _ in range(2))
+                except NothingDropsError:
                     return 0.0
                 products = first * second
-                if self._task.generates:
+                if self._task_model.labels_tokens:
                     products = products[batch["labels"] != -100]
                 total, count = total + float(products.sum()), count + products.numel()
         return math.sqrt(max(total, 0.0) / count) if math.isfinite(total) else None
 
-    def judged(self) -> Tensor:
-        """``judge_rows`` for each token of the references, given the tokens before it."""
-        with self._unseen():
-            model = self._task.model
-            return torch.cat([judge_rows(model(**b).logits, b["labels"]) for b in self._batches()])
+    def calibration(self) -> dict[str, float | None]:
+        """Return the log loss and calibration error of each label, given the labels before it."""
+        model = self._task_model.model
+        with self._eval_with_fixed_rng():
+            judged = [judge_rows(model(**b).logits, b["labels"]) for b in self._batches()]
+        return calibration(torch.cat(judged))
 
     def _batches(self) -> Iterator[dict[str, Any]]:
         for start in range(0, len(self._chosen), self._batch_size):
             rows = [self._rows[i] for i in self._chosen[start : start + self._batch_size]]
-            yield {k: v.to(self._task.model.device) for k, v in self._task.collate(rows).items()}
+            batch = self._task_model.collate(rows)
+            yield {name: value.to(self._task_model.model.device) for name, value in batch.items()}
 
     @contextmanager
-    def _unseen(self) -> Iterator[None]:
-        model = self._task.model
+    def _eval_with_fixed_rng(self) -> Iterator[None]:
+        model = self._task_model.model
         device, was_training = model.device, model.training
         devices = [] if device.type == "cpu" else [device]
         with torch.random.fork_rng(devices, device_type=device.type), torch.no_grad():

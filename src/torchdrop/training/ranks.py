@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torchdrop import private_names
 from torchdrop.errors import TorchdropError
 
 
 def count() -> int:
+    """Return the number of processes in the run."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
@@ -18,6 +20,7 @@ def rank() -> int:
 
 
 def is_writer() -> bool:
+    """Whether this is the process that reports and writes the run folder."""
     return rank() == 0
 
 
@@ -26,7 +29,7 @@ class EchoedError(TorchdropError):
 
 
 @contextmanager
-def joined() -> Iterator[None]:
+def process_group() -> Iterator[None]:
     """Connect the processes for the length of a run."""
     if count() == 1:
         yield
@@ -42,6 +45,7 @@ def joined() -> Iterator[None]:
 
     from torchdrop.training.hardware import choose_device
 
+    private_names.ACCELERATE_STATE.require(PartialState)
     was_connected = dist.is_initialized()
     try:
         PartialState(cpu=choose_device() == "cpu")
@@ -58,8 +62,8 @@ def joined() -> Iterator[None]:
 
 
 @contextmanager
-def together() -> Iterator[None]:
-    """Wait for the others at the end. If any met bad input, all stop, and none is left waiting."""
+def fail_together() -> Iterator[None]:
+    """Wait for all processes after the block. If one raised a ``TorchdropError``, all raise it."""
     if count() == 1:
         yield
         return

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, Sampler
 
-from torchdrop.tasks.task import Encoded
+from torchdrop.tasks.model import EncodedSplit
 
 # Sorting more batches at a time saves little more padding, and makes batches less random.
 _BATCHES_SORTED_TOGETHER = 50
 
 
 class SeededSampler(Sampler[int]):
-    """Shuffles by seed and epoch alone, so every method sees the same batches.
+    """A sampler that shuffles by seed and epoch alone, so every method sees the same batches.
 
     Given ``lengths``, each batch holds rows of about the same length, which need little padding.
     """
@@ -48,10 +48,10 @@ class SeededSampler(Sampler[int]):
 class TokenBatches(Sampler[list[int]]):
     """Batches of at most ``tokens`` tokens, padding included, for one of ``ranks`` processes.
 
-    Rows of one length are shuffled among themselves, so every epoch has as many batches.
+    Rows of one length are shuffled among themselves, so every epoch has the same number.
     """
 
-    def __init__(self, split: Encoded, tokens: int, seed: int, rank: int = 0, ranks: int = 1):
+    def __init__(self, split: EncodedSplit, tokens: int, seed: int, rank: int = 0, ranks: int = 1):
         self.lengths = np.asarray(split.lengths)
         self.ties = np.asarray(split.ties or split.lengths)
         self.seed, self.rank, self.ranks, self.epoch = seed, rank, ranks, 0

@@ -1,10 +1,9 @@
-"""Trains one model on one corpus, and scores it."""
+"""Trains a model that has been set up, under one method, and scores it."""
 
 from __future__ import annotations
 
-import math
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,236 +11,200 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import Subset
-from transformers import TrainerState, TrainingArguments, set_seed
+from transformers import TrainerState, TrainingArguments
 
 import torchdrop as td
+from torchdrop import private_names
 from torchdrop.callbacks import TrainerCallback
-from torchdrop.data.corpus import Corpus
-from torchdrop.settings import Settings
+from torchdrop.tasks import registry
 from torchdrop.tasks.answers import Answers, select
 from torchdrop.tasks.calibration import calibration, judge_rows
-from torchdrop.tasks.choice import build_task
-from torchdrop.tasks.task import Encoded, Options, Recipe
-from torchdrop.training import ranks
+from torchdrop.tasks.model import EncodedSplit
 from torchdrop.training.flow import Flow
-from torchdrop.training.hardware import choose_device, choose_precision
 from torchdrop.training.history import best_step, history_lines
 from torchdrop.training.optimizers import optimizer_arguments, other_optimizer
 from torchdrop.training.probe import Probe
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.sampler import SeededRows, SeededSampler, TokenBatches
+from torchdrop.training.sampler import SeededRows
+from torchdrop.training.setup import Setup
 from torchdrop.training.trainer import RunTrainer
 
-# Three epochs of a small file are too few updates for a new head to learn.
-_FEWEST_STEPS = 200
-_MOST_EPOCHS = 50
 _CALIBRATION_SENTENCES = 256
-# AdamW and SGD need rates, and decays, that are orders of magnitude apart.
-_ADAM = {"lr": 1e-3, "weight_decay": 0.05}
-_SGD = {"lr": 1e-2, "weight_decay": 5e-4}
 
 Scores = dict[str, float | None]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    metrics: Scores
-    other_metrics: dict[str, Scores]
-    """Of the test split and of further eval splits, by name."""
-    details: dict[str, Any]
+class SplitResult:
+    """How the trained model did on one split."""
+
+    scores: Scores
+    answers: Answers
+    """In the order of the split."""
+    diagnostics: Scores | None
+    """These are measured on ``eval`` and ``test`` alone."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """What ``Training.fit`` measured."""
+
+    splits: dict[str, SplitResult]
+    """Every split but ``train``."""
     kept_step: int
     seconds: float
     train_seconds: float
     history: list[dict[str, Any]]
-    answers: dict[str, Answers]
-    diagnostics: dict[str, Scores]
 
 
 class Training:
-    """Making one loads the model, applies the method and fills in ``settings``."""
+    """One training of a model. Making one applies the method, and ``fit`` removes it at the end."""
 
-    def __init__(self, settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
-        self.reporter, self.device = reporter, choose_device()
-        self.threads = torch.get_num_threads()
-        precision = choose_precision(settings.precision, self.device)
-        self._latest: Any = None
-        self._has_classes = corpus.classes is not None
-        set_seed(settings.seed)
-        options = Options(**{f.name: getattr(settings, f.name) for f in fields(Options)})
-        self.task = build_task(settings.model, corpus, settings.max_length, options)
-        train, recipe = corpus.splits["train"], self.task.recipe
-        settings = _with_recipe(settings, recipe)
-        balanced, smoothing = settings.class_weight is not None, settings.label_smoothing or 0.0
-        self.loss_fn = self.task.loss_fn(train, balanced, smoothing)
-        self.handle = td.apply(self.task.model, settings.method, loss_fn=self.loss_fn)
-
-        notes: list[str] = []
-        self.splits = {name: self.task.encode(s, notes) for name, s in corpus.splits.items()}
-        for note in notes:
-            reporter.note(note)
-
-        self.batch_size = settings.batch_size or recipe.batch_size
-        self.sampler, batches = self._choose_sampler(settings)
-        self.steps_per_epoch = math.ceil(batches / settings.accumulate)
-        enough = min(math.ceil(_FEWEST_STEPS / self.steps_per_epoch), _MOST_EPOCHS)
-        epochs = settings.epochs or max(recipe.epochs, enough)
-        self.steps = settings.max_steps or math.ceil(epochs * self.steps_per_epoch)
-        self.settings = replace(
-            settings,
-            epochs=None if settings.max_steps else float(epochs),
-            max_length=self.task.max_length,
-            precision=precision,
-            **self.task.chosen(),
-        )
-
-    def _choose_sampler(self, settings: Settings) -> tuple[SeededSampler | TokenBatches, int]:
-        """The order of the training data, and how many batches each process takes an epoch."""
-        train, seed = self.splits["train"], settings.seed
-        if settings.batch_tokens:
-            batches = TokenBatches(train, settings.batch_tokens, seed, ranks.rank(), ranks.count())
-            return batches, len(batches)
-        at_once, size = self.batch_size * ranks.count(), len(train.rows)
-        sampler = SeededSampler(size, at_once * settings.accumulate, seed, train.lengths)
-        return sampler, math.ceil(size / at_once)
+    def __init__(self, setup: Setup, reporter: Reporter) -> None:
+        self.setup, self.reporter = setup, reporter
+        settings, model = setup.settings, setup.task_model.model
+        self.handle = td.apply(model, settings.method, loss_fn=setup.loss_fn)
+        self._metrics = registry.task_of(setup.corpus).metrics_for(setup.corpus)
+        by_name = {metric.name: metric for metric in self._metrics}
+        self._keep_best_by = by_name[str(settings.metric)] if settings.keep == "best" else None
+        self._latest_prediction: Any = None
 
     def build_trainer(self, checkpoints: Path, pause: float = 0) -> RunTrainer:
-        settings, task, train = self.settings, self.task, self.splits["train"].rows
-        args = TrainingArguments(
-            output_dir=str(checkpoints),
-            max_steps=self.steps,
-            **optimizer_arguments(settings, self.steps, task.recipe.beta2),
-            per_device_train_batch_size=self.batch_size,
-            per_device_eval_batch_size=self._eval_batch_size(),
-            gradient_accumulation_steps=settings.accumulate,
-            seed=settings.seed,
-            use_cpu=self.device == "cpu",
-            bf16=settings.precision == "bf16",
-            fp16=settings.precision == "fp16",
-            dataloader_pin_memory=self.device == "cuda",
-            dataloader_num_workers=settings.workers,
-            label_names=["labels"],
-            remove_unused_columns=False,
-            logging_nan_inf_filter=False,
-            logging_strategy="no",
-            save_strategy="no",
-            disable_tqdm=True,
-            report_to="none",
-        )
-        # Left to itself, the Trainer spreads over GPUs by DataParallel, whose threads share hooks.
-        args._n_gpu = min(args.n_gpu, 1)
-        watched = _shortest_first(self.splits["eval"])
-        self._trainer = RunTrainer(
-            model=task.model,
-            args=args,
-            train_dataset=SeededRows(train, settings.seed) if task.augments else train,
-            eval_dataset=watched.rows,
-            data_collator=task.collate,
-            compute_metrics=partial(self._watch, watched),
+        """Return a Trainer that saves to ``checkpoints``, at least ``pause`` seconds apart."""
+        setup, settings, task_model = self.setup, self.setup.settings, self.setup.task_model
+        train, evaluated = setup.splits["train"], _shortest_first(setup.splits["eval"])
+
+        def compute_metrics(prediction: Any) -> Scores:
+            self._latest_prediction = prediction
+            scores = self._score(task_model.answers(prediction, evaluated))
+            self.reporter.evaluated(trainer.state.global_step, setup.steps, dict(scores))
+            return scores
+
+        rows = SeededRows(train.rows, settings.seed) if task_model.augments else train.rows
+        trainer = RunTrainer(
+            model=task_model.model,
+            args=_training_arguments(setup, checkpoints),
+            train_dataset=rows,
+            eval_dataset=evaluated.rows,
+            data_collator=task_model.collate,
+            compute_metrics=compute_metrics,
             callbacks=[TrainerCallback()],
-            optimizer_cls_and_kwargs=other_optimizer(settings, task.recipe.beta2),
-            task=task,
-            flow=Flow(self.steps_per_epoch, settings.eval_every, pause, self.reporter),
-            probe=Probe(task, self.splits["train"], self._eval_batch_size()),
-            sampler=self.sampler,
-            keep_best_by=settings.metric if settings.keep == "best" else None,
+            optimizer_cls_and_kwargs=other_optimizer(settings, task_model.defaults.beta2),
+            task_model=task_model,
+            flow=Flow(setup.steps_per_epoch, settings.eval_every, pause, self.reporter),
+            probe=Probe(task_model, train, setup.eval_batch_size),
+            sampler=setup.sampler,
+            keep_best_by=self._keep_best_by,
         )
-        return self._trainer
+        return trainer
 
-    def _watch(self, split: Encoded, prediction: Any) -> Scores:
-        self._latest = prediction
-        scores = self.task.score(prediction, split)
-        self.reporter.evaluated(self._trainer.state.global_step, self.steps, dict(scores))
-        return scores
-
-    def _eval_batch_size(self) -> int:
-        if self.settings.batch_tokens is None:
-            return 2 * self.batch_size
-        scored = (split for name, split in self.splits.items() if name != "train")
-        longest = max(max(split.lengths or [1]) for split in scored)
-        return max(1, 2 * self.settings.batch_tokens // longest)
-
-    def fit(self, checkpoints: Path, pause: float = 0) -> Outcome:
+    def fit(self, checkpoints: Path, pause: float = 0) -> TrainingResult:
         """Train, from the last checkpoint if there is one. The model is left as it was scored.
 
         Checkpoints are ``pause`` seconds apart or more, unless the best of them is to be kept.
+
+        Raises:
+            DivergedError: If the loss or the outputs turn NaN or infinite.
         """
-        trainer = self.build_trainer(checkpoints, pause if self.settings.keep == "last" else 0)
+        setup = self.setup
+        trainer = self.build_trainer(checkpoints, 0 if self._keep_best_by else pause)
+        self._train(trainer)
+        log, started = list(trainer.state.log_history), time.monotonic()
+        kept = setup.steps
+        if self._keep_best_by:
+            kept = best_step(log, self._keep_best_by) or kept
+            trainer.load_weights(kept)
+
+        # The last evaluation stands, if it used these weights, full precision and no greedy search.
+        exact = setup.settings.precision == "fp32" and not setup.task_model.generates
+        known = {"eval": self._latest_prediction} if exact and kept == setup.steps else {}
+        scored = [name for name in setup.splits if name != "train"]
+        splits = {name: self._evaluate(trainer, name, known.get(name)) for name in scored}
+        self.handle.remove()
+        return TrainingResult(
+            splits=splits,
+            kept_step=kept,
+            seconds=round(log[-1]["seconds"] + time.monotonic() - started, 2),
+            train_seconds=round(log[-1]["train_seconds"], 3),
+            history=history_lines(log),
+        )
+
+    def _train(self, trainer: RunTrainer) -> None:
         last = trainer.last_checkpoint()
         if last is not None:
             trainer.state = TrainerState.load_from_json(str(last / "trainer_state.json"))
             self.reporter.fact("Resuming", f"from step {trainer.state.global_step:,}")
-        if trainer.state.global_step < self.steps:
+        if trainer.state.global_step < self.setup.steps:
             trainer.train(resume_from_checkpoint=str(last) if last else None)
         else:  # the Trainer would take one more step
-            trainer.load_weights(self.steps)
-        log, started = list(trainer.state.log_history), time.monotonic()
-        kept = self.steps
-        if self.settings.keep == "best":
-            kept = best_step(log, str(self.settings.metric)) or kept
-            trainer.load_weights(kept)
+            trainer.load_weights(self.setup.steps)
 
-        # The last evaluation need not be repeated, if it was of these weights and no shortcut.
-        exact = self.settings.precision == "fp32" and not self.task.generates
-        known = {"eval": self._latest} if exact and kept == self.steps else {}
-        scores, details, answers, diagnostics = {}, {}, {}, {}
-        for name in [name for name in self.splits if name != "train"]:
-            split = _shortest_first(self.splits[name])
-            prediction = known.get(name) or trainer.predict_finally(split.rows)
-            scores[name] = self.task.score(prediction, split)
-            if name in ("eval", "test"):
-                in_order = np.argsort(_by_length(self.splits[name]))
-                answers[name] = select(self.task.answers(prediction, split), in_order)
-                diagnostics[name] = self._diagnose(self.splits[name], prediction)
-            if name == "eval":
-                details = self.task.details(prediction)
-        self.handle.remove()
-        seconds = round(log[-1]["seconds"] + time.monotonic() - started, 2)
-        return Outcome(
-            metrics=scores.pop("eval"),
-            other_metrics=scores,
-            details=details,
-            kept_step=kept,
-            seconds=seconds,
-            train_seconds=round(log[-1]["train_seconds"], 3),
-            history=history_lines(log),
-            answers=answers,
-            diagnostics=diagnostics,
+    def _evaluate(self, trainer: RunTrainer, name: str, prediction: Any) -> SplitResult:
+        """Score the trained model on a split. ``prediction`` is None unless it is known already."""
+        split = self.setup.splits[name]
+        by_length = _shortest_first(split)
+        prediction = prediction or trainer.final_prediction(by_length.rows)
+        answers = self.setup.task_model.answers(prediction, by_length)
+        return SplitResult(
+            scores=self._score(answers),
+            answers=select(answers, np.argsort(_order_by_length(split))),
+            diagnostics=self._diagnose(split, prediction) if name in ("eval", "test") else None,
         )
 
-    def _diagnose(self, split: Encoded, prediction: Any) -> Scores:
-        probe = partial(Probe, self.task, split, self._eval_batch_size())
+    def _score(self, answers: Answers) -> Scores:
+        return {metric.name: metric.score(answers) for metric in self._metrics}
+
+    def _diagnose(self, split: EncodedSplit, prediction: Any) -> Scores:
+        setup = self.setup
+        probe = partial(Probe, setup.task_model, split, setup.eval_batch_size)
         found: Scores = {"log_loss": None, "calibration_error": None}
-        if self.task.generates:
-            found = calibration(probe(_CALIBRATION_SENTENCES).judged())
-        elif self._has_classes:
+        if setup.task_model.generates:  # the prediction holds tokens, and no logits
+            found = probe(_CALIBRATION_SENTENCES).calibration()
+        elif setup.corpus.classes is not None:
             logits, labels = map(torch.as_tensor, (prediction.predictions, prediction.label_ids))
             found = calibration(judge_rows(logits, labels))
         return found | {"shift": probe().shift()}
 
 
-def _with_recipe(settings: Settings, recipe: Recipe) -> Settings:
-    """Fill in what the user left out."""
-    names = ["lr", "optimizer", "schedule", "warmup", "weight_decay", "label_smoothing"]
-    if not (settings.batch_size or settings.batch_tokens):
-        names.append("batch_tokens" if recipe.batch_tokens else "batch_size")
-    defaults = {name: getattr(recipe, name) for name in names}
-    if settings.optimizer and (settings.optimizer == "sgd") != (recipe.optimizer == "sgd"):
-        defaults |= _SGD if settings.optimizer == "sgd" else _ADAM
-    if settings.optimizer == "adam":  # its decay goes through the moments, and is far stronger
-        defaults["weight_decay"] = 0.0
-    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return replace(settings, **missing)
+def _training_arguments(setup: Setup, checkpoints: Path) -> TrainingArguments:
+    settings = setup.settings
+    args = TrainingArguments(
+        output_dir=str(checkpoints),
+        max_steps=setup.steps,
+        **optimizer_arguments(settings, setup.steps, setup.task_model.defaults.beta2),
+        per_device_train_batch_size=setup.batch_size,
+        per_device_eval_batch_size=setup.eval_batch_size,
+        gradient_accumulation_steps=settings.accumulate,
+        seed=settings.seed,
+        use_cpu=setup.device == "cpu",
+        bf16=settings.precision == "bf16",
+        fp16=settings.precision == "fp16",
+        dataloader_pin_memory=setup.device == "cuda",
+        dataloader_num_workers=settings.workers,
+        label_names=["labels"],
+        remove_unused_columns=False,
+        logging_nan_inf_filter=False,
+        logging_strategy="no",
+        save_strategy="no",
+        disable_tqdm=True,
+        report_to="none",
+    )
+    # Left to itself, the Trainer spreads over GPUs by DataParallel, whose threads share hooks.
+    one_gpu = min(args.n_gpu, 1)
+    private_names.TRAINING_ARGUMENTS.require(args)
+    args._n_gpu = one_gpu
+    return args
 
 
-def _by_length(split: Encoded) -> list[int]:
+def _order_by_length(split: EncodedSplit) -> list[int]:
     rows = list(range(len(split.rows)))
     return sorted(rows, key=split.lengths.__getitem__) if split.lengths else rows
 
 
-def _shortest_first(split: Encoded) -> Encoded:
-    """The split in an order that needs little padding. Metrics do not depend on the order."""
+def _shortest_first(split: EncodedSplit) -> EncodedSplit:
+    """Return the split in an order that needs little padding. Metrics do not depend on it."""
     if split.lengths is None:
         return split
-    order = _by_length(split)
+    order = _order_by_length(split)
     references = [split.references[i] for i in order] if split.references else []
-    return Encoded(Subset(split.rows, order), references=references)
+    return EncodedSplit(Subset(split.rows, order), references=references)

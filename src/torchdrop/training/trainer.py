@@ -11,11 +11,13 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import Trainer
+from transformers import DefaultFlowCallback, Trainer
 from transformers.trainer_callback import PrinterCallback
 
+from torchdrop import private_names
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.task import Task
+from torchdrop.tasks.model import TaskModel
+from torchdrop.tasks.task import Metric
 from torchdrop.training.flow import Flow
 from torchdrop.training.folder import commit
 from torchdrop.training.history import best_step
@@ -26,6 +28,8 @@ _WEIGHTS = "model.safetensors"
 
 
 class DivergedError(TorchdropError):
+    """The loss or the model's outputs turned NaN or infinite."""
+
     def __init__(self, what: str, step: int) -> None:
         super().__init__(
             f"{what} NaN or infinite at step {step}, so the run was stopped. "
@@ -34,25 +38,28 @@ class DivergedError(TorchdropError):
 
 
 class RunTrainer(Trainer):
-    """``keep_best_by`` names the eval metric whose best checkpoint must survive."""
+    """The Trainer of a run. It keeps the last checkpoint, and the best by ``keep_best_by``."""
 
     model: torch.nn.Module
 
     def __init__(
         self,
         *,
-        task: Task,
+        task_model: TaskModel,
         flow: Flow,
         probe: Probe,
         sampler: SeededSampler | TokenBatches,
-        keep_best_by: str | None,
+        keep_best_by: Metric | None,
         **kwargs: Any,
     ) -> None:
+        private_names.TRAINER_METHODS.require(Trainer)
         super().__init__(**kwargs)
+        private_names.TRAINER_ATTRIBUTES.require(self)
         self.remove_callback(PrinterCallback)
-        # In the default flow's place, at the front, so that other callbacks see what it decides.
-        self.callback_handler.callbacks[0] = flow
-        self._task, self._probe, self._is_final = task, probe, False
+        self.remove_callback(DefaultFlowCallback)
+        # The flow comes first, so that other callbacks see what it decides.
+        self.callback_handler.callbacks.insert(0, flow)
+        self._task_model, self._probe, self._is_final = task_model, probe, False
         self._sampler, self._keep_best_by = sampler, keep_best_by
         self._checkpoints = Path(str(self.args.output_dir))
         self._first_bad_step = torch.zeros((), dtype=torch.long, device=self.args.device)
@@ -101,8 +108,8 @@ class RunTrainer(Trainer):
         super()._maybe_log_save_evaluate(*args, **kwargs)
         self._steps_began = self._step_clock()
 
-    def predict_finally(self, rows: Any) -> Any:
-        """In full precision and with beams, so that the saved model gives these very answers."""
+    def final_prediction(self, rows: Any) -> Any:
+        """Predict in full precision and with beam search, as the saved model will."""
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self.accelerator.native_amp, self.compute_metrics, self._is_final = False, None, True
         return self.predict(rows)
@@ -131,8 +138,8 @@ class RunTrainer(Trainer):
         loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
         if isinstance(logits, Tensor) and not logits.isfinite().all():
             raise DivergedError("The model's outputs turned", self.state.global_step)
-        if self._task.generates:
-            logits = self._task.generate(self._prepare_inputs(inputs), self._is_final)
+        if self._task_model.generates:
+            logits = self._task_model.generate(self._prepare_inputs(inputs), self._is_final)
         return loss, logits, labels
 
     def _stop_if_diverged(self) -> None:
@@ -164,10 +171,10 @@ class RunTrainer(Trainer):
         super()._save_checkpoint(model, trial)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
-            self._commit(Path(self._get_output_dir(trial)), self.state.global_step)
+            self._commit_checkpoint(Path(self._get_output_dir(trial)), self.state.global_step)
         self.accelerator.wait_for_everyone()
 
-    def _commit(self, partial: Path, step: int) -> None:
+    def _commit_checkpoint(self, partial: Path, step: int) -> None:
         commit(partial / f"checkpoint-{step}", self._checkpoints / f"checkpoint-{step}")
         best = self._keep_best_by and best_step(self.state.log_history, self._keep_best_by)
         for folder in list(self._checkpoints.glob("checkpoint-*")):

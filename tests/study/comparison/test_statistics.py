@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from torchdrop.study.comparison.statistics import Difference, pseudo_values
-from torchdrop.tasks.metrics import score
+from torchdrop.tasks.labelled.metrics import score
 
 
 def test_without_rows_it_is_the_paired_t_interval_at_bonferronis_level():

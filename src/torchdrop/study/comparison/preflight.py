@@ -15,14 +15,15 @@ import torch
 import torchdrop as td
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.plugins import load_plugins
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import family
 from torchdrop.training.flow import evaluation_period
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import TokenBatches
-from torchdrop.training.session import Training
+from torchdrop.training.setup import set_up
 
-# Of each line, the first that fits is taken.
+# From each group, the first method that fits the model is suggested.
 _SUGGESTED = (
     ("unidrop", "dropblock", "dropout:p=0.1"),
     ("droppath",),
@@ -37,10 +38,12 @@ _SECONDS_TO_SET_UP = 2
 
 
 class Preflight:
+    """The model and data of a comparison, on which methods are tried without training."""
+
     def __init__(self, settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
-        self.training = Training(replace(settings, method="default"), corpus, reporter)
-        self.model = self.training.task.model
-        self.training.handle.remove()
+        load_plugins(settings.plugin)
+        self.training = set_up(replace(settings, method="default"), corpus, reporter)
+        self.model = self.training.task_model.model
         self._seconds: dict[str, float] = {}
 
     @property
@@ -48,11 +51,12 @@ class Preflight:
         return sum(p.numel() * p.element_size() for p in self.model.parameters())
 
     def suggest(self) -> list[str]:
-        """A set of methods that fit the model in full."""
-        firsts = (next(filter(self._fits, line), None) for line in _SUGGESTED)
+        """Return a few methods that apply to the model without an error or a warning."""
+        firsts = (next(filter(self._fits, group), None) for group in _SUGGESTED)
         return [spec for spec in firsts if spec]
 
     def check(self, arms: list[str]) -> None:
+        """Raise one ``TorchdropError`` that lists the arms that cannot be applied, if any."""
         problems: dict[str, str] = {}
         for arm in arms:
             try:
@@ -73,7 +77,7 @@ class Preflight:
         return numpy_drew or not torch.equal(before[0], torch.get_rng_state())
 
     def seconds(self, arm: str) -> float:
-        """About how long one run takes. The settings of a sweep share one measurement."""
+        """Estimate how long one run takes. The settings of a sweep share one measurement."""
         name, _ = family(arm)
         if name not in self._seconds:
             training, settings = self.training, self.training.settings
@@ -85,26 +89,26 @@ class Preflight:
                 training.steps, training.steps_per_epoch, settings.eval_every
             )
             sizes = {name: len(split.rows) for name, split in training.splits.items()}
-            watched = sizes["eval"] * np.ceil(training.steps / period)
+            during = sizes["eval"] * np.ceil(training.steps / period)
             final = sum(sizes.values()) - sizes["train"]
-            if training.task.generates:
-                watched, final = (
-                    watched * _SEARCH_COST,
+            if training.task_model.generates:
+                during, final = (
+                    during * _SEARCH_COST,
                     final * _SEARCH_COST * (settings.beams or 1),
                 )
             steps = training.steps * (settings.accumulate * per_batch + per_update)
-            self._seconds[name] = _SECONDS_TO_SET_UP + steps + per_row * (watched + final)
+            self._seconds[name] = _SECONDS_TO_SET_UP + steps + per_row * (during + final)
         return self._seconds[name]
 
     def _time(self, arm: str) -> tuple[float, float, float]:
-        """Seconds for a batch's passes, for an update, and for scoring a row."""
+        """Measure the seconds for a batch's passes, for an update, and for scoring a row."""
         device, precision = self.training.device, self.training.settings.precision
         dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
         autocast = torch.autocast(device, dtype, enabled=dtype is not None)
         model = self.model.to(device).train()
         optimizer = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
         times: list[list[float]] = []
-        with _quiet("ignore"), td.apply(model, arm, loss_fn=self.training.loss_fn):
+        with _torchdrop_warnings("ignore"), td.apply(model, arm, loss_fn=self.training.loss_fn):
             for loading, batch in self._batches():
                 batch, marks = {k: v.to(device) for k, v in batch.items()}, [_now(device)]
                 with autocast:
@@ -122,19 +126,19 @@ class Preflight:
         return tuple(np.median(times[1:] or times, axis=0).tolist())
 
     def _batches(self) -> Iterator[tuple[float, dict[str, Any]]]:
-        """The run's first few batches, each with the time that it took to make."""
+        """Yield the run's first few batches, each with the time that it took to make."""
         training, size = self.training, self.training.batch_size
         order: Any = list(training.sampler)
         if not isinstance(training.sampler, TokenBatches):
             order = [order[start : start + size] for start in range(0, len(order), size)]
         for indices in order[:_TIMED_BATCHES]:
             started = time.perf_counter()
-            batch = training.task.collate([training.splits["train"].rows[i] for i in indices])
+            batch = training.task_model.collate([training.splits["train"].rows[i] for i in indices])
             yield time.perf_counter() - started, batch
 
     def _fits(self, spec: str) -> bool:
         try:
-            with _quiet("error"):
+            with _torchdrop_warnings("error"):
                 td.apply(self.model, spec, loss_fn=self.training.loss_fn).remove()
         except (TorchdropError, td.TorchdropWarning):
             return False
@@ -142,7 +146,7 @@ class Preflight:
 
 
 @contextmanager
-def _quiet(action: Any) -> Iterator[None]:
+def _torchdrop_warnings(action: Any) -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter(action, td.TorchdropWarning)
         yield

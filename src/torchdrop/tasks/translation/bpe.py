@@ -13,7 +13,7 @@ _PAD, _END, _UNKNOWN = "<pad>", "</s>", "<unk>"
 
 
 def learn_bpe(texts: Iterable[str], size: int) -> PreTrainedTokenizerFast:
-    """Decoding gives a text back as it was, but for its spacing and for unseen characters."""
+    """Learn a tokenizer. Decoding restores a text, except for spacing and unseen characters."""
     tokenizer = Tokenizer(models.BPE(unk_token=_UNKNOWN))
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.NFC(), normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip()]

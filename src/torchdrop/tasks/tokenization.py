@@ -17,7 +17,7 @@ _DEFAULT_MAX_LENGTH = 512
 def choose_max_length(
     name: str, model: Any, tokenizer: Any, wanted: int | None, pairs: bool = False
 ) -> int:
-    """Settle the length, and give it to the tokenizer so that it is saved."""
+    """Choose the most tokens in a row, and set it on the tokenizer so that it is saved."""
     limit = position_limit(model)
     least = tokenizer.num_special_tokens_to_add(pair=pairs) + 1 + pairs
     if wanted is None:
@@ -46,6 +46,7 @@ def load_tokenizer(name: str, trust: bool) -> Any:
 
 
 def position_limit(model: Any) -> int | None:
+    """Return the most tokens that a model has positions for, or None if it has no limit."""
     for path, module in model.named_modules():
         # RoBERTa counts positions from just after its padding index.
         if path.endswith("position_embeddings") and getattr(module, "padding_idx", None):

@@ -1,13 +1,13 @@
-"""BLEU and chrF, by sacreBLEU."""
+"""BLEU and chrF, by sacreBLEU. Both are computed from each sentence's n-gram counts."""
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
+from torchdrop import private_names
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.task import Metric
 
 _TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char", "th": "char"}
 
@@ -21,32 +21,38 @@ def _scorer(metric: str, tokenize: str = "none") -> Any:
             "Translation is scored by sacreBLEU: pip install 'torchdrop[translation]'."
         ) from None
     # `force` only silences a warning about text that is tokenised already, as IWSLT14's is.
-    return BLEU(tokenize=tokenize, force=True) if metric == "bleu" else CHRF()
+    scorer = BLEU(tokenize=tokenize, force=True) if metric == "bleu" else CHRF()
+    private_names.SACREBLEU_METRIC.require(scorer)
+    return scorer
 
 
-def score_counts(metric: str, counts: Any) -> float:
-    """The corpus score of some lines of ``Bleu.counts``, as sacreBLEU's own resampling gets it."""
+def _score_counts(metric: str, counts: Any) -> float:
+    """Compute a corpus score from sentences' counts, as sacreBLEU's own resampling does."""
     return float(_scorer(metric)._compute_score_from_stats(counts.sum(0).tolist()).score)
 
 
-class Bleu:
+TRANSLATION_METRICS = tuple(
+    Metric(name, partial(_score_counts, name), arrays=(name,), decimals=2)
+    for name in ("bleu", "chrf")
+)
+
+
+class NgramCounter:
+    """Counts the n-grams that translations share with their references."""
+
     def __init__(self, target: str, tokenize: str | None) -> None:
         self.tokenize = tokenize or _TOKENIZERS.get(target.replace("-", "_").split("_")[0], "13a")
         self._bleu, self._chrf = _scorer("bleu", self.tokenize), _scorer("chrf")
 
-    def score(self, hypotheses: list[str], references: list[str]) -> dict[str, float | None]:
-        return {
-            "bleu": self._bleu.corpus_score(hypotheses, [references]).score,
-            "chrf": self._chrf.corpus_score(hypotheses, [references]).score,
-        }
+    def count(self, hypotheses: list[str], references: list[str]) -> dict[str, Any]:
+        """Return each sentence's counts, for each metric."""
+        import numpy as np
 
-    def counts(self, hypotheses: list[str], references: list[str]) -> dict[str, Any]:
-        """Each sentence's n-gram counts, whose sums give the corpus scores."""
         return {
             name: np.array(scorer._extract_corpus_statistics(hypotheses, [references]))
             for name, scorer in (("bleu", self._bleu), ("chrf", self._chrf))
         }
 
-    def signature(self) -> str:
+    def bleu_signature(self) -> str:
         self._bleu.corpus_score([""], [[""]])  # it learns the number of references by scoring
         return str(self._bleu.get_signature())

@@ -5,10 +5,9 @@ import torch
 from safetensors.torch import load_file
 
 from tests.tasks import tiny
-from torchdrop.data.corpus import load_corpus
+from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.choice import build_task
-from torchdrop.tasks.task import Options
+from torchdrop.tasks.registry import load_corpus
 
 
 @pytest.fixture
@@ -87,7 +86,7 @@ def test_pickled_weights_load_only_on_request(bert, reviews):
     (bert / "model.safetensors").unlink()
     with pytest.raises(TorchdropError, match=r"no safetensors weights.*--trust-remote-code"):
         build_task(str(bert), reviews, None)
-    model = build_task(str(bert), reviews, None, Options(trust_remote_code=True)).model
+    model = build_task(str(bert), reviews, None, trust_remote_code=True).model
     assert torch.equal(model.bert.pooler.dense.weight, weights["pooler.dense.weight"])
 
 
@@ -108,5 +107,5 @@ def test_a_models_own_code_runs_only_on_request(bert, reviews, tmp_path, monkeyp
     with pytest.raises(TorchdropError, match=r"code of its own.*--trust-remote-code"):
         build_task(str(bert), reviews, None)
     assert not (tmp_path / "ran").exists()
-    task = build_task(str(bert), reviews, None, Options(trust_remote_code=True))
+    task = build_task(str(bert), reviews, None, trust_remote_code=True)
     assert type(task.model).__name__ == "Model"

@@ -6,22 +6,15 @@ from typing import Any
 
 import transformers as hf
 
+from torchdrop.tasks import registry
+from torchdrop.tasks.labelled.heads import TWO_CLASSES
 from torchdrop.tasks.pretrained import load_classifier, load_config, load_weights
-from torchdrop.tasks.scratch import scratch_kind
-from torchdrop.tasks.scratch_images import build_image_model
-from torchdrop.tasks.scratch_transformer import build_transformer
-from torchdrop.tasks.targets import Classes
-
-_CIFAR_SIDE = 32
 
 
-def load_bare(name: str, trust: bool) -> Any:
-    """A model that writes text keeps its own head. Any other gets the one that training would."""
-    head = Classes(["0", "1"]).config()
-    if (kind := scratch_kind(name)) == "images":
-        return build_image_model(name, _CIFAR_SIDE, head)[0]
-    if kind == "translation":
-        return build_transformer(name, [], None)[0]
+def load_without_data(name: str, trust: bool) -> Any:
+    """Load a model by its name. One that writes text keeps its head; others get a classifier's."""
+    if task := registry.built_in_task(name):
+        return task.build_without_data(name)
     config = load_config(name, trust)
     built_as = " ".join(config.architectures or ())
     if type(config) in hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING and "Classif" not in built_as:
@@ -38,5 +31,5 @@ def load_bare(name: str, trust: bool) -> Any:
         ),
     ):
         if type(config) in supported:
-            return load_classifier(name, auto_class, supported, reads, head, trust)
+            return load_classifier(name, auto_class, supported, reads, TWO_CLASSES.config(), trust)
     return load_weights(name, getattr(hf, built_as, hf.AutoModel), config, trust)

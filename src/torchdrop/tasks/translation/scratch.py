@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torchdrop.tasks.task import Recipe
+from torchdrop.tasks.defaults import TrainingDefaults
 
 _POSITIONS = 1024
 
@@ -19,10 +19,10 @@ class _Size(NamedTuple):
     vocabulary: int
     dropout: float
     norm_first: bool
-    recipe: Recipe
+    defaults: TrainingDefaults
 
 
-_QUICK = Recipe(
+_QUICK = TrainingDefaults(
     lr=3e-3,
     epochs=10,
     batch_size=32,
@@ -41,7 +41,7 @@ _FAIRSEQ = replace(
     warmup=4000,
 )
 _SMALL = replace(_QUICK, lr=1.5e-3, epochs=30, batch_tokens=2048)
-# Normalising before each block stands the large steps of a short run. The papers normalise after.
+# Pre-norm tolerates the high learning rate of a short run. The papers use post-norm.
 TRANSFORMERS = {
     "scratch/transformer": _Size(128, 3, 4, 256, 4000, 0.1, True, _QUICK),
     "scratch/transformer-small": _Size(256, 4, 4, 1024, 8000, 0.2, True, _SMALL),
@@ -52,11 +52,11 @@ TRANSFORMERS = {
 
 def build_transformer(
     name: str, texts: Iterable[str], vocabulary: int | None
-) -> tuple[Any, Any, Recipe]:
-    """Return an encoder-decoder with one shared embedding, its tokenizer and its recipe."""
+) -> tuple[Any, Any, TrainingDefaults]:
+    """Return an encoder-decoder with one shared embedding, its tokenizer and its defaults."""
     from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-    from torchdrop.tasks.bpe import learn_bpe
+    from torchdrop.tasks.translation.bpe import learn_bpe
 
     size = TRANSFORMERS[name]
     tokenizer = learn_bpe(texts, vocabulary or size.vocabulary)
@@ -77,4 +77,4 @@ def build_transformer(
         decoder_start_token_id=tokenizer.eos_token_id,
         forced_eos_token_id=None,
     )
-    return AutoModelForSeq2SeqLM.from_config(config), tokenizer, size.recipe
+    return AutoModelForSeq2SeqLM.from_config(config), tokenizer, size.defaults

@@ -1,4 +1,4 @@
-"""Classification and regression of texts and of pairs of texts."""
+"""Loads a text classifier, and makes its batches."""
 
 from __future__ import annotations
 
@@ -12,41 +12,43 @@ from transformers import (
 )
 
 from torchdrop.data.examples import Examples
+from torchdrop.settings import Settings
+from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.labelled.heads import Head
+from torchdrop.tasks.labelled.model import LabelledModel
+from torchdrop.tasks.model import EncodedSplit
 from torchdrop.tasks.pretrained import load_classifier
-from torchdrop.tasks.scratch import is_scratch
-from torchdrop.tasks.targets import Targets
-from torchdrop.tasks.task import Encoded, HeadTask, Options, Recipe
-from torchdrop.tasks.tokens import CHUNK, choose_max_length, load_tokenizer
+from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer
 
 _MANY_CLASSES = 20
 
 
-class TextTask(HeadTask):
-    def __init__(
-        self, name: str, targets: Targets, max_length: int | None, pairs: bool, options: Options
-    ) -> None:
-        is_scratch(name, "text")
-        self.targets = targets
-        self.model = load_classifier(
+class TextModel(LabelledModel):
+    def __init__(self, settings: Settings, head: Head, pairs: bool) -> None:
+        name, trust = settings.model, settings.trust_remote_code
+        model = load_classifier(
             name,
             AutoModelForSequenceClassification,
             MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
             "text",
-            targets.config(),
-            options.trust_remote_code,
+            head.config(),
+            trust,
         )
-        self.processor = load_tokenizer(name, options.trust_remote_code)
-        config = self.model.config.get_text_config()
+        super().__init__(model, load_tokenizer(name, trust), head)
+        config = model.config.get_text_config()
         config.pad_token_id = self.processor.pad_token_id
-        self.max_length = choose_max_length(name, self.model, self.processor, max_length, pairs)
+        self.max_length = choose_max_length(name, model, self.processor, settings.max_length, pairs)
         width = getattr(config, "hidden_size", 768)
         lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
         # A new head takes longer to tell many classes apart.
         lr, epochs = (2 * lr, 5) if self.model.config.num_labels > _MANY_CLASSES else (lr, 3)
-        self.recipe = Recipe(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
+        self.defaults = TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
 
-    def encode(self, split: Examples, notes: list[str]) -> Encoded:
-        labels = self.targets.encode(split.targets)
+    def resolved_settings(self) -> dict[str, Any]:
+        return {"max_length": self.max_length}
+
+    def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
+        labels = self.head.encode(split.targets)
         lengths: list[int] = []
         parts, cut = [], 0
         for start in range(0, len(split), CHUNK):
@@ -57,7 +59,7 @@ class TextTask(HeadTask):
             parts.append(Dataset.from_dict({**tokens, "labels": labels[start : start + CHUNK]}))
         if cut:
             notes.append(f"{split.path}: cut {cut:,} text(s) to {self.max_length} tokens.")
-        return Encoded(concatenate_datasets(parts), lengths)
+        return EncodedSplit(concatenate_datasets(parts), lengths)
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         return {name: torch.tensor(values) for name, values in self.processor.pad(rows).items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchdrop.tasks.task import Recipe
+from torchdrop.tasks.defaults import TrainingDefaults
 
 # Width, layers, heads, feed-forward width, learning rate.
 _VITS = {
@@ -20,15 +20,17 @@ LARGEST_SIDE = 224
 _LARGEST_FOR_CIFAR_STEM = 64
 
 
-def build_image_model(name: str, side: int, head: dict[str, Any]) -> tuple[Any, Any, Recipe]:
-    """Return a model for images about ``side`` pixels wide, its processor and its recipe."""
+def build_image_model(
+    name: str, side: int, head: dict[str, Any]
+) -> tuple[Any, Any, TrainingDefaults]:
+    """Return a model for images about ``side`` pixels wide, its processor and its defaults."""
     from transformers import ViTImageProcessor
 
-    model, size, recipe = (_vit if name in _VITS else _resnet)(name, side, head)
-    return model, ViTImageProcessor(size={"height": size, "width": size}), recipe
+    model, size, defaults = (_vit if name in _VITS else _resnet)(name, side, head)
+    return model, ViTImageProcessor(size={"height": size, "width": size}), defaults
 
 
-def _vit(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Recipe]:
+def _vit(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, TrainingDefaults]:
     from transformers import ViTConfig, ViTForImageClassification
 
     width, layers, heads, inner, lr = _VITS[name]
@@ -46,14 +48,14 @@ def _vit(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Recipe]:
         initializer_range=0.02 * (768 / width) ** 0.5,
         **head,
     )
-    recipe = Recipe(lr=lr, epochs=30, batch_size=64, weight_decay=0.05)
-    return ViTForImageClassification(config), size, recipe
+    defaults = TrainingDefaults(lr=lr, epochs=30, batch_size=64, weight_decay=0.05)
+    return ViTForImageClassification(config), size, defaults
 
 
-def _resnet(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Recipe]:
+def _resnet(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, TrainingDefaults]:
     from transformers import ResNetForImageClassification
 
-    from torchdrop.tasks.cifar_resnet import CifarResNetForImageClassification
+    from torchdrop.tasks.images.cifar_resnet import CifarResNetForImageClassification
 
     kind: Any = ResNetForImageClassification
     if side <= _LARGEST_FOR_CIFAR_STEM:
@@ -68,6 +70,8 @@ def _resnet(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Recip
         layer_type="basic",
         **head,
     )
-    recipe = Recipe(0.1, 30, 128, 5e-4, optimizer="sgd", schedule="cosine", augment=("crop",))
+    defaults = TrainingDefaults(
+        0.1, 30, 128, 5e-4, optimizer="sgd", schedule="cosine", augment=("crop",)
+    )
     # Below 16, the last map has one pixel, and BatchNorm fails on a batch of one image.
-    return kind(config), max(side, 16), recipe
+    return kind(config), max(side, 16), defaults

@@ -1,4 +1,4 @@
-"""Translation, and any other task that writes one text from another."""
+"""Loads or builds an encoder-decoder, and makes its batches."""
 
 from __future__ import annotations
 
@@ -16,44 +16,45 @@ from transformers import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, AutoModelForSeq
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.bleu import Bleu
-from torchdrop.tasks.languages import default_prefix, set_languages
+from torchdrop.settings import Settings
+from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.tasks.pretrained import load_config, load_weights
-from torchdrop.tasks.scratch import is_scratch
-from torchdrop.tasks.scratch_transformer import build_transformer
-from torchdrop.tasks.search import decode, search
-from torchdrop.tasks.task import Encoded, LossFn, Options, Recipe, Task
-from torchdrop.tasks.tokens import CHUNK, choose_max_length, load_tokenizer
+from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer
+from torchdrop.tasks.translation.bleu import NgramCounter
+from torchdrop.tasks.translation.languages import default_prefix, set_languages
+from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
+from torchdrop.tasks.translation.search import decode, search
 
 _BEAMS = 5
 
 
-class TranslationTask(Task):
-    generates = True
+class TranslationModel(TaskModel):
+    generates = labels_tokens = True
 
-    def __init__(self, name: str, corpus: Corpus, max_length: int | None, options: Options) -> None:
-        source, target = corpus.input_columns[0], corpus.label_column
-        self.bleu = Bleu(target, options.bleu_tokenize)
-        if is_scratch(name, "translation"):
+    def __init__(self, settings: Settings, corpus: Corpus) -> None:
+        name, source, target = settings.model, corpus.input_columns[0], corpus.label_column
+        self.counter = NgramCounter(target, settings.bleu_tokenize)
+        if name in TRANSFORMERS:
             train = corpus.splits["train"]
             texts = chain((text for (text,) in train.inputs), train.targets)
-            self.model, self.processor, self.recipe = build_transformer(
-                name, texts, options.vocab_size
+            self.model, self.processor, self.defaults = build_transformer(
+                name, texts, settings.vocab_size
             )
         else:
-            self._load(name, options)
+            self._load_pretrained(name, settings)
             set_languages(self.model, self.processor, source, target)
-        self.prefix = options.prefix
+        self.prefix = settings.prefix
         if self.prefix is None:
             self.prefix = default_prefix(self.model.config, source, target)
-        self.beams = options.beams or _BEAMS
-        self.max_length = choose_max_length(name, self.model, self.processor, max_length)
+        self.beams = settings.beams or _BEAMS
+        self.max_length = choose_max_length(name, self.model, self.processor, settings.max_length)
         self.model.generation_config.update(num_beams=self.beams, max_length=self.max_length)
 
-    def _load(self, name: str, options: Options) -> None:
-        if options.vocab_size is not None:
+    def _load_pretrained(self, name: str, settings: Settings) -> None:
+        if settings.vocab_size is not None:
             raise TorchdropError(f"--vocab-size is for scratch/transformer: {name} has its own.")
-        trust = options.trust_remote_code
+        trust = settings.trust_remote_code
         config = load_config(name, trust)
         if type(config) not in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING and not trust:
             raise TorchdropError(
@@ -63,18 +64,23 @@ class TranslationTask(Task):
         self.model = load_weights(name, AutoModelForSeq2SeqLM, config, trust)
         self.processor = load_tokenizer(name, trust)
         lr = 3e-4 if "t5" in config.model_type else 5e-5
-        self.recipe = Recipe(lr, 3, 32, 0.01, batch_tokens=2048, label_smoothing=0.1)
+        self.defaults = TrainingDefaults(lr, 3, 32, 0.01, batch_tokens=2048, label_smoothing=0.1)
 
-    def chosen(self) -> dict[str, Any]:
-        return {"prefix": self.prefix, "beams": self.beams, "bleu_tokenize": self.bleu.tokenize}
+    def resolved_settings(self) -> dict[str, Any]:
+        return {
+            "max_length": self.max_length,
+            "prefix": self.prefix,
+            "beams": self.beams,
+            "bleu_tokenize": self.counter.tokenize,
+        }
 
-    def details(self, prediction: Any) -> dict[str, Any]:
-        return {"bleu_signature": self.bleu.signature()}
+    def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
+        return {"bleu_signature": self.counter.bleu_signature()}
 
     def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
         return partial(cross_entropy, label_smoothing=smoothing) if smoothing else None
 
-    def encode(self, split: Examples, notes: list[str]) -> Encoded:
+    def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
         parts, lengths, ties, cut = [], [], [], 0
         for start in range(0, len(split), CHUNK):
             texts = [f"{self.prefix}{text}" for (text,) in split.inputs[start : start + CHUNK]]
@@ -90,7 +96,7 @@ class TranslationTask(Task):
             notes.append(
                 f"{split.path}: {cut:,} pair(s) reach the cut at {self.max_length} tokens."
             )
-        return Encoded(concatenate_datasets(parts), lengths, ties, split.targets)
+        return EncodedSplit(concatenate_datasets(parts), lengths, ties, split.targets)
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         sources = [torch.tensor(row["input_ids"]) for row in rows]
@@ -105,8 +111,5 @@ class TranslationTask(Task):
     def generate(self, batch: dict[str, Tensor], final: bool) -> Tensor:
         return search(self.model, batch, self.beams if final else 1, self.processor.eos_token_id)
 
-    def score(self, prediction: Any, split: Encoded) -> dict[str, float | None]:
-        return self.bleu.score(decode(self.processor, prediction.predictions), split.references)
-
-    def answers(self, prediction: Any, split: Encoded) -> dict[str, Any]:
-        return self.bleu.counts(decode(self.processor, prediction.predictions), split.references)
+    def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
+        return self.counter.count(decode(self.processor, prediction.predictions), split.references)

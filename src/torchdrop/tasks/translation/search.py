@@ -11,11 +11,11 @@ from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
 from torchdrop.tasks.pretrained import quietly
-from torchdrop.tasks.tokens import position_limit
+from torchdrop.tasks.tokenization import position_limit
 
 
 class _EndAt(LogitsProcessor):
-    """Ends each hypothesis at its own source's bound, so that its batch makes no difference."""
+    """Ends each hypothesis at a length set by its own source, whatever else is in the batch."""
 
     def __init__(self, bounds: Tensor, end: int) -> None:
         self.bounds, self.end = bounds, end
@@ -28,7 +28,7 @@ class _EndAt(LogitsProcessor):
 
 
 def search(model: Any, batch: Mapping[str, Tensor], beams: int, end: int) -> Tensor:
-    """The best hypothesis for each source, after the token that the decoder starts from."""
+    """Return the best hypothesis for each source. Each begins with the decoder's start token."""
     # Without a bound, a model that has not learnt to stop takes very long.
     bounds = (2 * batch["attention_mask"].sum(1) + 10).clamp(
         max=(position_limit(model) or 10**9) - 1

@@ -1,10 +1,10 @@
-"""What the model's head predicts: one of some classes, any of them, or a number."""
+"""How a model's last layer represents each kind of label, in training and in prediction."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,36 +12,56 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.metrics import class_metrics, class_table, number_metrics, tag_metrics
+from torchdrop.tasks.labelled.metrics import class_table
+from torchdrop.tasks.model import LossFn
+from torchdrop.tasks.predictor import Prediction
 
 
-class Targets(ABC):
+class Head(ABC):
+    """Converts labels to what the model trains on, and its logits back to labels."""
+
+    kind: str
+    """How ``td.mc_predict`` is to read the logits."""
+
+    @classmethod
+    @abstractmethod
+    def for_corpus(cls, corpus: Corpus) -> Head:
+        """Return the head for the labels of a corpus."""
+
     @abstractmethod
     def config(self) -> dict[str, Any]:
-        """The entries of the model's config that describe its head."""
+        """Return the entries of the model's config that describe its head."""
 
     @abstractmethod
-    def encode(self, targets: Sequence[Any]) -> list[Any]: ...
-
-    @abstractmethod
-    def score(self, logits: Any, labels: Any) -> dict[str, float | None]: ...
+    def encode(self, targets: Sequence[Any]) -> list[Any]:
+        """Return the model's ``labels`` for these rows."""
 
     @abstractmethod
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
-        """What was predicted and what is true, as the metrics take them."""
+        """Return what was predicted and what is true, as the metrics take them."""
 
-    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
+    @staticmethod
+    @abstractmethod
+    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+        """Read one row's logits from a saved model, whose config lists the classes' ``names``."""
+
+    @staticmethod
+    def uncertainty(sampled: Any) -> Tensor:
+        """Return each row's uncertainty, from the result of ``td.mc_predict``."""
+        return sampled.entropy
+
+    def per_class(self, predicted: Any, truth: Any) -> list[dict[str, Any]] | None:
+        """Return each class's scores, or None where there are no classes."""
         return None
 
-    def loss_fn(
-        self, train: Sequence[Any], balanced: bool, smoothing: float
-    ) -> Callable[..., Tensor] | None:
-        """The loss, or None where the model's own will do."""
+    def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
+        """Return the loss, or None where the model's own will do."""
         return None
 
-    def prepare(self, model: nn.Module) -> None:
-        """Fit a newly loaded model's head to these targets."""
+    def initialise(self, model: nn.Module) -> None:
+        """Prepare the last layer of a newly loaded model for these labels."""
         return None
 
     def finish(self, model: nn.Module) -> None:
@@ -49,9 +69,17 @@ class Targets(ABC):
         return None
 
 
-class Classes(Targets):
+class ClassificationHead(Head):
+    """One logit for each class, of which a row has exactly one."""
+
+    kind = "classification"
+
     def __init__(self, names: Sequence[str]) -> None:
         self.ids = {name: i for i, name in enumerate(names)}
+
+    @classmethod
+    def for_corpus(cls, corpus: Corpus) -> Head:
+        return cls(corpus.classes or ())
 
     def config(self) -> dict[str, Any]:
         return {
@@ -63,19 +91,18 @@ class Classes(Targets):
     def encode(self, targets: Sequence[Any]) -> list[Any]:
         return [self.ids[name] for name in targets]
 
-    def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
-        return class_metrics(*self.answers(logits, labels), binary=len(self.ids) == 2)
-
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         return logits.argmax(-1), labels
 
-    def per_class(self, logits: Any, labels: Any) -> list[dict[str, Any]] | None:
-        return class_table(*self.answers(logits, labels), list(self.ids))
+    @staticmethod
+    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+        return Prediction(names[int(logits.argmax())], float(logits.softmax(-1).max()))
 
-    def loss_fn(
-        self, train: Sequence[Any], balanced: bool, smoothing: float
-    ) -> Callable[..., Tensor] | None:
-        """Balanced, every class weighs the same over the training set."""
+    def per_class(self, predicted: Any, truth: Any) -> list[dict[str, Any]] | None:
+        return class_table(predicted, truth, list(self.ids))
+
+    def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
+        """With ``balanced``, every class weighs the same over the training set."""
         if not balanced and not smoothing:
             return None
         counts = Counter(train if balanced else ())
@@ -83,8 +110,10 @@ class Classes(Targets):
         return partial(_cross_entropy, torch.tensor(weights), smoothing)
 
 
-class Tags(Classes):
-    """Any number of the classes at once, each with a yes or no of its own."""
+class MultilabelHead(ClassificationHead):
+    """One logit for each class, of which a row has any number."""
+
+    kind = "multilabel"
 
     def config(self) -> dict[str, Any]:
         return {**super().config(), "problem_type": "multi_label_classification"}
@@ -92,16 +121,16 @@ class Tags(Classes):
     def encode(self, targets: Sequence[Any]) -> list[Any]:
         return [[float(name in tags) for name in self.ids] for tags in targets]
 
-    def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
-        return tag_metrics(*self.answers(logits, labels))
-
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         return logits > 0, labels > 0.5
 
-    def loss_fn(
-        self, train: Sequence[Any], balanced: bool, smoothing: float
-    ) -> Callable[..., Tensor] | None:
-        """Balanced, the rows that have a class weigh as much as those that lack it."""
+    @staticmethod
+    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+        chosen = [names[i] for i, logit in enumerate(logits.tolist()) if logit > 0]
+        return Prediction(chosen, float(logits.abs().sigmoid().prod()))
+
+    def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
+        """With ``balanced``, the rows that have a class weigh as much as those that lack it."""
         if not balanced:
             return None
         counts = Counter(name for tags in train for name in tags)
@@ -111,17 +140,23 @@ class Tags(Classes):
         return partial(_binary_cross_entropy, torch.tensor(weights))
 
 
-class Numbers(Targets):
-    """Trained in standard units, so that one learning rate suits both prices and shares."""
+class RegressionHead(Head):
+    """One output, trained on standardised labels so that one learning rate suits any scale."""
+
+    kind = "regression"
 
     def __init__(self, train: Sequence[float]) -> None:
         self.mean, self.scale = float(np.mean(train)), float(np.std(train)) or 1.0
 
+    @classmethod
+    def for_corpus(cls, corpus: Corpus) -> Head:
+        return cls(corpus.splits["train"].targets)
+
     def config(self) -> dict[str, Any]:
         return {"id2label": {0: "value"}, "label2id": {"value": 0}, "problem_type": "regression"}
 
-    def prepare(self, model: nn.Module) -> None:
-        head = _head(model)
+    def initialise(self, model: nn.Module) -> None:
+        head = _output_layer(model)
         # A head that was trained before answers in other units.
         nn.init.normal_(head.weight, std=0.02)
         if head.bias is None:  # nowhere to put the mean back
@@ -132,19 +167,28 @@ class Numbers(Targets):
     def encode(self, targets: Sequence[Any]) -> list[Any]:
         return [(value - self.mean) / self.scale for value in targets]
 
-    def score(self, logits: Any, labels: Any) -> dict[str, float | None]:
-        return number_metrics(*self.answers(logits, labels))
-
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         predicted, truth = (x.astype(float).ravel() * self.scale for x in (logits, labels))
         return predicted + self.mean, truth + self.mean
 
+    @staticmethod
+    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+        return Prediction(float(logits))
+
+    @staticmethod
+    def uncertainty(sampled: Any) -> Tensor:
+        return sampled.std.flatten()
+
     @torch.no_grad()
     def finish(self, model: nn.Module) -> None:
-        head = _head(model)
+        head = _output_layer(model)
         head.weight.mul_(self.scale)
         if head.bias is not None:
             head.bias.mul_(self.scale).add_(self.mean)
+
+
+TWO_CLASSES = ClassificationHead(["0", "1"])
+"""The head of a model that is loaded without data."""
 
 
 def _cross_entropy(weights: Tensor, smoothing: float, logits: Tensor, labels: Tensor) -> Tensor:
@@ -161,7 +205,7 @@ def _binary_cross_entropy(weights: Tensor, logits: Tensor, labels: Tensor) -> Te
     )
 
 
-def _head(model: nn.Module) -> nn.Linear:
+def _output_layer(model: nn.Module) -> nn.Linear:
     heads = [m for m in model.modules() if isinstance(m, nn.Linear) and m.out_features == 1]
     if len(heads) != 1:
         raise TorchdropError(

@@ -1,0 +1,22 @@
+"""The training settings that suit a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TrainingDefaults:
+    """Values for the training flags that the user leaves out."""
+
+    lr: float
+    epochs: int
+    batch_size: int
+    weight_decay: float
+    batch_tokens: int | None = None
+    optimizer: str = "adamw"
+    beta2: float = 0.999
+    schedule: str = "linear"
+    warmup: float = 0.1
+    label_smoothing: float = 0.0
+    augment: tuple[str, ...] = ()

@@ -1,0 +1,142 @@
+"""Loads or builds an image classifier, and makes its batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from statistics import median
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+from transformers import (
+    MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING,
+    AutoImageProcessor,
+    AutoModelForImageClassification,
+)
+
+from torchdrop.data.examples import Examples
+from torchdrop.data.images import image_size, load_image
+from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
+from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.images.augment import Augmenter
+from torchdrop.tasks.images.scratch import IMAGE_MODELS, LARGEST_SIDE, build_image_model
+from torchdrop.tasks.labelled.heads import Head
+from torchdrop.tasks.labelled.model import LabelledModel
+from torchdrop.tasks.model import EncodedSplit
+from torchdrop.tasks.pretrained import load_classifier, loading
+
+_PIXELS_AT_ONCE = 2**24
+
+
+class _Rows(Dataset[dict[str, Any]]):
+    """A data set that holds only where its images are, so that a million fit in memory."""
+
+    def __init__(self, split: Examples, encode: Callable[[Sequence[Any]], list[Any]]) -> None:
+        self.split, self.encode = split, encode
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        (label,) = self.encode([self.split.targets[row]])
+        return {"image": self.split.inputs[row][0], "where": self.split.where(row), "labels": label}
+
+
+class ImageModel(LabelledModel):
+    def __init__(self, settings: Settings, head: Head, train: Examples) -> None:
+        if settings.model in IMAGE_MODELS:
+            side = settings.image_size or min(_median_side(train), LARGEST_SIDE)
+            model, processor, self.defaults = build_image_model(settings.model, side, head.config())
+        else:
+            model, processor, self.defaults = _load_pretrained(settings, head)
+        super().__init__(model, processor, head)
+        self.augment = settings.augment or self.defaults.augment
+        self.augmenter = Augmenter(self.augment, _blank_batch(processor).shape[-1])
+        self.augments = bool(self.augmenter.steps)
+
+    def resolved_settings(self) -> dict[str, Any]:
+        return {"augment": self.augment}
+
+    def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
+        return EncodedSplit(_Rows(split, self.head.encode))
+
+    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
+            "pixel_values": to_pixels(self.processor, map(self._image, rows)),
+            "labels": torch.tensor([row["labels"] for row in rows]),
+        }
+
+    def _image(self, row: dict[str, Any]) -> Image.Image:
+        image = load_image(row["image"], row["where"])
+        return self.augmenter(image, row["seed"]) if "seed" in row else image
+
+
+def _load_pretrained(settings: Settings, head: Head) -> tuple[Any, Any, TrainingDefaults]:
+    name, trust = settings.model, settings.trust_remote_code
+    model = load_classifier(
+        name,
+        AutoModelForImageClassification,
+        MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING,
+        "images",
+        head.config(),
+        trust,
+    )
+    processor = load_processor(name, trust)
+    if settings.image_size is not None:
+        processor = _resized_processor(name, model, processor, settings.image_size)
+    # BatchNorm networks need larger steps than Transformers can stand.
+    batch_norm = any(isinstance(m, torch.nn.BatchNorm2d) for m in model.modules())
+    lr = 1e-3 if batch_norm else 5e-5
+    return model, processor, TrainingDefaults(lr=lr, epochs=3, batch_size=32, weight_decay=0.01)
+
+
+def _resized_processor(name: str, model: Any, processor: Any, side: int) -> Any:
+    """Return a processor for images of ``side`` pixels, if the model can read them."""
+    own, kind = _blank_batch(processor).shape[-1], type(processor)
+    if timm := getattr(model.config, "pretrained_cfg", None):
+        timm.update(input_size=[3, side, side], test_input_size=[3, side, side])
+        processor = kind(pretrained_cfg=timm)
+    else:
+        values = processor.to_dict()
+        for key in ("size", "crop_size"):
+            if values.get(key):
+                values[key] = {k: round(v * side / own) for k, v in values[key].items() if v}
+        processor = kind.from_dict(values)
+    try:
+        with torch.no_grad():
+            model(pixel_values=_blank_batch(processor))
+    except (RuntimeError, ValueError, AssertionError):
+        raise TorchdropError(
+            f"{name} was trained on images of {own} pixels, and cannot read {side}. "
+            "Leave out --image-size, or choose a checkpoint of that size."
+        ) from None
+    return processor
+
+
+def _blank_batch(processor: Any) -> torch.Tensor:
+    return to_pixels(processor, [Image.new("RGB", (64, 64))])
+
+
+def load_processor(name: str, trust: bool) -> Any:
+    with loading(name):
+        return AutoImageProcessor.from_pretrained(name, trust_remote_code=trust)
+
+
+def to_pixels(processor: Any, images: Iterable[Image.Image]) -> torch.Tensor:
+    """Make a batch. Photos are scaled a few at a time, since all at once would take gigabytes."""
+    waiting: list[Image.Image] = []
+    done, held = [], 0
+    for image in images:
+        if held > _PIXELS_AT_ONCE:
+            done.append(processor(waiting, return_tensors="pt")["pixel_values"])
+            waiting, held = [], 0
+        waiting.append(image)
+        held += image.width * image.height
+    return torch.cat([*done, processor(waiting, return_tensors="pt")["pixel_values"]])
+
+
+def _median_side(train: Examples) -> int:
+    rows = range(0, len(train), max(1, len(train) // 200))
+    return int(median(min(image_size(train.inputs[i][0], train.where(i))) for i in rows))

@@ -1,0 +1,65 @@
+"""The image tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import readable_images
+from torchdrop.data.table import Table
+from torchdrop.data.unlabelled import read_unlabelled
+from torchdrop.settings import Settings
+from torchdrop.tasks.images.scratch import IMAGE_MODELS, build_image_model
+from torchdrop.tasks.labelled.kinds import KINDS
+from torchdrop.tasks.labelled.reading import IMAGE
+from torchdrop.tasks.labelled.task import LabelledTask
+from torchdrop.tasks.task import InputsByRow
+
+if TYPE_CHECKING:
+    from torchdrop.tasks.model import TaskModel
+    from torchdrop.tasks.predictor import Predictor
+
+_CIFAR_SIDE = 32
+
+
+class ImageTask(LabelledTask):
+    modality = IMAGE
+    input_flags = ("augment", "image_size")
+    built_in_models = IMAGE_MODELS
+    purpose = "reads images"
+    example_model = "scratch/resnet18"
+
+    def read_unlabelled(
+        self, path: Path, trained: Sequence[str], text: Sequence[str]
+    ) -> tuple[Table, tuple[int, ...]]:
+        return read_unlabelled(path, trained, True, text)
+
+    def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
+        rows, sources = list(inputs), [source for (source,) in inputs.values()]
+        readable = readable_images(table.path, sources, lambda i: table.where(rows[i]), notes)
+        return {rows[i]: inputs[rows[i]] for i in readable}
+
+    def describe_settings(self, settings: Settings) -> dict[str, str]:
+        names = [name for name in settings.augment if name != "none"]
+        return {"Augment": ", ".join(names)} if names else {}
+
+    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+        from torchdrop.tasks.images.model import ImageModel
+
+        head = self.kind.head_class().for_corpus(corpus)
+        return ImageModel(settings, head, corpus.splits["train"])
+
+    def build_without_data(self, name: str) -> Any:
+        from torchdrop.tasks.labelled.heads import TWO_CLASSES
+
+        return build_image_model(name, _CIFAR_SIDE, TWO_CLASSES.config())[0]
+
+    def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
+        from torchdrop.tasks.images.predictor import ImagePredictor
+
+        return ImagePredictor(folder, self.kind.head_class(), trust)
+
+
+IMAGE_TASKS = tuple(map(ImageTask, KINDS))

@@ -1,0 +1,121 @@
+"""The three kinds of label that a row can have: one class, any number of classes, or a number."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from torchdrop.data import targets
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import Examples
+from torchdrop.tasks.labelled.metrics import (
+    BINARY_METRICS,
+    CLASS_METRICS,
+    MULTILABEL_METRICS,
+    NUMBER_METRICS,
+)
+from torchdrop.tasks.task import Metric
+
+if TYPE_CHECKING:
+    from torchdrop.tasks.labelled.heads import Head
+
+Splits = dict[str, Examples]
+_IMBALANCE = 3
+
+
+class LabelKind(ABC):
+    """The part of a task that depends on its labels, and not on whether it reads text or images.
+
+    The members that ``Task`` has too mean what they mean there.
+    """
+
+    name: str
+    metrics: tuple[Metric, ...]
+    flags: tuple[str, ...] = ()
+
+    @abstractmethod
+    def parse(
+        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+    ) -> tuple[Splits, list[str] | None]:
+        """Return the splits with their labels parsed, and the classes if there are any.
+
+        ``declared`` lists the classes where the file does so itself.
+        """
+
+    def strata(self, split: Examples) -> Sequence[Any]:
+        """Return the value of each row that a held-out part should be stratified by."""
+        return split.targets
+
+    def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
+        return self.metrics
+
+    def default_metric(self, corpus: Corpus) -> str:
+        return self.metrics[0].name
+
+    @abstractmethod
+    def head_class(self) -> type[Head]:
+        """Return the class that encodes these labels for a model. This imports torch."""
+
+
+class Classification(LabelKind):
+    name = "classification"
+    metrics = BINARY_METRICS
+    flags = ("class_weight", "label_smoothing")
+
+    def parse(
+        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+    ) -> tuple[Splits, list[str] | None]:
+        return targets.read_classes(splits, declared, notes)
+
+    def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
+        return self.metrics if len(corpus.classes or ()) == 2 else CLASS_METRICS
+
+    def default_metric(self, corpus: Corpus) -> str:
+        counts = Counter(corpus.splits["eval"].targets).values()
+        return "f1_macro" if max(counts) >= _IMBALANCE * min(counts) else "accuracy"
+
+    def head_class(self) -> type[Head]:
+        from torchdrop.tasks.labelled.heads import ClassificationHead
+
+        return ClassificationHead
+
+
+class Multilabel(LabelKind):
+    name = "multilabel"
+    metrics = MULTILABEL_METRICS
+    flags = ("class_weight",)
+
+    def parse(
+        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+    ) -> tuple[Splits, list[str] | None]:
+        return splits, targets.list_tags(splits, declared, notes)
+
+    def strata(self, split: Examples) -> Sequence[Any]:
+        """Return each row's rarest class, which a random split would most easily lose."""
+        counts = Counter(name for names in split.targets for name in names)
+        return [min(names, key=counts.__getitem__, default="") for names in split.targets]
+
+    def head_class(self) -> type[Head]:
+        from torchdrop.tasks.labelled.heads import MultilabelHead
+
+        return MultilabelHead
+
+
+class Regression(LabelKind):
+    name = "regression"
+    metrics = NUMBER_METRICS
+
+    def parse(
+        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+    ) -> tuple[Splits, list[str] | None]:
+        return targets.read_numbers(splits), None
+
+    def head_class(self) -> type[Head]:
+        from torchdrop.tasks.labelled.heads import RegressionHead
+
+        return RegressionHead
+
+
+KINDS = CLASSIFICATION, MULTILABEL, REGRESSION = Classification(), Multilabel(), Regression()

@@ -1,0 +1,60 @@
+"""The bases of the text and image models, and of their predictors."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import torchdrop as td
+from torchdrop.data.examples import Examples
+from torchdrop.tasks.labelled.heads import Head
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
+from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
+
+
+class LabelledModel(TaskModel):
+    """A model that gives one set of logits for each row. Its ``head`` says what they mean."""
+
+    def __init__(self, model: Any, processor: Any, head: Head) -> None:
+        self.model, self.processor, self.head = model, processor, head
+        head.initialise(model)
+
+    def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
+        return self.head.loss_fn(train.targets, balanced, smoothing)
+
+    def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
+        predicted, truth = self.head.answers(prediction.predictions, prediction.label_ids)
+        return {"predicted": predicted, "truth": truth}
+
+    def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
+        return {"per_class": self.head.per_class(answers["predicted"], answers["truth"])}
+
+    def save(self, folder: Path) -> None:
+        self.head.finish(self.model)
+        super().save(folder)
+
+
+class LabelledPredictor(Predictor):
+    """Predicts one label for each row. A subclass makes the batches."""
+
+    def __init__(self, folder: str, auto_class: Any, head: type[Head], trust: bool) -> None:
+        super().__init__(folder, auto_class, trust)
+        self.head = head
+
+    @abstractmethod
+    def collate(self, inputs: Inputs) -> Any:
+        """Return the model's keyword arguments for these rows."""
+
+    @torch.no_grad()
+    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+        batch = {name: value.to(self.model.device) for name, value in self.collate(inputs).items()}
+        names, logits = self.model.config.id2label, self.model(**batch).logits.float().cpu()
+        found = [self.head.predict(row, names) for row in logits]
+        if samples is None:
+            return found
+        sampled = td.mc_predict(self.model, batch, samples, kind=self.head.kind)
+        spread = self.head.uncertainty(sampled).tolist()
+        return [p._replace(uncertainty=u) for p, u in zip(found, spread, strict=True)]

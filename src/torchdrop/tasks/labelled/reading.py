@@ -1,0 +1,70 @@
+"""Reads tables of labelled texts or images, and infers the kind of their labels."""
+
+from __future__ import annotations
+
+from torchdrop.data import tags, targets
+from torchdrop.data.columns import choose_roles, match_roles, with_image_files
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import take_examples
+from torchdrop.data.readers import read_table
+from torchdrop.data.table import holds_images
+from torchdrop.errors import TorchdropError
+from torchdrop.tasks.labelled.kinds import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION
+from torchdrop.tasks.task import DataSource
+
+TEXT, IMAGE = "text", "image"
+
+
+def read_labelled(source: DataSource) -> Corpus:
+    """Read the splits. The training file decides the columns, the modality and the labels' kind."""
+    paths, text, labels = source.paths, source.text, source.labels
+    kind = next((kind for kind in KINDS if kind.name == source.task), None)
+    first = read_table(paths["train"], [*text, *labels])
+    header = [column.name for column in first.columns]
+    flag_columns = labels if len(labels) > 1 else ()
+    if flag_columns:
+        first, labels = tags.join_flags(first, flag_columns), [str(len(header))]
+    roles = choose_roles(first, text, labels[0] if labels else None)
+    first = with_image_files(first, roles.inputs)
+    inputs, target = [first.columns[i] for i in roles.inputs], first.columns[roles.label]
+    images = holds_images(inputs[0])
+    if images and len(inputs) > 1:
+        raise TorchdropError("Images cannot be paired with a second column: pass --text once.")
+    if tags.holds_lists(target):
+        if kind not in (None, MULTILABEL):
+            raise TorchdropError(
+                f"{first.path} has several labels a row: leave out --task {source.task}."
+            )
+        kind = MULTILABEL
+
+    tables, places = [first], [roles]
+    for path in list(paths.values())[1:]:
+        table = read_table(path, header)
+        if flag_columns:
+            table = tags.join_flags(table, flag_columns, target.class_names or ())
+        places.append(match_roles(table, first, roles))
+        tables.append(with_image_files(table, places[-1].inputs) if images else table)
+    if kind is MULTILABEL:
+        tables = tags.split_tags([(t, p.label) for t, p in zip(tables, places, strict=True)])
+
+    notes: list[str] = []
+    splits = {}
+    for name, table, place in zip(paths, tables, places, strict=True):
+        notes += table.notes
+        if name == "train" and not table.has_header:
+            notes.append(f"{table.path} has no header: its first row is data.")
+        splits[name] = take_examples(table, place, images, notes)
+
+    if kind is None:
+        kind = REGRESSION if targets.are_amounts(splits["train"], target) else CLASSIFICATION
+    splits, classes = kind.parse(splits, target.class_names, notes)
+    return Corpus(
+        splits=splits,
+        task=kind.name,
+        modality=IMAGE if images else TEXT,
+        input_columns=[column.name for column in inputs],
+        label_column=target.name,
+        classes=classes,
+        notes=notes,
+        strata=kind.strata,
+    )

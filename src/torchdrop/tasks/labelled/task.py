@@ -1,0 +1,28 @@
+"""The base of the text and image tasks."""
+
+from __future__ import annotations
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.tasks.labelled.kinds import LabelKind
+from torchdrop.tasks.labelled.reading import read_labelled
+from torchdrop.tasks.task import DataSource, Metric, Task
+
+
+class LabelledTask(Task):
+    """A task with one label for each row. The label's kind gives it its name and its metrics."""
+
+    input_flags: tuple[str, ...]
+    """The flags that go with the modality, whatever the labels are."""
+
+    def __init__(self, kind: LabelKind) -> None:
+        self.kind, self.name, self.metrics = kind, kind.name, kind.metrics
+        self.flags = self.input_flags + kind.flags
+
+    def read(self, source: DataSource) -> Corpus:
+        return read_labelled(source)
+
+    def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
+        return self.kind.metrics_for(corpus)
+
+    def default_metric(self, corpus: Corpus) -> str:
+        return self.kind.default_metric(corpus)

@@ -1,0 +1,31 @@
+"""The interface through which ``torchdrop predict`` runs a saved model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torchdrop.tasks.pretrained import load_config, load_weights
+
+Inputs = Sequence[tuple[Any, ...]]
+"""The input cells of each row in a batch."""
+
+
+class Prediction(NamedTuple):
+    """The cells that ``predict`` adds to one row."""
+
+    prediction: Any = None
+    confidence: float | None = None
+    uncertainty: float | None = None
+
+
+class Predictor(ABC):
+    """A saved model, loaded in eval mode."""
+
+    def __init__(self, folder: str, auto_class: Any, trust: bool) -> None:
+        self.model = load_weights(folder, auto_class, load_config(folder, trust), trust).eval()
+
+    @abstractmethod
+    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+        """Return the dense model's predictions, with an uncertainty from ``samples`` sub-models."""

@@ -1,0 +1,22 @@
+"""Runs a saved text model over new texts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers import AutoModelForSequenceClassification
+
+from torchdrop.tasks.labelled.heads import Head
+from torchdrop.tasks.labelled.model import LabelledPredictor
+from torchdrop.tasks.predictor import Inputs
+from torchdrop.tasks.tokenization import load_tokenizer
+
+
+class TextPredictor(LabelledPredictor):
+    def __init__(self, folder: str, head: type[Head], trust: bool) -> None:
+        super().__init__(folder, AutoModelForSequenceClassification, head, trust)
+        self.tokenizer = load_tokenizer(folder, trust)
+
+    def collate(self, inputs: Inputs) -> Any:
+        columns = map(list, zip(*inputs, strict=True))
+        return self.tokenizer(*columns, truncation=True, padding=True, return_tensors="pt")

@@ -1,0 +1,1 @@
+"""Translation, and any other task that writes one text from another."""

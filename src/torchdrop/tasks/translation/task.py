@@ -1,0 +1,74 @@
+"""The translation task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from torchdrop.data.columns import Roles
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import take_examples
+from torchdrop.data.readers import read_pairs
+from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
+from torchdrop.tasks.task import DataSource, Task
+from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
+from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
+
+if TYPE_CHECKING:
+    from torchdrop.tasks.model import TaskModel
+    from torchdrop.tasks.predictor import Predictor
+
+
+class TranslationTask(Task):
+    name = "translation"
+    modality = "text"
+    metrics = TRANSLATION_METRICS
+    flags = (
+        *("source", "target", "prefix", "beams", "vocab_size", "bleu_tokenize"),
+        *("max_length", "batch_tokens", "label_smoothing"),
+    )
+    built_in_models = tuple(TRANSFORMERS)
+    purpose = "translates"
+    example_model = "scratch/transformer"
+
+    def recognises(self, source: DataSource) -> bool:
+        return source.languages is not None
+
+    def read(self, source: DataSource) -> Corpus:
+        if (languages := source.languages) is None:
+            raise TorchdropError(
+                "Translation needs both --source and --target: two file endings, or two columns."
+            )
+        notes: list[str] = []
+        splits = {}
+        for name, path in source.paths.items():
+            table = read_pairs(path, languages)
+            original, translated = map(table.find, languages)
+            if original == translated:
+                raise TorchdropError("--source and --target must each name a different column.")
+            notes += table.notes
+            splits[name] = take_examples(table, Roles((original,), translated), False, notes)
+        return Corpus(splits, self.name, self.modality, [languages[0]], languages[1], None, notes)
+
+    def describe_data(self, corpus: Corpus) -> dict[str, str]:
+        return {"Task": f"translation from {corpus.input_columns[0]!r} to {corpus.label_column!r}"}
+
+    def describe_settings(self, settings: Settings) -> dict[str, str]:
+        return {"Prefix": repr(settings.prefix)} if settings.prefix else {}
+
+    def describe_result(self, result: Mapping[str, Any]) -> dict[str, str]:
+        return {"BLEU": f"{result['bleu_signature']}, beam {result['settings']['beams']}"}
+
+    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+        from torchdrop.tasks.translation.model import TranslationModel
+
+        return TranslationModel(settings, corpus)
+
+    def build_without_data(self, name: str) -> Any:
+        return build_transformer(name, [], None)[0]
+
+    def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
+        from torchdrop.tasks.translation.predictor import TranslationPredictor
+
+        return TranslationPredictor(folder, settings["prefix"], settings["beams"], trust)
