@@ -38,6 +38,8 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
+    "utf-32 without a mark": CLEAN.encode("utf-32-le"),
+    "ctrl-z": CLEAN + "\x1a",
     "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "crcrlf": CLEAN.replace("\n", "\r\r\n"),
@@ -73,6 +75,8 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(tmp_path, form):
         ("cp1251", ["Где моя новая карта", "Почему перевод не прошёл"]),
         ("cp932", ["カードがまだ届いていません", "振込が失敗したのはなぜですか"]),
         ("gb18030", ["我的银行卡还没有到", "为什么我的转账失败了"]),
+        ("mac_roman", ["Ein Hund läuft über die grüne Wiese", "Zwei Männer überqueren die Straße"]),
+        ("cp1250", ["Proszę o pomoc, gdzie jest moja karta", "Przelew się nie udał"]),
         ("cp1252", ["Die Gebühr ist zu hoch für mich", "Où est ma carte, s'il vous plaît"]),
     ],
 )
@@ -182,3 +186,34 @@ def test_questions_above_answers_that_repeat_are_a_header_but_a_rare_label_is_no
     rows = [("I liked it", "good"), ("Too long", "bad"), ("Lovely", "good"), ("Dull", "bad")]
     assert rows_of(read(tmp_path, written(rows, header)), header) == rows
     assert len(read(tmp_path, written(rows, ("Was that all there is?", "not sure")))) == 5
+
+
+@pytest.mark.parametrize(("encoding", "notes"), [("utf-8", 0), ("cp1252", 1)])
+def test_the_only_accent_is_read_at_the_end_of_a_long_file(tmp_path, encoding, notes):
+    rows = [("Where is my card?", "card")] * 15_000 + [("The café took €5", "fee")]
+    table = read(tmp_path, written(rows).encode(encoding))
+    assert rows_of(table) == rows
+    assert ["'café'" in note for note in table.notes] == [True] * notes
+
+
+@pytest.mark.parametrize("text", ["the code +AGEAYgBj- failed", "~{<:Ky2;S{#NpJ)l6HK!#~}"])
+def test_ascii_that_looks_like_an_escaped_encoding_stays_as_it_is(tmp_path, text):
+    table = read(tmp_path, written([(text, "a")]))
+    assert (rows_of(table), table.notes) == ([(text, "a")], [])
+
+
+@pytest.mark.parametrize(
+    ("separator", "label"), [(",", "a|b|c"), (",", "a;b"), (";", "1,5"), ("\t", "[0, 1, 0, 1]")]
+)
+@pytest.mark.parametrize("layout", ["{}", "Tickets\n\n{}\nExported on Monday\n"])
+def test_a_separator_inside_every_label_splits_no_column(tmp_path, separator, label, layout):
+    rows = [(f"ticket number {i}", label) for i in range(12)]
+    assert rows_of(read(tmp_path, layout.format(written(rows, delimiter=separator)))) == rows
+
+
+@pytest.mark.parametrize(
+    ("field", "text"), [('"Stop," he said', '"Stop," he said'), ('"a ""b"""', 'a "b"')]
+)
+def test_the_first_quote_may_come_late_in_a_tsv(tmp_path, field, text):
+    table = read(tmp_path, "text\tlabel\n" + "plain\ta\n" * 400 + f"{field}\tb\n", "data.tsv")
+    assert rows_of(table)[399:] == [("plain", "a"), (text, "b")]

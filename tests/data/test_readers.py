@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from torchdrop.data.images import load_image
-from torchdrop.data.readers import read_table
+from torchdrop.data.readers import FORMATS, read_table
+from torchdrop.data.table import Column, Table
+from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.registry import load_corpus
 
@@ -110,3 +112,19 @@ def test_an_unreadable_path_says_why(tmp_path, name, message):
     (tmp_path / "train.parquet").write_text("text,label")
     with pytest.raises(TorchdropError, match=message):
         read_table(tmp_path / name)
+
+
+def test_one_entry_adds_a_format_for_training_and_for_prediction(tmp_path, monkeypatch):
+    def read_arrows(path, expected):
+        rows = [line.split(" -> ") for line in path.read_text().splitlines()]
+        texts, labels = map(list, zip(*rows, strict=True))
+        return Table(path, [Column("text", texts), Column("label", labels)], [1, 2])
+
+    monkeypatch.setitem(FORMATS, (".arrows",), read_arrows)
+    (tmp_path / "a.arrows").write_text("good -> yes\nbad -> no\n")
+    assert load_corpus(tmp_path / "a.arrows").splits["train"].targets == ["yes", "no"]
+    table, (position,) = read_unlabelled(tmp_path / "a.arrows", ["text"], False)
+    assert table.columns[position].cells == ["good", "bad"]
+    (tmp_path / "a.other").touch()
+    with pytest.raises(TorchdropError, match=r"ends in \.csv, .*\.arrows"):
+        read_table(tmp_path / "a.other")

@@ -96,3 +96,9 @@ def test_no_text_is_taken_for_a_header_a_footer_or_a_wrapper(tmp_path, name, con
 def test_a_first_row_with_two_readings_is_refused(tmp_path, name, content):
     with pytest.raises(TorchdropError, match=f"{name}, row 1: .* could be"):
         texts(tmp_path, name, content)
+
+
+def test_rows_below_a_text_of_two_lines_keep_their_line_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text('text\n"one\ntwo"\n\nthree\n')
+    table, _ = read_unlabelled(tmp_path / "a.csv", ["text"], False)
+    assert (table.columns[0].cells, table.numbers) == (["one\ntwo", None, "three"], [2, 4, 5])

@@ -1,1 +1,1 @@
-"""Files in, labelled examples out. Internal, and importable without torch or transformers."""
+"""Reads the user's files as examples. Internal, and importable without torch or transformers."""

@@ -1,4 +1,4 @@
-"""Which columns are the inputs, and which is the label."""
+"""Decides which columns of a table are the inputs, and which is the label."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchdrop.data import names
-from torchdrop.data.formats.folders import is_image_file
+from torchdrop.data.images import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, holds_images, name_key
 from torchdrop.errors import TorchdropError
@@ -16,14 +16,18 @@ from torchdrop.errors import TorchdropError
 
 @dataclass(frozen=True)
 class Roles:
-    """Positions of columns in one table."""
+    """The positions of the input columns and of the label column in one table."""
 
     inputs: tuple[int, ...]
     label: int
 
 
 def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
-    """Take what the user named, and infer the rest where only one answer makes sense."""
+    """Return the columns that ``text`` and ``label`` name, inferring those that are not named.
+
+    Raises:
+        TorchdropError: If a column is missing or empty, or the choice is not clear.
+    """
     if len(table.columns) < 2:
         raise TorchdropError(
             f"{table.path} has one column, and an input and a label are needed. Columns are "
@@ -31,23 +35,24 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
         )
     inputs = tuple(table.find(name) for name in text)
     target = None if label is None else table.find(label)
-    free = [
+    candidates = [
         i
         for i, column in enumerate(table.columns)
         if i not in (*inputs, target) and any(column.cells)
     ]
     for i, column in enumerate(table.columns):
-        is_needed = name_key(column.name) in (names.LABELS if label is None else ()) + (
-            () if text else names.TEXTS
-        )
+        key = name_key(column.name)
+        is_needed = (label is None and key in names.LABELS) or (not text and key in names.TEXTS)
         if (is_needed or i in (*inputs, target)) and not any(column.cells):
             raise TorchdropError(f"Column {column.name!r} of {table.path} is empty in every row.")
     if target is None:
-        target = _label_by_name(table, free)
-    inputs = inputs or infer_inputs(table, [i for i in free if i != target])
+        target = _label_by_name(table, candidates)
+    inputs = inputs or infer_inputs(table, [i for i in candidates if i != target])
     if target is None:
         rest = [
-            i for i in free if i not in inputs and name_key(table.columns[i].name) not in names.IDS
+            i
+            for i in candidates
+            if i not in inputs and name_key(table.columns[i].name) not in names.IDS
         ]
         rest = [i for i in rest if len(rest) == 1 or not _is_id(table.columns[i])]
         if len(rest) > 1 and not table.has_header:  # as in CoLA, beside a source and a mark
@@ -61,7 +66,11 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
 
 
 def match_roles(table: Table, train: Table, roles: Roles) -> Roles:
-    """Find the training file's columns in another split: by name, or else by position."""
+    """Return the training file's columns in another split, found by name or else by position.
+
+    Raises:
+        TorchdropError: If that split lacks one of them.
+    """
     if table.has_header and train.has_header:
         keys = [name_key(column.name) for column in table.columns]
         if keys == [name_key(column.name) for column in train.columns]:
@@ -79,7 +88,13 @@ def match_roles(table: Table, train: Table, roles: Roles) -> Roles:
 
 
 def with_image_files(table: Table, inputs: Sequence[int]) -> Table:
-    """Where the one input names image files, put their paths, counted from the table's folder."""
+    """Return the table with paths in its input column, if that column names image files.
+
+    Relative paths start from the table's folder.
+
+    Raises:
+        TorchdropError: If none of the sampled files exists.
+    """
     column, folder = table.columns[inputs[0]], table.path.parent
     sample = [cell.replace("\\", "/") for cell in _sample(column)]
     named = [cell for cell in sample if is_image_file(Path(cell))]
@@ -96,13 +111,13 @@ def with_image_files(table: Table, inputs: Sequence[int]) -> Table:
     return replace(table, columns=columns)
 
 
-def _label_by_name(table: Table, free: list[int]) -> int | None:
-    keys = {i: name_key(table.columns[i].name) for i in free}
+def _label_by_name(table: Table, candidates: list[int]) -> int | None:
+    keys = {i: name_key(table.columns[i].name) for i in candidates}
     for matches in (
-        [i for i in free if keys[i] in names.LABELS],
+        [i for i in candidates if keys[i] in names.LABELS],
         [
             i
-            for i in free
+            for i in candidates
             if keys[i] in names.CLASSES + names.TARGETS or table.columns[i].class_names
         ],
     ):
@@ -113,25 +128,30 @@ def _label_by_name(table: Table, free: list[int]) -> int | None:
     return None
 
 
-def infer_inputs(table: Table, free: list[int]) -> tuple[int, ...]:
-    images = tuple(i for i in free if holds_images(table.columns[i]))
+def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
+    """Return the one or two input columns among the positions in ``candidates``.
+
+    Raises:
+        TorchdropError: If the choice is not clear.
+    """
+    images = tuple(i for i in candidates if holds_images(table.columns[i]))
     if len(images) == 1:
         return images
-    keys = [name_key(table.columns[i].name) for i in free]
+    keys = [name_key(table.columns[i].name) for i in candidates]
     for wanted in (*names.PAIRS, *((name,) for name in names.TEXTS)):
         if all(keys.count(name) == 1 for name in wanted):
-            return tuple(free[keys.index(name)] for name in wanted)
-    prose = tuple(i for i in free if _is_prose(table.columns[i]))
+            return tuple(candidates[keys.index(name)] for name in wanted)
+    prose = tuple(i for i in candidates if _is_prose(table.columns[i]))
     if len(prose) == 2 == len(table.columns):  # one of the two has to be the label
         prose = tuple(i for i in prose if _distinct_share(table.columns[i]) > 0.9)
     if 1 <= len(prose) <= min(2, len(table.columns) - 1):
         return prose
     words = tuple(
         i
-        for i in free
+        for i in candidates
         if name_key(table.columns[i].name) not in names.IDS
         and not all(map(is_number, _sample(table.columns[i])))
-        and (len(free) == 1 or _distinct_share(table.columns[i]) > 0.5)
+        and (len(candidates) == 1 or _distinct_share(table.columns[i]) > 0.5)
     )
     if len(words) != 1:
         raise _unclear(table, "the text", "--text COL (twice for pairs)")
@@ -139,7 +159,7 @@ def infer_inputs(table: Table, free: list[int]) -> tuple[int, ...]:
 
 
 def _sample(column: Column) -> list[str]:
-    """Cells from all through the file, which may be sorted by label."""
+    """Return about 1,000 texts from all through the column, which may be sorted by label."""
     texts = [cell for cell in column.cells if isinstance(cell, str)]
     return texts[:: max(1, len(texts) // 1000)]
 

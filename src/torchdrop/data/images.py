@@ -1,4 +1,4 @@
-"""Images stay on disk, and are decoded when a batch needs them."""
+"""Opens and checks images. They stay on disk, and are decoded when a batch needs them."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from torchdrop.data.limits import MAX_PIXELS
 from torchdrop.errors import TorchdropError
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"}
 SUFFIXES |= {".ppm", ".pgm"}
+MAX_PIXELS = 150_000_000
+"""A larger image is refused, since decoding it could exhaust memory."""
 _CHECKED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """An image file inside another file: a buffer, which is usually a view of a memory map."""
+    """The bytes of an image that is stored inside another file, usually as a memory-mapped view."""
 
     data: Any
 
@@ -34,18 +35,33 @@ ImageSource = Stored | Path
 
 
 class UnreadableImageError(TorchdropError):
+    """An image is missing or damaged. ``summary`` is its name and the cause, for a note."""
+
     def __init__(self, name: object, cause: object) -> None:
         super().__init__(f"{name}: the image cannot be read ({cause}). Replace it or remove it.")
         self.summary = f"{name} ({cause})"
 
 
+def is_image_file(file: Path) -> bool:
+    """Return whether the file has the ending of an image format."""
+    return file.suffix.lower() in SUFFIXES
+
+
 def image_size(source: ImageSource, where: str) -> tuple[int, int]:
+    """Return the width and height from the image's header. Raises as `load_image` does."""
     with _opened(source, where) as image:
         return image.size
 
 
 def load_image(source: ImageSource, where: str) -> Image.Image:
-    """Return the image upright and in RGB, with white behind whatever is transparent."""
+    """Return the image upright and in RGB, with white behind whatever is transparent.
+
+    ``where`` names an image without a file of its own in error messages.
+
+    Raises:
+        UnreadableImageError: If the image is missing or damaged.
+        TorchdropError: If it has more than `MAX_PIXELS` pixels.
+    """
     with _opened(source, where) as image:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):  # a plain conversion clips 16 bits to white
@@ -61,7 +77,7 @@ def load_image(source: ImageSource, where: str) -> Image.Image:
 def check_images(
     sources: Sequence[ImageSource], where: Callable[[int], str]
 ) -> Iterator[bytes | UnreadableImageError]:
-    """Decode each image once, so that none can stop a run. Yield a hash of its file, or why not."""
+    """Decode every image before training. Yield a hash of each one's bytes, or else its error."""
 
     def check(row: int) -> bytes | UnreadableImageError:
         source = sources[row]

@@ -1,4 +1,4 @@
-"""Column names that say what a column is for, as `name_key` reduces them."""
+"""Lists the column names that say what a column is for, in the form that `name_key` returns."""
 
 LABELS = ("label", "labels", "goldlabel")
 CLASSES = ("category", "class", "intent", "topic", "sentiment", "finelabel", "isduplicate", "tags")

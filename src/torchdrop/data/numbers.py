@@ -1,4 +1,4 @@
-"""Numbers as people write them. The decimal mark is settled for whole columns at once."""
+"""Parses numbers as people write them. The decimal mark is chosen for a whole column at once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SWAP = str.maketrans(".,", ",.")
 
 
 class Written(NamedTuple):
-    """One file's column of numbers."""
+    """One file's column of numbers, still as text."""
 
     cells: Sequence[str]
     where: Callable[[int], str]
@@ -24,23 +24,28 @@ class Written(NamedTuple):
     """Whether the format stores numbers as such, so that a point is a decimal point."""
 
 
-def _tidy(text: str) -> str:
+def _normalise(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).removesuffix("%").rstrip()
     return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text).replace("\u2212", "-")
 
 
 def _read(text: str, comma: bool) -> float | None:
-    text = _tidy(text).translate(_SWAP) if comma else _tidy(text)
+    text = _normalise(text).translate(_SWAP) if comma else _normalise(text)
     value = float(text.replace(",", "")) if _WITH_POINT.fullmatch(text) else math.nan
     return value if math.isfinite(value) else None
 
 
 def is_number(text: str) -> bool:
+    """Return whether the text is a finite number, with a decimal point or a decimal comma."""
     return _read(text, comma=False) is not None or _read(text, comma=True) is not None
 
 
 def parse_numbers(columns: Sequence[Written]) -> list[list[float]]:
-    """Read each split's column. One that does not show its decimal mark follows the others."""
+    """Return each split's numbers. A column whose decimal mark is unclear follows the others.
+
+    Raises:
+        TorchdropError: If a cell is not a number, or could be two different numbers.
+    """
     readings = [_readings(column) for column in columns]
     _check_percentages(columns)
     shown = {mark for found in readings if len(found) == 1 for mark in found}
@@ -63,7 +68,7 @@ def parse_numbers(columns: Sequence[Written]) -> list[list[float]]:
 
 
 def _readings(column: Written) -> dict[str, list[float]]:
-    """The column's values under each decimal mark that fits all of its cells."""
+    """Return the column's values under each decimal mark that fits all of its cells."""
     cells, where, _ = column
     points = [_read(cell, comma=False) for cell in cells]
     commas = [_read(cell, comma=True) for cell in cells]
@@ -87,16 +92,16 @@ def _readings(column: Written) -> dict[str, list[float]]:
 
 
 def _check_percentages(columns: Sequence[Written]) -> None:
-    """Beside 50%, a bare 0.5 is either the same or a hundredth of it. Only 0 needs no sign."""
+    """Refuse a mix such as 50% and 0.5, in which 0.5 could mean 50% or 0.5%. Zero is allowed."""
     first: dict[bool, tuple[str, str]] = {}
     for cells, where, _ in columns:
         for i, cell in enumerate(cells):
-            is_signed = unicodedata.normalize("NFKC", cell).endswith("%")
-            if is_signed not in first and (is_signed or cell.strip("0.,")):
-                first[is_signed] = where(i), cell
+            has_percent = unicodedata.normalize("NFKC", cell).endswith("%")
+            if has_percent not in first and (has_percent or cell.strip("0.,")):
+                first[has_percent] = where(i), cell
     if len(first) > 1:
-        (place, bare), (other, signed) = first[False], first[True]
+        (place, bare), (other, with_percent) = first[False], first[True]
         raise TorchdropError(
-            f"{place}: {bare!r} has no percent sign, but {signed!r} ({other}) has one. "
+            f"{place}: {bare!r} has no percent sign, but {with_percent!r} ({other}) has one. "
             "Write it on every label or on none."
         )

@@ -1,4 +1,4 @@
-"""Picks the reader for a path. A new format is one function and one entry here."""
+"""Chooses the reader for a path. A new format is one module in `formats` and one line below."""
 
 from __future__ import annotations
 
@@ -8,40 +8,60 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torchdrop.data.formats import excel
-from torchdrop.data.formats.cifar import cifar_files, read_cifar
-from torchdrop.data.formats.delimited import read_delimited
-from torchdrop.data.formats.folders import read_folders
-from torchdrop.data.formats.hub import is_hub_name, read_hub
-from torchdrop.data.formats.jsonl import read_jsonl
-from torchdrop.data.formats.parallel import language_file, read_parallel
-from torchdrop.data.formats.parquet import read_parquet
-from torchdrop.data.formats.trec import read_trec
-from torchdrop.data.limits import MAX_FIELD
-from torchdrop.data.table import Column, Table, clean
+from torchdrop.data.formats import (
+    cifar,
+    delimited,
+    excel,
+    folders,
+    hub,
+    jsonl,
+    parallel,
+    parquet,
+    trec,
+)
+from torchdrop.data.table import MAX_FIELD, Column, Table, clean
 from torchdrop.errors import TorchdropError, suggest
 
 Reader = Callable[[Path, Collection[str]], Table]
-_READERS: dict[str, Reader] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_jsonl),
-    **dict.fromkeys(excel.SUFFIXES, excel.read_excel),
-    ".parquet": read_parquet,
-    ".label": read_trec,
+"""Takes a path and the column names that the caller expects, and returns the table."""
+
+FORMATS: dict[tuple[str, ...] | Callable[[Path], bool], Reader] = {
+    hub.is_hub_name: hub.read_hub,
+    cifar.is_cifar_split: cifar.read_cifar,
+    Path.is_dir: folders.read_class_folders,
+    (".csv", ".tsv", ".tab", ".txt"): delimited.read_delimited,
+    (".jsonl", ".ndjson", ".json"): jsonl.read_jsonl,
+    excel.ENDINGS: excel.read_excel,
+    (".parquet",): parquet.read_parquet,
+    (".label",): trec.read_trec,
 }
+"""Maps file endings, or a test of the path, to a reader. The first entry that matches is used."""
 
 
 def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None = None) -> Table:
-    """Read a file, a folder or a Hub data set. ``expected`` column names help to find a header."""
-    with reading(path), _uncollected():
+    """Read a file, a folder or a Hub data set.
+
+    Args:
+        path: What to read.
+        expected: Column names that help to find the header.
+        reader: Used in place of the reader that `FORMATS` gives.
+
+    Returns:
+        A table with at least one row.
+
+    Raises:
+        TorchdropError: If the path is missing, of an unknown format, damaged or empty.
+    """
+    with explain_os_errors(path), _garbage_collection_paused():
         reader = reader or find_reader(path)
         if reader is None:
+            endings = [ending for key in FORMATS if isinstance(key, tuple) for ending in key]
             raise TorchdropError(
                 f"{path} is not of a kind that can be read. Give a folder of class folders, "
-                f"or a file that ends in {', '.join(_READERS)}. For parallel text, give the "
+                f"or a file that ends in {', '.join(endings)}. For parallel text, give the "
                 "name without its ending, and pass --source and --target."
             )
-        table = _flattened(reader(path, expected))
+        table = _split_translation_column(reader(path, expected))
     if not len(table):
         raise TorchdropError(f"{path} has no rows of data.")
     for column in table.columns:
@@ -55,15 +75,14 @@ def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None
 
 
 def read_pairs(path: Path, languages: Sequence[str]) -> Table:
-    """Read parallel text, given its name without the ending or either file, or else a table."""
-    name = path.name.removesuffix(".gz").removesuffix(".xml")
-    for language in languages:
-        if name.endswith(f".{language}") and path.is_file():
-            path = path.with_name(name.removesuffix(f".{language}"))
-            return read_table(path, languages, read_parallel)
-    if any(language_file(path, language) for language in languages):
-        return read_table(path, languages, read_parallel)
-    if path.is_dir() or not (path.exists() or is_hub_name(path) or excel.split_sheet(path)[1]):
+    """Read translation data: parallel text, or else a table with a column for each language.
+
+    Parallel text is named by either of its files, or by their name without the ending.
+    Returns and raises as `read_table` does.
+    """
+    if stem := parallel.find_stem(path, languages):
+        return read_table(stem, languages, parallel.read_parallel)
+    if path.is_dir() or not (path.exists() or hub.is_hub_name(path) or excel.split_sheet(path)[1]):
         near = sorted(f.name for f in (path.glob("*") if path.is_dir() else path.parent.glob("*")))
         raise TorchdropError(
             f"There is no table {path}, and no parallel text {path}.{languages[0]} and "
@@ -73,32 +92,41 @@ def read_pairs(path: Path, languages: Sequence[str]) -> Table:
 
 
 def find_reader(path: Path) -> Reader | None:
-    if is_hub_name(path):
-        return read_hub
-    if cifar_files(path):
-        return read_cifar
+    """Return the reader for a path, or None for a file with an unknown ending.
+
+    Raises:
+        TorchdropError: If the path does not exist.
+    """
     file, _ = excel.split_sheet(path)
-    if not file.exists():
-        near = [entry.name for entry in file.parent.glob("*")]
-        if sum(name.startswith(f"{file.name}.") for name in near) == 2:
-            hint = " If it stands for parallel text, pass --source and --target."
-        else:
-            hint = suggest(file.name, near)
-        raise TorchdropError(f"{file} does not exist.{hint}")
-    return read_folders if file.is_dir() else _READERS.get(format_of(file))
+    for key, reader in FORMATS.items():
+        if key(path) if callable(key) else file_ending(file) in key and file.exists():
+            return reader
+    if file.exists():
+        return None
+    near = [entry.name for entry in file.parent.glob("*")]
+    if sum(name.startswith(f"{file.name}.") for name in near) == 2:
+        hint = " If it stands for parallel text, pass --source and --target."
+    else:
+        hint = suggest(file.name, near)
+    raise TorchdropError(f"{file} does not exist.{hint}")
 
 
 def is_delimited(path: Path) -> bool:
-    return _READERS.get(format_of(path)) is read_delimited
+    """Return whether the path has the ending of a CSV or TSV file."""
+    return any(
+        reader is delimited.read_delimited and isinstance(key, tuple) and file_ending(path) in key
+        for key, reader in FORMATS.items()
+    )
 
 
-def format_of(path: Path) -> str:
-    """The file's ending, less any ``.gz``."""
+def file_ending(path: Path) -> str:
+    """Return the file's ending in lower case, ignoring a final ``.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def explain_os_errors(path: Path) -> Iterator[None]:
+    """Turn an OSError into a TorchdropError that names the file."""
     try:
         yield
     except OSError as error:
@@ -107,8 +135,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """Rows hold no cycles, and Python's search for some makes large files slower by the row."""
+def _garbage_collection_paused() -> Iterator[None]:
+    """Pause the garbage collector, which slows large files down and finds no cycles in rows."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -118,8 +146,8 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def _flattened(table: Table) -> Table:
-    """The Hub keeps both sides of a translation in one column of objects."""
+def _split_translation_column(table: Table) -> Table:
+    """Replace the Hub's ``translation`` column of objects by one column for each language."""
     columns = []
     for column in table.columns:
         filled = [cell for cell in column.cells if cell] if column.name == "translation" else []

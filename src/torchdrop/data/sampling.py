@@ -1,4 +1,7 @@
-"""Seeded, stratified subsets. scikit-learn's refuse a class of one, and sizes below the classes."""
+"""Draws seeded, stratified subsets.
+
+scikit-learn's splitters refuse a class with one row, and a subset smaller than the class count.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 
 
 def stratified_order(targets: Sequence[Any], seed: int) -> list[int]:
-    """Order the rows so that each prefix mirrors the whole, and starts with one of each class."""
+    """Order the rows so that any prefix has the classes' proportions, with one of each first."""
     rng = random.Random(seed)
     keyed = []
     for rows in _strata(targets):
@@ -20,6 +23,7 @@ def stratified_order(targets: Sequence[Any], seed: int) -> list[int]:
 
 
 def subset(targets: Sequence[Any], size: int, seed: int) -> list[int]:
+    """Return ``size`` rows, stratified by ``targets``, in their original order."""
     return sorted(stratified_order(targets, seed)[:size])
 
 
@@ -31,7 +35,7 @@ def hold_out(targets: Sequence[Any], seed: int) -> tuple[list[int], list[int]]:
 
 
 def fold(targets: Sequence[Any], index: int, folds: int, seed: int) -> tuple[list[int], list[int]]:
-    """Return the rows to train on, and one of ``folds`` parts, which are dealt class by class."""
+    """Return the rows to train on, and those of fold ``index`` among ``folds`` stratified folds."""
     rng = random.Random(seed)
     dealt = [row for rows in _strata(targets) for row in rng.sample(rows, len(rows))]
     held = set(dealt[index::folds])
@@ -39,7 +43,7 @@ def fold(targets: Sequence[Any], index: int, folds: int, seed: int) -> tuple[lis
 
 
 def _strata(targets: Sequence[Any]) -> list[list[int]]:
-    """The rows of each class, or of each tenth of a range of numbers."""
+    """Return the rows of each class, or of each tenth of the sorted numbers."""
     groups = defaultdict(list)
     if targets and isinstance(targets[0], float):
         count = max(1, min(10, len(targets) // 5))

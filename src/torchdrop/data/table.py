@@ -1,4 +1,4 @@
-"""What every reader returns: named columns that remember where each row came from."""
+"""Defines `Table`, which every reader returns."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from typing import Any
 from torchdrop.data.images import ImageSource
 from torchdrop.errors import TorchdropError, suggest
 
+MAX_FIELD = 10_000_000
+"""The most characters in one cell. A longer one means that the file is broken."""
+
 
 @dataclass(frozen=True)
 class Column:
-    """A cell is text, an image, a nested value, or None when empty."""
+    """A named column. Each cell is a text, an image, a list or a dict, or None when empty."""
 
     name: str
     cells: list[Any]
@@ -23,6 +26,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Named columns of equal length, with the place in the file that each row came from."""
+
     path: Path
     columns: list[Column]
     numbers: Sequence[int]
@@ -38,10 +43,15 @@ class Table:
         return len(self.numbers)
 
     def where(self, row: int) -> str:
+        """Return the file and row number of a row, for a message."""
         return f"{self.path}, row {self.numbers[row]}"
 
     def find(self, wanted: str) -> int:
-        """Return the position of a column given by name, or by position from 0."""
+        """Return the position of a column given by name, or by position from 0.
+
+        Raises:
+            TorchdropError: If no column has that name, or several do.
+        """
         names = [column.name for column in self.columns]
         for same in (str.strip, name_key):
             matches = [i for i, name in enumerate(names) if same(name) == same(wanted)]
@@ -59,6 +69,7 @@ class Table:
         )
 
     def listing(self) -> str:
+        """Return a sentence that lists the columns, for a message."""
         if self.has_header:
             names = ", ".join(f"{i} {column.name!r}" for i, column in enumerate(self.columns))
             return f"Its columns are: {names}."
@@ -69,19 +80,21 @@ class Table:
 
 
 def holds_images(column: Column) -> bool:
+    """Return whether the column's first filled cell is an image."""
     return isinstance(next(filter(None, column.cells), None), ImageSource)
 
 
 def name_key(name: str) -> str:
-    """Reduce a column name to what survives retyping: not case, spaces or underscores."""
+    """Return a column name in the form for comparing: no case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
 
 
 def clean(cell: str) -> str | None:
-    """Text pasted from the web has spaces that do not break; fixed-width exports pad with NUL."""
+    """Return a cell with plain spaces and nothing invisible around it, or None if it is empty."""
     return cell.replace("\xa0", " ").strip().strip("\ufeff\u200b\x00").strip() or None
 
 
 def some_rows(numbers: Sequence[int]) -> str:
+    """Return the first few row numbers as text, such as "rows 3, 8"."""
     shown = ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
     return f"row {shown}" if len(numbers) == 1 else f"rows {shown}"

@@ -1,4 +1,4 @@
-"""Multi-label targets: a list in each row, names in one cell, or a column of 0 and 1 a class."""
+"""Reads multi-label targets: lists, names in one cell, or a column of 0 and 1 for each class."""
 
 from __future__ import annotations
 
@@ -19,11 +19,18 @@ _Lists = list[list[str] | None]
 
 
 def holds_lists(column: Column) -> bool:
+    """Return whether the column's first filled cell is a list."""
     return isinstance(next((cell for cell in column.cells if cell is not None), None), list)
 
 
 def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ()) -> Table:
-    """Replace the named columns of 0 and 1 by one last column that lists those with a 1."""
+    """Replace the named columns of 0 and 1 by one last column that lists those with a 1.
+
+    ``declared`` gives the classes' names, where they are to differ from the columns'.
+
+    Raises:
+        TorchdropError: If a column is missing, is named twice, or holds another value.
+    """
     positions = [table.find(name) for name in names]
     if len(set(positions)) < len(positions):
         raise TorchdropError("Each --label must name a different column.")
@@ -50,7 +57,13 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
 
 
 def split_tags(splits: Sequence[tuple[Table, int]]) -> list[Table]:
-    """Turn each cell of the splits' label columns into a tuple of class names."""
+    """Return the splits' tables, with a tuple of class names in each label cell.
+
+    Each split is given as its table and the position of its label column.
+
+    Raises:
+        TorchdropError: If a cell holds something other than labels.
+    """
     labels = [table.columns[position] for table, position in splits]
     listed = [
         _lists(table, position, separator)
@@ -72,7 +85,10 @@ def split_tags(splits: Sequence[tuple[Table, int]]) -> list[Table]:
 
 
 def _separators(labels: Sequence[Column]) -> list[str]:
-    """One mark serves all splits, except where another cuts a split into the others' names."""
+    """Return the separator between class names for each split.
+
+    All splits share one, unless a split's own separator gives more of the others' class names.
+    """
     texts = [{cell for cell in column.cells if isinstance(cell, str)} for column in labels]
     # A name may hold a comma, so commas separate only where nothing else does.
     own = [next((m for m in "|;" if any(m in text for text in some)), ",") for some in texts]
@@ -82,11 +98,11 @@ def _separators(labels: Sequence[Column]) -> list[str]:
         for column, mark in zip(labels, own, strict=True)
         for cell in column.cells
         if mark == shared or isinstance(cell, list)
-        for name in _names([x for x in _listed(cell, mark) or () if isinstance(x, str)])
+        for name in _names([x for x in _as_list(cell, mark) or () if isinstance(x, str)])
     }
 
     def recognised(some: set[str], mark: str) -> int:
-        return sum(known.issuperset(_names(_listed(text, mark) or [])) for text in some)
+        return sum(known.issuperset(_names(_as_list(text, mark) or [])) for text in some)
 
     return [
         mark if recognised(some, mark) > recognised(some, shared) else shared
@@ -96,7 +112,7 @@ def _separators(labels: Sequence[Column]) -> list[str]:
 
 def _lists(table: Table, position: int, separator: str) -> _Lists:
     column = table.columns[position]
-    lists = [_listed(cell, separator) for cell in column.cells]
+    lists = [_as_list(cell, separator) for cell in column.cells]
     for row, items in enumerate(lists):
         if items is not None and not all(isinstance(item, str) for item in items):
             raise TorchdropError(
@@ -107,17 +123,23 @@ def _lists(table: Table, position: int, separator: str) -> _Lists:
 
 
 def _are_vectors(labels: Sequence[Column], listed: Sequence[_Lists]) -> list[bool]:
-    """No list of classes repeats one. A split of [0, 1] and [1, 0] alone follows the others."""
+    """Return for each split whether its lists are vectors of 0 and 1, and not lists of classes.
+
+    A list of classes never repeats a value. A split with only [0, 1] and [1, 0] could be either,
+    and follows the other splits.
+    """
     filled = [[items for items in lists if items is not None] for lists in listed]
-    fits = [not c.class_names and _are_flags(f) for c, f in zip(labels, filled, strict=True)]
-    all_fit = all(fits) and _are_flags([items for lists in filled for items in lists])
+    fits = [
+        not c.class_names and _are_binary_vectors(f) for c, f in zip(labels, filled, strict=True)
+    ]
+    all_fit = all(fits) and _are_binary_vectors([items for lists in filled for items in lists])
     return [
         fit and (all_fit or any(len(set(items)) < len(items) for items in lists))
         for fit, lists in zip(fits, filled, strict=True)
     ]
 
 
-def _listed(cell: Any, separator: str) -> list[Any] | None:
+def _as_list(cell: Any, separator: str) -> list[Any] | None:
     if cell is None or isinstance(cell, list):
         return cell
     if not isinstance(cell, str):
@@ -131,8 +153,8 @@ def _listed(cell: Any, separator: str) -> list[Any] | None:
     return cell.split(separator)
 
 
-def _are_flags(lists: list[list[str]]) -> bool:
-    """Whether each row is a vector such as [0, 1, 1], and not a list of the classes 0 and 1."""
+def _are_binary_vectors(lists: list[list[str]]) -> bool:
+    """Return whether the lists are equally long and hold only 0 and 1, as [0, 1, 1] does."""
     values = {item for items in lists for item in items}
     return (
         len({len(items) for items in lists}) == 1

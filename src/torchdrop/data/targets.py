@@ -1,4 +1,4 @@
-"""What the labels are: classes or numbers. One list of classes serves every split."""
+"""Reads labels as classes or as numbers. All splits share one list of classes."""
 
 from __future__ import annotations
 
@@ -10,18 +10,22 @@ from dataclasses import replace
 
 from torchdrop.data import names
 from torchdrop.data.examples import Examples
-from torchdrop.data.limits import MAX_CLASSES
 from torchdrop.data.numbers import Written, is_number, parse_numbers
 from torchdrop.data.readers import is_delimited
 from torchdrop.data.table import Column, name_key
 from torchdrop.errors import TorchdropError
 
+MAX_CLASSES = 100_000
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
-_MOST_TWINS = 5
+_MAX_SIMILAR_NOTES = 5
 
 
 def are_amounts(train: Examples, label: Column) -> bool:
-    """Whether the labels are amounts, and not the names of classes."""
+    """Return whether the training labels are amounts, and not the names of classes.
+
+    Raises:
+        TorchdropError: If they are many whole numbers, which could be either.
+    """
     values = set(train.targets)
     if label.class_names or train.path.is_dir():
         return False
@@ -40,7 +44,11 @@ def are_amounts(train: Examples, label: Column) -> bool:
 
 
 def read_numbers(splits: dict[str, Examples]) -> dict[str, Examples]:
-    """Return the splits with their labels as floats."""
+    """Return the splits with their labels as floats.
+
+    Raises:
+        TorchdropError: If a label is not a number, or could be two different numbers.
+    """
     written = [Written(s.targets, s.where, not is_delimited(s.path)) for s in splits.values()]
     read = zip(splits.items(), parse_numbers(written), strict=True)
     return {name: replace(split, targets=numbers) for (name, split), numbers in read}
@@ -49,7 +57,7 @@ def read_numbers(splits: dict[str, Examples]) -> dict[str, Examples]:
 def list_tags(
     splits: dict[str, Examples], declared: Sequence[str] | None, notes: list[str]
 ) -> list[str]:
-    """Return the classes of splits in which each row has a tuple of them."""
+    """Return the classes of splits with a tuple of classes a row. Raises as `read_classes` does."""
     each = [replace(s, targets=[n for ns in s.targets for n in ns]) for s in splits.values()]
     return _list_classes(each, declared, notes)
 
@@ -57,8 +65,14 @@ def list_tags(
 def read_classes(
     splits: dict[str, Examples], declared: Sequence[str] | None, notes: list[str]
 ) -> tuple[dict[str, Examples], list[str]]:
-    """Return the splits with each class spelt one way, and the classes."""
-    splits = {name: _as_classes(split, declared) for name, split in splits.items()}
+    """Return the splits with each class spelt one way, and the classes.
+
+    ``declared`` holds the class names that the file itself lists, in their order.
+
+    Raises:
+        TorchdropError: If there are too few or too many classes, or a split shares none.
+    """
+    splits = {name: _unify_spelling(split, declared) for name, split in splits.items()}
     classes = _list_classes(list(splits.values()), declared, notes)
     known = set(classes)
     for name in classes:
@@ -69,8 +83,8 @@ def read_classes(
     return splits, classes
 
 
-def _as_classes(split: Examples, declared: Sequence[str] | None) -> Examples:
-    """Spell each class one way. Files differ on ``1`` and ``1.0``, and on ``True`` and ``TRUE``."""
+def _unify_spelling(split: Examples, declared: Sequence[str] | None) -> Examples:
+    """Spell each class one way, where files have ``1`` and ``1.0``, or ``True`` and ``TRUE``."""
     spelling = {value: unicodedata.normalize("NFC", value) for value in set(split.targets)}
     whole = {value: match[1] for value in spelling if (match := _WHOLE.fullmatch(value))}
     if declared and not spelling.keys() & set(declared):
@@ -123,24 +137,24 @@ def _list_classes(
                 f"data lacks, such as {unseen[0]!r}. The model cannot learn them."
             )
         found.update(unseen)
-    _note_twins(Counter(name for split in splits for name in split.targets), notes)
+    _note_similar_labels(Counter(name for split in splits for name in split.targets), notes)
     rest = sorted(found - set(declared or ()))
     if all(re.fullmatch(r"-?\d{1,18}", name) for name in rest):
         rest.sort(key=int)
     return list(dict.fromkeys([*(declared or ()), *rest]))
 
 
-def _note_twins(counts: Counter[str], notes: list[str]) -> None:
-    alike: dict[str, str] = {}
-    twins = []
+def _note_similar_labels(counts: Counter[str], notes: list[str]) -> None:
+    first_by_key: dict[str, str] = {}
+    similar = []
     for name in sorted(counts):
         key = name_key(unicodedata.normalize("NFKC", name)).strip(".,;:'\"") or name
-        if (twin := alike.setdefault(key, name)) != name and not is_number(name):
-            twins.append((twin, name))
+        if (first := first_by_key.setdefault(key, name)) != name and not is_number(name):
+            similar.append((first, name))
     notes += [
         f"The labels {one!r} ({counts[one]:,} rows) and {other!r} ({counts[other]:,} rows) "
         "look alike, but count as two classes."
-        for one, other in twins[:_MOST_TWINS]
+        for one, other in similar[:_MAX_SIMILAR_NOTES]
     ]
-    if len(twins) > _MOST_TWINS:
-        notes.append(f"{len(twins) - _MOST_TWINS:,} more pair(s) of labels look alike.")
+    if len(similar) > _MAX_SIMILAR_NOTES:
+        notes.append(f"{len(similar) - _MAX_SIMILAR_NOTES:,} more pair(s) of labels look alike.")

@@ -1,1 +1,5 @@
-"""One module for each file format. `torchdrop.data.readers` says which one reads a path."""
+"""One module for each file format. `torchdrop.data.readers.FORMATS` says which reads a path.
+
+Three modules are shared by several formats: `text` (bytes to text), `grid` (rows of cells to a
+table) and `arrow` (Arrow data to a table).
+"""

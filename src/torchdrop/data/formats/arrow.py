@@ -1,4 +1,4 @@
-"""Arrow tables, with the images and class names that Hugging Face data sets put in them."""
+"""Converts Arrow tables, with the images and class names that Hugging Face stores in them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from torchdrop.errors import TorchdropError
 
 
 def from_arrow(path: Path, table: Any) -> Table:
-    """Images stay views of the table's own memory, which the caller maps from a file."""
+    """Return an Arrow table as a `Table`. Images are views of its memory, and are not copied.
+
+    Raises:
+        TorchdropError: If a label is beyond the classes that the metadata names.
+    """
     import pyarrow as pa
 
     class_names = _class_names(table.schema.metadata or {})
@@ -22,12 +26,10 @@ def from_arrow(path: Path, table: Any) -> Table:
     cells: list[Any]
     for name, values in zip(table.column_names, table.columns, strict=True):
         classes = class_names.get(name)
-        if is_image(values.type):
+        if is_image_type(values.type):
             chunks = (chunk for chunk in values.chunks if len(chunk))
-            cells, classes = (
-                [cell for chunk in chunks for cell in _images(chunk, path.parent)],
-                None,
-            )
+            cells = [cell for chunk in chunks for cell in _images(chunk, path.parent)]
+            classes = None
         elif classes and pa.types.is_integer(getattr(values.type, "value_type", values.type)):
             indices = enumerate(values.to_pylist(), 1)
             cells = [_class_name(path, row, index, classes) for row, index in indices]
@@ -37,7 +39,8 @@ def from_arrow(path: Path, table: Any) -> Table:
     return Table(path, columns, range(1, table.num_rows + 1))
 
 
-def is_image(kind: Any) -> bool:
+def is_image_type(kind: Any) -> bool:
+    """Return whether an Arrow type is bytes, or Hugging Face's struct for images."""
     import pyarrow as pa
 
     if pa.types.is_struct(kind):
@@ -52,7 +55,7 @@ def _images(chunk: Any, folder: Path) -> list[Stored | Path | None]:
         fields = dict(zip((field.name for field in chunk.type), chunk.flatten(), strict=True))
         pairs = zip(_images(fields["bytes"], folder), fields["path"].to_pylist(), strict=True)
         return [stored or (folder / file if file else None) for stored, file in pairs]
-    # Arrow's own way to take one value copies it into memory.
+    # Slice the buffer, because Arrow copies a value into memory when asked for it.
     _, offsets, data = chunk.buffers()
     kind = pa.int64() if pa.types.is_large_binary(chunk.type) else pa.int32()
     edges = pa.Array.from_buffers(kind, len(chunk) + 1, [None, offsets], offset=chunk.offset)
@@ -63,6 +66,7 @@ def _images(chunk: Any, folder: Path) -> list[Stored | Path | None]:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Return the class names of each column that has any in the Hugging Face metadata."""
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
     except (KeyError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100 in their authors' Python format, which torchvision downloads too."""
+"""Reads CIFAR-10 and CIFAR-100 in their authors' Python format, as torchvision downloads it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torchdrop.data.images import Stored
 from torchdrop.data.table import Column, Table
 from torchdrop.errors import TorchdropError
 
-_PPM = b"P6 32 32 255\n"
+_PPM_HEADER = b"P6 32 32 255\n"
 _LABELS = {
     "labels": ("label", "label_names"),
     "fine_labels": ("label", "fine_label_names"),
@@ -20,7 +20,7 @@ _LABELS = {
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A pickle runs whatever it names. These need to name nothing but NumPy's array."""
+    """An unpickler that builds only NumPy arrays, so that a file cannot run code."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype"):
@@ -28,8 +28,13 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class("numpy._core.multiarray", name)
 
 
-def cifar_files(path: Path) -> list[Path]:
-    """The names file and the batches, if ``path`` is ``train`` or ``test`` in a CIFAR folder."""
+def is_cifar_split(path: Path) -> bool:
+    """Return whether ``path`` is ``train`` or ``test`` in a CIFAR folder. It need not exist."""
+    return bool(_files(path))
+
+
+def _files(path: Path) -> list[Path]:
+    """Return the file of class names and the split's batches, or nothing if it is not CIFAR."""
     folder = path.parent
     if path.is_dir() or path.name not in ("train", "test", "test_batch"):
         return []
@@ -40,13 +45,18 @@ def cifar_files(path: Path) -> list[Path]:
 
 
 def read_cifar(path: Path, expected: Collection[str]) -> Table:
+    """Read a split's images into memory, with their class names.
+
+    Raises:
+        TorchdropError: If a batch is damaged, or holds anything but arrays.
+    """
     images: list[Stored] = []
     labels: dict[str, Column] = {}
     try:
-        meta, *batches = map(_unpickle, cifar_files(path))
+        meta, *batches = map(_unpickle, _files(path))
         for batch in batches:
             planes = batch["data"].reshape(-1, 3, 32, 32)
-            images += [Stored(_PPM + image.transpose(1, 2, 0).tobytes()) for image in planes]
+            images += [Stored(_PPM_HEADER + image.transpose(1, 2, 0).tobytes()) for image in planes]
             for key in (key for key in _LABELS if key in batch):
                 name, classes = _LABELS[key][0], meta[_LABELS[key][1]]
                 column = labels.setdefault(name, Column(name, [], classes))

@@ -1,87 +1,158 @@
-"""CSV and TSV files."""
+"""Reads CSV and TSV files. CleverCSV scores the dialects, and the `csv` module splits the rows."""
 
 from __future__ import annotations
 
+import csv
+import io
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
-from torchdrop.data.dialect import Row, split_rows, usual_width
+from torchdrop.data.formats.grid import Row, table_from_rows, usual_width, without_blanks
 from torchdrop.data.formats.text import read_text
-from torchdrop.data.header import find_start, heads_an_index
-from torchdrop.data.numbers import is_number
-from torchdrop.data.table import Column, Table, clean, some_rows
+from torchdrop.data.table import Table
 from torchdrop.errors import TorchdropError
+
+NO_SEPARATOR = "\x00"
+"""The separator of a file with one column. `read_text` leaves no NUL in a text."""
+
+# Pairs of a separator and a quote character. The first wins a tie, so commas, which also occur
+# in prose and in numbers, come late. Only tab-separated files are often written without quoting.
+_DIALECTS = (("\t", '"'), ("\t", ""), (";", '"'), (",", '"'), ("|", '"'))
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1_000_000
+_QUOTED_FIELD = r'"(?:[^"]|"")*+"'
+
+
+class _BadQuoteError(Exception):
+    """The `csv` module rejected the row that starts on line ``number``."""
+
+    def __init__(self, number: int, cause: csv.Error) -> None:
+        super().__init__(number, cause)
+        self.number, self.cause = number, cause
 
 
 def read_delimited(path: Path, expected: Collection[str], labelled: bool = True) -> Table:
+    """Read a CSV or TSV file. The arguments are those of `table_from_rows`."""
     notes: list[str] = []
     rows = split_rows(path, read_text(path, notes))
     return table_from_rows(path, rows, expected, notes, labelled)
 
 
-def table_from_rows(
-    path: Path, rows: list[Row], expected: Collection[str], notes: list[str], labelled: bool = True
-) -> Table:
-    """Find the table in a file or a sheet. Unless ``labelled``, a text alone is a row of it."""
-    if not rows:
-        return Table(path, [], [])
-    width = usual_width(rows)
-    start, has_header = find_start([row.fields for row in rows], width, expected)
-    end = len(rows)
-    while width > 1 and end > start + 1 and _is_footer(rows[end - 1].fields):
-        end -= 1
-    body = rows[start + has_header : end]
-    while end < len(rows) and _goes_on(rows[end], rows[end - 1], body, labelled):
-        end += 1
-    for left_out, what in ((rows[:start], "a title above"), (rows[end:], "a note or total below")):
-        if left_out:
-            where = some_rows([row.number for row in left_out])
-            notes.append(f"{path}: skipped {where} as {what} the table.")
-    rows, skipped = rows[start:end], start + len(rows) - end
+def split_rows(path: Path, text: str, separator: str | None = None) -> list[Row]:
+    """Split a file's text into rows of fields, blank rows included.
 
-    header: list[str | None]
-    header = [clean(field) for field in rows[0].fields] if has_header else [None] * width
-    if has_header:
-        is_indexed = heads_an_index([row.fields for row in rows])
-        # Files that were joined end to end repeat their header.
-        rows = [row for row in rows if [clean(field) for field in row.fields] != header]
-        if is_indexed:
-            header[0] = "Unnamed: 0"  # as pandas reads it back; "0" may be another column's name
-    for row in rows:
-        if any(field.strip() for field in row.fields[len(header) :]):
-            raise TorchdropError(
-                f"{path}, row {row.number}: it has {len(row.fields)} fields where "
-                f"{len(header)} are expected. Put quotes around a text that holds the separator."
-            )
-    columns = [
-        Column(
-            name or str(i),
-            [clean(row.fields[i]) if i < len(row.fields) else None for row in rows],
-        )
-        for i, name in enumerate(header)
+    Without ``separator``, Excel's ``sep=`` line gives it, or else it is detected.
+
+    Raises:
+        TorchdropError: If a quote is not closed, and the quotes cannot be plain text.
+    """
+    # No field can reach this limit. `read_table` refuses long cells, in every format alike.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
+    if not separator and (declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)):
+        separator, text = declared[1], text[declared.end() :]
+    separator = separator or _detect_separator(text)
+    plain = _split_plain(text, separator)
+    if '"' not in text:
+        return plain
+    try:
+        quoted = _split_leniently(text, separator)
+    except _BadQuoteError as error:
+        if separator in ("\t", NO_SEPARATOR) or _have_one_width(without_blanks(plain)):
+            return plain
+        raise TorchdropError(
+            f"{path}, row {error.number}: a quoted field is not closed properly ({error.cause}). "
+            'Inside quotes, write a quote twice: "she said ""no""".'
+        ) from None
+    if separator == "\t" and _quotes_are_text(without_blanks(plain), without_blanks(quoted)):
+        return plain
+    return quoted
+
+
+def _detect_separator(text: str) -> str:
+    lines = text[:_SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    lines = [line for line in lines if line.strip()]
+    return max(_DIALECTS, key=lambda dialect: _score(lines, *dialect))[0]
+
+
+def _score(lines: list[str], separator: str, quote: str) -> float:
+    """Score a dialect by how many rows it splits, and by CleverCSV's measure of their regularity.
+
+    `clevercsv.Detector` is not used whole, because it takes labels such as ``cat|dog|bird`` for
+    three columns, and is misled by titles and footers.
+    """
+    from clevercsv.detect_pattern import pattern_score
+    from clevercsv.dialect import SimpleDialect
+
+    rows = (_split_quoted if quote else _split_plain)("\n".join(lines), separator)
+    if (width := usual_width(rows)) == 1:
+        return 0.0
+    ends = [row.number - 1 for row in rows[1:]] + [len(lines)]
+    split = [
+        "\n".join(lines[row.number - 1 : end]).rstrip(separator)
+        for row, end in zip(rows, ends, strict=True)
+        if len(row.fields) > 1
     ]
-    numbers, widths = [row.number for row in rows], [len(row.fields) for row in rows]
-    return Table(path, columns, numbers, has_header, widths, notes, skipped)
+    regularity = pattern_score("\n".join(split), SimpleDialect(separator, quote, ""))
+    regularity *= width / (width - 1)  # cancels CleverCSV's bonus for more columns
+    return round((len(split) + regularity) / len(rows), 6)
 
 
-def _goes_on(row: Row, previous: Row, body: list[Row], labelled: bool) -> bool:
-    """Whether what looks like a footer is data: a text without a label, or one such as "mean"."""
-    if row.number > previous.number + 1 + sum(field.count("\n") for field in previous.fields):
+def _split_plain(text: str, separator: str) -> list[Row]:
+    """Split the text, taking quotes for ordinary characters."""
+    lines = text.removesuffix("\n").split("\n")
+    return [Row(number, line.split(separator)) for number, line in enumerate(lines, 1)]
+
+
+def _split_quoted(text: str, separator: str, **options: Any) -> list[Row]:
+    """Split the text as a CSV writer quotes it. ``options`` go to `csv.reader`."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
+    rows, number = [], 1
+    try:
+        for fields in reader:
+            rows.append(Row(number, fields))
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise _BadQuoteError(number, error) from None
+    return rows
+
+
+def _split_leniently(text: str, separator: str) -> list[Row]:
+    """Split quoted text, also allowing spaces after a closing quote, and ``\\"`` for a quote."""
+    try:
+        return _split_quoted(text, separator, strict=True)
+    except _BadQuoteError:
+        if separator in ("\t", NO_SEPARATOR):
+            raise
+        edge = re.escape(separator)
+        trimmed = re.sub(rf"(?m)(?:^|(?<={edge})) *({_QUOTED_FIELD}) *(?={edge}|$)", r"\1", text)
+        if trimmed != text:
+            return _split_quoted(trimmed, separator, strict=True)
+        if '\\"' in text:
+            return _split_quoted(text, separator, strict=True, escapechar="\\")
+        raise
+
+
+def _have_one_width(rows: list[Row]) -> bool:
+    """Return whether all rows are equally wide, apart from titles above and notes below."""
+    wide = [i for i, row in enumerate(rows) if len(row.fields) > 1]
+    return bool(wide) and len({len(row.fields) for row in rows[wide[0] : wide[-1] + 1]}) == 1
+
+
+def _quotes_are_text(plain: list[Row], quoted: list[Row]) -> bool:
+    """Return whether a TSV file's quotes belong to its texts, given both ways to split it.
+
+    A CSV writer quotes every field that holds a quote, and GLUE's files quote none. This looks at
+    the whole file, since the first quote may come late, and a wrong choice merges rows.
+    """
+    if not _have_one_width(plain):
         return False
-
-    def above(i: int) -> set[str]:
-        return {other.fields[i].strip() for other in body if i < len(other.fields)} - {""}
-
-    (first, _), *rest = [(i, field.strip()) for i, field in enumerate(row.fields) if field.strip()]
-    if (texts := above(first)) and all(map(is_number, texts)):
+    if not _have_one_width(quoted):
+        return True
+    fields = [field.strip() for row in plain for field in row.fields if '"' in field]
+    enclosed = [field for field in fields if re.fullmatch(_QUOTED_FIELD, field)]
+    if len(enclosed) == len(fields) or any('""' in field[1:-1] for field in enclosed):
         return False
-    if not rest:
-        return not labelled
-    return all(re.fullmatch(r"-?\d+([.,]0)?", cell) and cell in above(i) for i, cell in rest)
-
-
-def _is_footer(fields: list[str]) -> bool:
-    first, *rest = [field.strip() for field in fields if field.strip()]
-    is_total = re.fullmatch(r"(?i)((grand )?totals?|sum|average|mean):?", first)
-    return len(fields) == 1 or (bool(is_total) and all(map(is_number, rest)))
+    # A line break in a quoted first or last field leaves a plain row with only one field.
+    return usual_width(plain) == usual_width(quoted) and all(len(row.fields) > 1 for row in plain)

@@ -1,4 +1,4 @@
-"""Excel workbooks. ``book.xlsx#Sheet2`` names one of several sheets."""
+"""Reads Excel workbooks. ``book.xlsx#Sheet2`` names one of several sheets."""
 
 from __future__ import annotations
 
@@ -8,22 +8,27 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.dialect import Row
-from torchdrop.data.formats.delimited import table_from_rows
+from torchdrop.data.formats.grid import Row, table_from_rows, without_blanks
 from torchdrop.data.table import Table, name_key
 from torchdrop.errors import TorchdropError
 
-SUFFIXES = (".xlsx", ".xlsm")
+ENDINGS = (".xlsx", ".xlsm")
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """Split ``book.xlsx#Sheet2`` into the file and the sheet, which is None if none is named."""
     name, mark, sheet = path.name.rpartition("#")
-    if mark and name.lower().endswith(SUFFIXES) and not path.exists():
+    if mark and name.lower().endswith(ENDINGS) and not path.exists():
         return path.with_name(name), sheet
     return path, None
 
 
 def read_excel(path: Path, expected: Collection[str]) -> Table:
+    """Read the named sheet, or else the only one that holds a table.
+
+    Raises:
+        TorchdropError: If the workbook is damaged, or it is not clear which sheet to read.
+    """
     file, wanted = split_sheet(path)
     sheets = _read_sheets(file, wanted)
     filled = [name for name, rows in sheets.items() if rows]
@@ -48,7 +53,7 @@ def _is_table(rows: list[Row]) -> bool:
 
 
 def _read_sheets(file: Path, wanted: str | None) -> dict[str, list[Row]]:
-    """The rows of the wanted sheet, or else of all that are not hidden."""
+    """Return the rows of the wanted sheet, or else of all sheets that are not hidden."""
     from openpyxl import load_workbook
 
     with file.open("rb") as opened, warnings.catch_warnings():
@@ -58,7 +63,7 @@ def _read_sheets(file: Path, wanted: str | None) -> dict[str, list[Row]]:
             for sheet in load_workbook(opened, read_only=True, data_only=True).worksheets:
                 is_wanted = wanted is not None and name_key(sheet.title) == name_key(wanted)
                 is_shown = wanted is None and sheet.sheet_state == "visible"
-                sheets[sheet.title] = _rows(sheet) if is_wanted or is_shown else []
+                sheets[sheet.title] = _used_rows(sheet) if is_wanted or is_shown else []
         except Exception as error:  # zip, XML and openpyxl each raise types of their own
             raise TorchdropError(
                 f"{file} is not a readable workbook ({error}). Save it again as .xlsx, "
@@ -67,11 +72,11 @@ def _read_sheets(file: Path, wanted: str | None) -> dict[str, list[Row]]:
     return sheets
 
 
-def _rows(sheet: Any) -> list[Row]:
-    """The block of cells that are in use, wherever on the sheet it lies."""
+def _used_rows(sheet: Any) -> list[Row]:
+    """Return the block of cells that are in use, wherever on the sheet it lies."""
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut the rows short
-    rows = [Row(n, list(map(_text, cells))) for n, cells in enumerate(sheet.iter_rows(), 1)]
-    rows = [row for row in rows if any(field.strip() for field in row.fields)]
+    rows = [Row(n, list(map(_cell_text, cells))) for n, cells in enumerate(sheet.iter_rows(), 1)]
+    rows = without_blanks(rows)
     used = {i for row in rows for i, field in enumerate(row.fields) if field.strip()}
     block = range(min(used, default=0), max(used, default=0) + 1)
     return [
@@ -80,7 +85,7 @@ def _rows(sheet: Any) -> list[Row]:
     ]
 
 
-def _text(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     value = cell.value

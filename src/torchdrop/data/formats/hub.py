@@ -1,4 +1,4 @@
-"""Data sets on the Hugging Face Hub, or in a local folder laid out as they are."""
+"""Reads data sets from the Hugging Face Hub, or from a local folder with the same layout."""
 
 from __future__ import annotations
 
@@ -11,23 +11,29 @@ from torchdrop.data.formats.arrow import from_arrow
 from torchdrop.data.table import Table
 from torchdrop.errors import TorchdropError
 
-_SPELLING = "Write hf:NAME:SPLIT or hf:NAME:CONFIG:SPLIT, as in hf:nyu-mll/glue:mrpc:train."
+_USAGE = "Write hf:NAME:SPLIT or hf:NAME:CONFIG:SPLIT, as in hf:nyu-mll/glue:mrpc:train."
 
 
 def is_hub_name(path: Path) -> bool:
+    """Return whether the path starts with ``hf:``."""
     return path.as_posix().startswith("hf:")
 
 
 def read_hub(path: Path, expected: Collection[str]) -> Table:
+    """Read the split that ``hf:NAME:SPLIT`` or ``hf:NAME:CONFIG:SPLIT`` names.
+
+    Raises:
+        TorchdropError: If the name is malformed, or `datasets` cannot load it.
+    """
     # The colon in a slice, as in train[:100], separates nothing.
     name, *rest = re.split(r":(?![^\[]*\])", path.as_posix().removeprefix("hf:"))
     if not name or len(rest) > 2 or not all(rest):
-        raise TorchdropError(f"{path} does not name a data set. {_SPELLING}")
+        raise TorchdropError(f"{path} does not name a data set. {_USAGE}")
     try:
         rows = _load(name, rest[0] if len(rest) == 2 else None, rest[-1] if rest else "train")
     except Exception as error:  # the Hub client and each file format raise types of their own
         cause = " ".join(str(error).split())[:400] or type(error).__name__
-        raise TorchdropError(f"{path} cannot be loaded. {_SPELLING} The cause: {cause}") from error
+        raise TorchdropError(f"{path} cannot be loaded. {_USAGE} The cause: {cause}") from error
     table = rows.with_format("arrow")[:]
     return from_arrow(path, table.replace_schema_metadata(rows.features.arrow_schema.metadata))
 

@@ -1,4 +1,4 @@
-"""JSON: an object a line, an array of objects, or a table in one object as pandas writes it."""
+"""Reads JSON: one object a line, an array of objects, or one object that holds a table."""
 
 from __future__ import annotations
 
@@ -13,17 +13,22 @@ from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean, name_key
 from torchdrop.errors import TorchdropError
 
-_BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
 
 
 def read_jsonl(path: Path, expected: Collection[str]) -> Table:
+    """Read each object as a row, and each key as a column.
+
+    Raises:
+        TorchdropError: If the JSON is invalid, or a row is not an object.
+    """
     notes: list[str] = []
     numbers, records = [], []
     spellings: dict[str, str] = {}
     text = read_text(path, notes)
     values = list(_values(path, text))
-    is_alone = len(values) == 1 and not text.lstrip().startswith("[")
-    if is_alone and (inner := _rows_within(path, values[0][1], expected)) is not None:
+    is_one_object = len(values) == 1 and not text.lstrip().startswith("[")
+    if is_one_object and (inner := _rows_within(path, values[0][1], expected)) is not None:
         values = list(enumerate(inner, 1))
     for number, record in values:
         if not isinstance(record, dict):
@@ -47,7 +52,7 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
 
 
 def _rows_within(path: Path, whole: Any, expected: Collection[str]) -> list[Any] | None:
-    """The rows of a file that is one object, unless that object is a row itself."""
+    """Return the rows in a file that is one object, or None if that object is itself a row."""
     if not isinstance(whole, dict) or not whole:
         return None
     lists = {key: value for key, value in whole.items() if isinstance(value, list)}
@@ -69,7 +74,7 @@ def _rows_within(path: Path, whole: Any, expected: Collection[str]) -> list[Any]
 def _is_a_row(
     path: Path, whole: dict[str, Any], inner: list[Any], expected: Collection[str]
 ) -> bool:
-    """Whether the input is in the object itself, and not in the list of objects that it holds."""
+    """Return whether the input is in the object itself, and not in its list of objects."""
     wanted = {*names.INPUTS, *map(name_key, expected)} - {*names.LABELS, *names.IDS}
     outside = wanted & {name_key(key) for key, value in whole.items() if isinstance(value, str)}
     inside = wanted & {name_key(key) for row in inner for key in row}
@@ -82,13 +87,14 @@ def _is_a_row(
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each top-level value, or each object of a top-level array, with its line number."""
     # Numbers stay as they were written: only the task says whether 1.10 is a name or a number.
     decoder = json.JSONDecoder(
         parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
     )
     text = re.sub(r"(?s)\A(\s*)\[(\s*\{.*)\]\s*\Z", r"\1\2", text)
     number, counted, at = 1, 0, 0
-    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+    while (gap := _BETWEEN_VALUES.match(text, at)) and gap.end() < len(text):
         number, counted = number + text.count("\n", counted, gap.end()), gap.end()
         try:
             value, at = decoder.raw_decode(text, gap.end())

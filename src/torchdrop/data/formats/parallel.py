@@ -1,29 +1,43 @@
-"""Parallel text: one file a language, paired line by line."""
+"""Reads parallel text: one file for each language, paired line by line."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from torchdrop.data.formats.text import read_text
+from torchdrop.data.formats.text import as_one_line, read_lines, read_text
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 
-# IWSLT's own release: `train.tags.*` has a talk's details between its sentences, dev sets are XML.
+# In IWSLT's release, `train.tags.*` has each talk's details between sentences. Dev sets are XML.
 _DETAILS = re.compile(r"\s*</?(url|talkid|keywords|speaker|reviewer|translator|doc)\b[^>]*>")
 _TITLE = re.compile(r"</?(title|description)>")
 _SEGMENT = re.compile(r"<seg\b[^<>]*>([^<]*)</seg>")
 
 
 def language_file(stem: Path, language: str) -> Path | None:
+    """Return the file of one language, such as ``train.de`` for ``train``, or None."""
     candidates = (Path(f"{stem}.{language}{end}") for end in ("", ".gz", ".txt", ".xml"))
     return next((path for path in candidates if path.is_file()), None)
 
 
+def find_stem(path: Path, languages: Sequence[str]) -> Path | None:
+    """Return the name that the two files share, or None if the path is not parallel text."""
+    name = path.name.removesuffix(".gz").removesuffix(".xml")
+    for language in languages:
+        if name.endswith(f".{language}") and path.is_file():
+            return path.with_name(name.removesuffix(f".{language}"))
+    return path if any(language_file(path, language) for language in languages) else None
+
+
 def read_parallel(stem: Path, languages: Collection[str]) -> Table:
-    """Read ``stem.de`` and ``stem.en`` as two columns, named by their languages."""
+    """Read ``stem.de`` and ``stem.en`` as two columns, named by their languages.
+
+    Raises:
+        TorchdropError: If a file is missing, or the two differ in their number of lines.
+    """
     notes: list[str] = []
     files = []
     for language in languages:
@@ -33,7 +47,7 @@ def read_parallel(stem: Path, languages: Collection[str]) -> Table:
                 "in their ending, which --source and --target give."
             )
         files.append(file)
-    sides = [read_lines(file, notes) for file in files]
+    sides = [_read_sentences(file, notes) for file in files]
     # Blank lines at the end of just one file shift nothing.
     while len(longer := max(sides, key=len)) > min(map(len, sides)) and longer[-1] is None:
         longer.pop()
@@ -54,13 +68,8 @@ def read_parallel(stem: Path, languages: Collection[str]) -> Table:
     return Table(stem, columns, [i + 1 for i in kept], notes=notes)
 
 
-def read_lines(path: Path, notes: list[str]) -> list[str | None]:
-    """A line ends at ``\\n`` alone. Whatever else Unicode calls a line break is a space."""
-    text = read_text(path, notes, keep_lone_returns=True)
-    if "\n" not in text:  # saved on an old Mac
-        text = text.replace("\r", "\n")
-    if path.suffix.lower() == ".xml":
-        lines = [html.unescape(segment) for segment in _SEGMENT.findall(text)]
-    else:
-        lines = text.removesuffix("\n").split("\n") if text else []
-    return [clean(" ".join(line.splitlines())) for line in lines]
+def _read_sentences(path: Path, notes: list[str]) -> list[str | None]:
+    if path.suffix.lower() != ".xml":
+        return read_lines(path, notes)
+    segments = _SEGMENT.findall(read_text(path, notes))
+    return [as_one_line(html.unescape(segment)) for segment in segments]

@@ -1,4 +1,4 @@
-"""TREC's question files, in which each line is ``COARSE:fine``, a space, and the question."""
+"""Reads TREC's question files, in which a line is ``COARSE:fine``, a space and the question."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ _LINE = re.compile(r"(([^\s:]+):\S+)(.*)")
 
 
 def read_trec(path: Path, expected: Collection[str]) -> Table:
+    """Read the columns ``label`` (the coarse class), ``fine`` and ``text``.
+
+    Raises:
+        TorchdropError: If a line does not start with a label.
+    """
     notes: list[str] = []
     numbers, matches = [], []
     for number, line in enumerate(read_text(path, notes).split("\n"), 1):
