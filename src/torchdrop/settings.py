@@ -19,14 +19,6 @@ Schedule = Literal["linear", "cosine", "inverse-sqrt", "constant"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 
-_ONLY_FOR = {
-    "translation": ("prefix", "beams", "vocab_size", "bleu_tokenize"),
-    "image": ("augment", "image_size"),
-    "text": ("max_length", "batch_tokens"),
-    "classification multilabel": ("class_weight",),
-    "classification translation": ("label_smoothing",),
-}
-
 
 @dataclass(frozen=True)
 class Bounds:
@@ -222,16 +214,6 @@ class Settings:
             raise TorchdropError(
                 "--source and --target mean translation: leave out --text, --label and --task."
             )
-
-    def check_fits(self, task: str, modality: str) -> None:
-        """Refuse a flag that would do nothing on this data."""
-        for kinds, names in _ONLY_FOR.items():
-            given = [name for name in names if getattr(self, name)]
-            if given and not {task, modality} & set(kinds.split()):
-                raise TorchdropError(
-                    f"{flag(given[0])} is for {kinds.replace(' ', ' or ')} tasks, and this one is "
-                    f"{modality} {task}. Leave it out."
-                )
 
     @property
     def data_seed(self) -> int:

@@ -66,3 +66,11 @@ def test_the_files_carry_the_caption_and_the_caveats():
             assert words in text
     assert latex_file(made).count(r"\toprule") == 2
     assert latex_file(pair()).count(r"\toprule") == 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [("spearman", "80.00"), ("f1_micro", "80.00"), ("chrf", "0.80"), ("rmse", "0.8000")],
+)
+def test_a_tasks_metric_is_shown_in_its_usual_unit(metric, score):
+    assert scale_of(pair(split="eval", metric=metric)).score(0.8) == score

@@ -14,6 +14,7 @@ import torchdrop as td
 from tests import families
 from torchdrop.settings import Settings
 from torchdrop.study.presets import all_presets, load_preset
+from torchdrop.tasks import registry
 from torchdrop.tasks.images.scratch import build_image_model
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 
@@ -158,7 +159,7 @@ def test_settings_fit_their_task_and_name_no_data():
         settings = Settings(train=Path("train"), method=preset.method, **values)
         task = {"bleu": "translation", "pearson": "regression"}.get(settings.metric)
         modality = "image" if family_of(preset) in families.VISION else "text"
-        settings.check_fits(task or "classification", modality)
+        registry.check_flags(registry.find(task or "classification", modality), vars(settings))
         for key in values.keys() & {"optimizer", "schedule", "bleu_tokenize"}:
             assert values[key] in get_args(get_args(hints[key])[0])
         assert preset.settings["seeds"] >= 3

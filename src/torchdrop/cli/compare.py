@@ -8,7 +8,6 @@ import typer
 from torchdrop.cli.config import Config, Preset
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
-from torchdrop.plugins import load_plugins
 from torchdrop.settings import FLAGS, Settings
 from torchdrop.study.presets import load_preset
 
@@ -86,6 +85,7 @@ def compare_and_print(request: "CompareRequest") -> None:
     """Run a comparison with a progress bar, then print its report and where its files are."""
     with explain_stops(request.out):
         from torchdrop.cli.terminal import terminal
+        from torchdrop.plugins import load_plugins
         from torchdrop.report import as_text
         from torchdrop.study.comparison import execution
 

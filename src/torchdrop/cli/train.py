@@ -8,8 +8,6 @@ import typer
 from torchdrop.cli.config import Config, Preset
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
-from torchdrop.cli.summary import print_summary
-from torchdrop.plugins import load_plugins
 from torchdrop.settings import FLAGS, Settings
 from torchdrop.training import ranks
 
@@ -30,10 +28,10 @@ def train(
     """Train a model on your text, images or translations, with a regulariser."""
     settings = Settings(**given)
     with explain_stops(out):
+        from torchdrop.cli.summary import print_summary
         from torchdrop.cli.terminal import terminal
         from torchdrop.training.run import run
 
-        load_plugins(settings.plugin)
         with terminal() as reporter:
             result = run(settings, out, overwrite=overwrite, reporter=reporter)
     if ranks.is_writer():

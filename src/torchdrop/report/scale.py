@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from statistics import median
 
 from torchdrop.report.reading import Comparison, known
+from torchdrop.tasks import registry
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
-_RUN_TO_ONE = {"accuracy", "f1", "f1_macro", "f1_micro", "matthews", "pearson", "spearman"}
-_RUN_TO_100 = {"bleu", "chrf"}
 _MOST_FIGURES = 8
 
 
@@ -36,13 +35,17 @@ class Scale:
 
 
 def scale_of(comparison: Comparison) -> Scale:
-    metric = comparison["metric"]
-    if comparison["split"] is not None:
-        if metric in _RUN_TO_ONE:
-            return Scale(f"{metric} {TIMES}100", 100)
-        if metric in _RUN_TO_100:
-            return Scale(metric)
-    return Scale(metric, form=_number_format(comparison))
+    """Return the scale of a comparison's scores.
+
+    A task's metric gets two decimals, and a factor that keeps its precision: 100 for accuracy.
+    Errors, which are in the labels' units, and users' own scores get digits to suit their size.
+    """
+    name = comparison["metric"]
+    metrics = {metric.name: metric for task in registry.TASKS for metric in task.metrics}
+    if comparison["split"] is None or name not in metrics or metrics[name].lower_is_better:
+        return Scale(name, form=_number_format(comparison))
+    factor = 10 ** max(metrics[name].decimals - 2, 0)
+    return Scale(name if factor == 1 else f"{name} {TIMES}{factor}", factor)
 
 
 def _number_format(comparison: Comparison) -> str:
