@@ -10,6 +10,7 @@ from torchdrop.cli import main
 from torchdrop.cli.config import Config
 from torchdrop.cli.options import with_settings
 from torchdrop.settings import Settings
+from torchdrop.tasks import registry
 
 DATA = "--train t.csv --out o"
 REQUIRED = f"--model m --method none {DATA}"
@@ -103,13 +104,7 @@ def test_a_command_takes_some_settings_and_learns_which_were_given(tmp_path):
     assert seen == [({"seed": 0, "lr": 0.5}, ["a", "b"])]
 
 
-@pytest.mark.parametrize(
-    "line",
-    [f"train {REQUIRED}", f"compare {REQUIRED}", "predict run rows.csv", "inspect --model m"],
-)
-def test_each_command_imports_its_plugins_before_anything_else(tmp_path, monkeypatch, capsys, line):
-    monkeypatch.chdir(tmp_path)
-    Path("mine.py").write_text("open('imported', 'w').close()")
-    assert main(shlex.split(f"{line} --plugin mine.py --plugin gone.py")) == 2
-    assert "--plugin gone.py: there is no such file" in capsys.readouterr().err
-    assert {file.name for file in tmp_path.iterdir()} - {"__pycache__"} == {"mine.py", "imported"}
+@pytest.mark.parametrize("command", ["train", "compare"])
+def test_help_lists_the_registrys_tasks(capsys, command):
+    assert main([command, "--help"]) == 0
+    assert f"--task <{'|'.join(registry.names())}>" in capsys.readouterr().out

@@ -119,6 +119,7 @@ def test_both_texts_of_a_pair_reach_the_model(train, tmp_path):
         ("--lr nan", "--lr must be a number above 0"),
         ("--batch-size 0", "--batch-size must be"),
         ("--seed -1", "--seed must be"),
+        ("--task regresion", "Did you mean 'regression'"),
         ("--keep worst", "'best', 'last'"),
         ("--out reviews.csv", "it is a file"),
         ("--config gone.toml", "cannot be read"),

@@ -12,6 +12,7 @@ import typer
 from torchdrop.cli.compare import compare
 from torchdrop.cli.demo import demo
 from torchdrop.cli.inspect import inspect
+from torchdrop.cli.options import TrainingCommand
 from torchdrop.cli.predict import predict
 from torchdrop.cli.presets import presets
 from torchdrop.cli.report import report
@@ -27,8 +28,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(demo)
-app.command(no_args_is_help=True)(train)
-app.command(no_args_is_help=True)(compare)
+app.command(cls=TrainingCommand, no_args_is_help=True)(train)
+app.command(cls=TrainingCommand, no_args_is_help=True)(compare)
 app.command(no_args_is_help=True)(predict)
 app.command(no_args_is_help=True)(report)
 app.command()(presets)

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from torchdrop.data.formats.text import read_text
 from torchdrop.errors import TorchdropError, suggest
 from torchdrop.settings import FLAGS
 from torchdrop.study.presets import load_preset
@@ -122,6 +121,8 @@ def _flags_of_any_command(ctx: typer.Context) -> set[str]:
 
 def _read(path: Path) -> dict[Any, Any]:
     import yaml
+
+    from torchdrop.data.formats.text import read_text
 
     parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower(), yaml.safe_load)
     try:

@@ -4,17 +4,33 @@ from collections.abc import Callable, Collection
 from dataclasses import MISSING, fields
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from torchdrop.cli.config import given_flags
 from torchdrop.settings import FLAGS, Settings, flag, value_types
-from torchdrop.tasks import registry
 
 Command = Callable[..., None]
 
 _DEFAULTS = {field.name: field.default for field in fields(Settings)}
+
+
+class TrainingCommand(TyperCommand):
+    """A command whose help lists the tasks as the choices of ``--task``.
+
+    Importing the registry takes about as long as the rest of the start-up, so it waits until this
+    command's help is shown. The registry itself refuses an unknown task.
+    """
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from torchdrop.tasks import registry
+
+        for parameter in self.params:
+            if parameter.name == "task":
+                parameter.metavar = f"<{'|'.join(registry.names())}>"
+        super().format_help(ctx, formatter)
 
 
 def option(metavar: str, help: str, **more: Any) -> Any:
@@ -66,8 +82,6 @@ def _parameter(name: str) -> Parameter:
 
 
 def _option_type(name: str) -> Any:
-    if name == "task":
-        return Literal[registry.names()]
     kind = value_types(name)[-1]
     if get_origin(kind) is tuple:
         return list[get_args(kind)[0]]  # type: ignore[misc]
