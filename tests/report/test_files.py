@@ -86,3 +86,9 @@ def test_a_comparison_in_which_every_run_failed_still_has_a_page(tmp_path):
 def test_importing_loads_neither_matplotlib_nor_torch():
     code = "import sys, torchdrop.report; print({'matplotlib', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_report_imports_nothing_of_studies_or_training():
+    others = "{'torchdrop.study', 'torchdrop.training'}"
+    code = f"import sys, torchdrop.report; print({others} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
