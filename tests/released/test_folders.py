@@ -169,7 +169,6 @@ def forget(file, flag, *keys):
     Path(file).write_text(json.dumps(stored))
 
 
-@pytest.mark.xfail(reason="identity.differences is not called yet")
 def test_a_flag_added_later_does_not_lock_an_unfinished_run(expected):
     forget("unfinished/.torchdrop-unfinished/identity.json", "--accumulate")
     line = f"{expected['runs']['text']['train']} --out unfinished"

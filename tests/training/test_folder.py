@@ -84,3 +84,14 @@ def test_a_run_killed_while_moving_in_is_completed_by_the_next(tmp_path, monkeyp
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with RunFolder(tmp_path, False).claim(), pytest.raises(TorchdropError, match="Another run"):
         publish(tmp_path, "second")
+
+
+def test_a_refused_run_leaves_the_first_its_lock_and_its_working_files(tmp_path):
+    first = RunFolder(tmp_path, False)
+    with first.claim():
+        first.start({"--lr": 1})
+        for _ in range(2):
+            with pytest.raises(TorchdropError, match="Another run"):
+                publish(tmp_path, "second")
+        first.check_shared()
+    assert not any(tmp_path.iterdir())

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from tests.tasks import tiny
 from torchdrop.errors import TorchdropError
+from torchdrop.training.folder import RunFolder
 from torchdrop.training.reporter import Reporter, StopRun
 from torchdrop.training.run import run
 from torchdrop.training.trainer import RunTrainer
@@ -185,3 +186,19 @@ def test_a_run_that_its_reporter_stops_leaves_nothing(setups, tmp_path):
     with pytest.raises(StopRun):
         run(setups["bert"], tmp_path / "run", reporter=Scores(stop_at=6))
     assert not (tmp_path / "run").exists()
+
+
+class StopsAtOnce(Reporter):
+    def fact(self, topic, text):
+        raise StopRun
+
+
+def test_a_stop_before_training_deletes_checkpoints_only_with_overwrite(setups, tmp_path):
+    settings, out = replace(setups["bert"], max_steps=5), tmp_path / "run"
+    interrupt(settings, out, 4)
+    with pytest.raises(StopRun):
+        run(replace(settings, lr=0.5), out, reporter=StopsAtOnce())
+    assert RunFolder(out, overwrite=False).can_resume()
+    with pytest.raises(StopRun):
+        run(settings, out, overwrite=True, reporter=StopsAtOnce())
+    assert not any(out.iterdir())

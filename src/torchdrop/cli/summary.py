@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
+from torchdrop.tasks import registry
 
 _MOST_CLASSES = 20
 _LONGEST_LABEL = 50
@@ -14,8 +13,6 @@ _LONGEST_LABEL = 50
 
 def print_summary(result: dict[str, Any], out: Path) -> None:
     """Print a run's scores and where it is saved, from the content of its ``result.json``."""
-    from torchdrop.tasks import registry
-
     task = registry.find(result["task"], result["modality"])
     decimals = {metric.name: metric.decimals for metric in task.metrics}
 
@@ -45,18 +42,20 @@ def print_summary(result: dict[str, Any], out: Path) -> None:
 
 
 def _print_classes(classes: list[dict[str, Any]]) -> None:
-    from torchdrop.report.escaping import plain
+    from torchdrop.report import layout
 
     shown = [row for row in classes if row["rows"]]
     print()
     if len(shown) > _MOST_CLASSES:
         print(f"The weakest {_MOST_CLASSES} of {len(shown):,} classes. result.json has them all.")
         shown = sorted(shown, key=lambda row: row["f1"])[:_MOST_CLASSES]
-    table = Table("class", box=None, pad_edge=False, header_style="")
-    for title in ("precision", "recall", "f1", "eval rows"):
-        table.add_column(title, justify="right")
-    for row in shown:
-        scores = (f"{row[name]:.3f}" for name in ("precision", "recall", "f1"))
-        table.add_row(plain(row["label"])[:_LONGEST_LABEL], *scores, f"{row['rows']:,}")
-    # Wide enough for any row, so that Rich never cuts a score to fit the terminal.
-    Console(width=4 * _LONGEST_LABEL, markup=False, emoji=False, highlight=False).print(table)
+    scores = ("precision", "recall", "f1")
+    rows = [
+        [
+            row["label"][:_LONGEST_LABEL],
+            *(f"{row[name]:.3f}" for name in scores),
+            f"{row['rows']:,}",
+        ]
+        for row in shown
+    ]
+    print(layout.table(["class", *scores, "eval rows"], rows, numeric=range(1, 5)))
