@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import Subset
-from transformers import TrainerState, TrainingArguments
+from transformers import TrainerState
 
 import torchdrop as td
 from torchdrop import private_names
@@ -27,7 +27,7 @@ from torchdrop.training.probe import Probe
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import SeededRows
 from torchdrop.training.setup import Setup
-from torchdrop.training.trainer import RunTrainer
+from torchdrop.training.trainer import RunArguments, RunTrainer
 
 _CALIBRATION_SENTENCES = 256
 
@@ -166,9 +166,9 @@ class Training:
         return found | {"shift": probe().shift()}
 
 
-def _training_arguments(setup: Setup, checkpoints: Path) -> TrainingArguments:
+def _training_arguments(setup: Setup, checkpoints: Path) -> RunArguments:
     settings = setup.settings
-    args = TrainingArguments(
+    args = RunArguments(
         output_dir=str(checkpoints),
         max_steps=setup.steps,
         **optimizer_arguments(settings, setup.steps, setup.task_model.defaults.beta2),

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import DefaultFlowCallback, Trainer
+from transformers import DefaultFlowCallback, Trainer, TrainingArguments
 from transformers.trainer_callback import PrinterCallback
 
 from torchdrop import private_names
@@ -35,6 +35,16 @@ class DivergedError(TorchdropError):
             f"{what} NaN or infinite at step {step}, so the run was stopped. "
             "Try a lower --lr, lower rates, or --precision fp32."
         )
+
+
+class RunArguments(TrainingArguments):
+    """The Trainer's arguments, with a CPU device that has no index."""
+
+    @property
+    def device(self) -> torch.device:
+        # Under several processes it is "cpu:0", onto which transformers 5.17 cannot resume.
+        device = super().device
+        return torch.device("cpu") if device.type == "cpu" else device
 
 
 class RunTrainer(Trainer):
