@@ -7,6 +7,7 @@ from typing import Any
 
 from scripts.evidence.studies import TITLES, command
 from torchdrop.report.tables import markdown_table
+from torchdrop.spec import Spec
 
 DOCS = Path(__file__).parents[2] / "docs"
 RESULTS = DOCS / "evidence"
@@ -14,7 +15,7 @@ _BLOCK = re.compile(r"(<!-- evidence: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> dict[Path, str]:
-    """The text that each page should have."""
+    """Return the text that each page should have."""
     fillers = {DOCS / "evidence.md": _study} | dict.fromkeys(DOCS.glob("methods/*.md"), _card)
     return {
         path: _BLOCK.sub(
@@ -38,10 +39,10 @@ def _card(method: str) -> str:
     rows = [
         _row(name, arm)
         for name in TITLES
-        # The sweep of rates would swamp the other cards.
+        # The sweep of rates has too many rows for the other cards.
         if (name == "rates") == (method == "dropout")
         for arm in _result(name)["arms"]
-        if method in (piece.partition(":")[0] for piece in arm["method"].split("+"))
+        if method in (term.name for term in Spec.read(arm["method"]).terms)
     ]
     if not rows:
         return "Not measured. [`torchdrop compare`](../compare.md) measures it on your data."

@@ -65,7 +65,7 @@ TITLES = {
 
 
 def command(name: str) -> list[str]:
-    """The lines of a study's command."""
+    """Return the lines of a study's command."""
     first, *others = STUDIES[name]
     last = f"--precision bf16 --no-models --out runs/evidence/{name}"
     return [f"torchdrop compare {first}", *others, last]

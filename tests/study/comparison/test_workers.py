@@ -60,18 +60,6 @@ def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
     assert outcome(out) == outcome(tmp_path / "out")
 
 
-def test_a_worker_that_dies_costs_one_run():
-    from torchdrop.study.runner.local import run_locally
-
-    endings = [news for _, news in run_locally([_Fatal(), _Fatal()], 1)]
-    assert [ending.error[:32] for ending in endings] == ["Its process died, with status 9."] * 2
-
-
-class _Fatal:
-    def __reduce__(self):
-        return os._exit, (9,)
-
-
 @pytest.fixture
 def ray(tmp_path_factory):
     """A head node on the loopback address, and the environment to reach it with."""

@@ -1,1 +1,1 @@
-"""Methods against a baseline, over seeds: the arms, their runs, and the statistics."""
+"""Compares methods with a baseline over several seeds. ``arms`` defines what an arm is."""

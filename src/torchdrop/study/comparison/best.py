@@ -1,4 +1,4 @@
-"""``best/``: the recommended arm's run, ready for ``predict``."""
+"""Copies one run of the recommended arm to ``best/``, ready for ``predict``."""
 
 from __future__ import annotations
 
@@ -15,11 +15,16 @@ from torchdrop.training.folder import ANSWERS, RunFolder, read_result
 
 
 def median_run(comparison: dict[str, Any], plan: Plan, out: Path) -> Path:
-    """The recommended arm's middle seed, or the worse of two: the best seed would flatter it."""
+    """Return the folder of the recommended arm's run with the median score.
+
+    The best seed's score would be optimistic. With an even number of seeds, the worse of the two
+    middle runs is taken.
+    """
     arm = next(arm for arm in comparison["arms"] if arm["method"] == comparison["recommended"])
     scored = [(x, seed) for x, seed in zip(arm["scores"], plan.seeds, strict=True) if x is not None]
     scored.sort(reverse=comparison["lower_is_better"])
-    return plan.slots(arm["method"], scored[(len(scored) - 1) // 2][1])[0].path(out)
+    _, seed = scored[(len(scored) - 1) // 2]
+    return plan.runs(arm["method"], seed)[0].path(out)
 
 
 def copy_best(run: Path, out: Path) -> str:
@@ -30,26 +35,24 @@ def copy_best(run: Path, out: Path) -> str:
     ready = f"{best}, ready for `torchdrop predict`"
     if result == earlier and (best / "model").is_dir():
         return ready
-    if earlier and (best / "model").is_dir() and not _is_a_copy(earlier, out):
+    if earlier and (best / "model").is_dir() and not _has_other_copy(earlier, out):
         return (
             f"{best} is NOT the recommended run. It holds the only copy of another model, and was "
             "left alone: move it, and repeat this command."
         )
     has_model = (run / "model").is_dir()
-    if has_model or earlier:  # an earlier recommendation must not linger
+    if has_model or earlier:  # an earlier recommendation must not stay there
         folder = RunFolder(best, overwrite=True)
         with folder.claim():
             save = partial(_copy, run / "model") if has_model else None
             folder.publish(result, read_history(run), save, (run / ANSWERS).read_bytes())
+    if has_model:
+        return ready
     config = shlex.quote(str(run / "result.json"))
-    return (
-        ready
-        if has_model
-        else f"not kept. To train it: torchdrop train --config {config} --out DIR"
-    )
+    return f"not kept. To train it: torchdrop train --config {config} --out DIR"
 
 
-def _is_a_copy(result: dict[str, Any], out: Path) -> bool:
+def _has_other_copy(result: dict[str, Any], out: Path) -> bool:
     runs = (out / "runs" / folder_name(result["method"])).glob("seed-*")
     return any(read_result(run) == result and (run / "model").is_dir() for run in runs)
 

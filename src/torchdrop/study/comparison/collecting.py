@@ -20,10 +20,12 @@ from torchdrop.training.folder import ANSWERS, read_result
 
 
 def collect(plan: Plan, out: Path) -> dict[str, Any]:
-    """The comparison of the runs that have finished."""
-    results = [r for slot in plan.all_slots() if (r := read_result(slot.path(out)))]
+    """Return the content of ``comparison.json`` for the runs that have finished."""
+    results = [r for run in plan.all_runs() if (r := read_result(run.path(out)))]
     has_test = bool(plan.settings["test"])
-    arms = {name: _arm(plan, out, name, has_test) for name in plan.arms if name not in plan.same}
+    arms = {
+        name: _read_arm(plan, out, name, has_test) for name in plan.arms if name not in plan.same
+    }
     for name, other in plan.same.items():
         arms[name] = replace(arms[other], method=name, same_as=other, errors={})
     for name, arm in arms.items():
@@ -34,19 +36,20 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
             f"No run of the baseline, {plan.baseline}, has a score, so there is nothing to compare "
             f"with. {next(iter(errors), 'Repeat the command that began it, to resume.')}"
         )
-    rows = results[0]["rows"]["test" if has_test else "eval"]
+    split = "test" if has_test else "eval"
+    rows = results[0]["rows"][split]
     if plan.folds and not has_test:
-        folds = plan.slots(plan.baseline, int(next(iter(arms[plan.baseline].scores))))
-        rows = sum(len(_answers(slot.path(out))["eval"]["row"]) for slot in folds)
+        folds = plan.runs(plan.baseline, int(next(iter(arms[plan.baseline].scores))))
+        rows = sum(len(_read_answers(run.path(out))["eval"]["row"]) for run in folds)
     context = Context(
         metric=plan.metric,
         lower_is_better=plan.metric in LOWER_IS_BETTER,
         baseline=plan.baseline,
         seeds=plan.seeds,
-        split="test" if has_test else "folds" if plan.folds else "eval",
+        split="folds" if plan.folds and not has_test else split,
         rows=rows,
         about=plan.about,
-        notes=[*_caveats(plan, out, results), *_other_evals(plan, results), *plan.notes],
+        notes=[*_caveats(plan, out, results), *_other_eval_notes(plan, results), *plan.notes],
         settings=plan.settings,
         versions=results[0]["versions"],
     )
@@ -54,11 +57,11 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
 
 
 def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
-    """A run of ``torchdrop train``, in the shape of a comparison with one arm."""
+    """Return a run of ``torchdrop train`` as a comparison with one arm."""
     metric, seed, settings = result["metric"], result["seed"], result["settings"]
     split = "test" if result["test_metrics"] else "eval"
     arm = Arm(result["method"], diagnostics=result["diagnostics"][split])
-    arm.curves = _curves([folder], metric)
+    arm.curves = _mean_curves([folder], metric)
     if (score := (result["test_metrics"] or result["metrics"])[metric]) is not None:
         arm.scores[seed] = score
     if split == "test" and result["metrics"][metric] is not None:
@@ -77,7 +80,7 @@ def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
             "Training": f"{result['steps']:,} steps, lr {settings['lr']:g}, {result['device']}, "
             f"{settings['precision']}, {result['seconds']:,.0f} s",
         },
-        notes=_flattered(settings),
+        notes=_selection_bias_notes(settings),
         per_class=result.get("per_class"),
         settings=settings,
         versions=result["versions"],
@@ -85,17 +88,17 @@ def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
     return judge([arm], context)
 
 
-def _arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
-    arm, used, found = Arm(name), [], []
+def _read_arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
+    arm, finished, diagnostics = Arm(name), [], []
     for seed in plan.seeds:
-        slots = plan.slots(name, seed)
-        folders = [slot.path(out) for slot in slots]
+        runs = plan.runs(name, seed)
+        folders = [run.path(out) for run in runs]
         results = [result for folder in folders if (result := read_result(folder))]
-        if len(results) < len(slots):
-            if failure := next(filter(None, (slot.failure(out) for slot in slots)), None):
-                arm.errors[seed] = failure["error"]
+        if len(results) < len(runs):
+            if failure := next(filter(None, (run.read_failure(out) for run in runs)), None):
+                arm.errors[seed] = failure.error
             continue
-        answers = [_answers(folder) for folder in folders]
+        answers = [_read_answers(folder) for folder in folders]
         on_eval = pool([splits["eval"] for splits in answers])
         judged = [splits["test"] for splits in answers] if has_test else [on_eval]
         scores = [score_answers(plan.metric, one) for one in (on_eval, *judged)]
@@ -105,18 +108,18 @@ def _arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
         arm.scores[seed] = float(np.mean(np.array(scores[1:])))
         if has_test and scores[0] is not None:
             arm.eval_scores[seed] = scores[0]
-        parts = [_parts(plan.metric, one) for one in judged]
-        if all(one is not None for one in parts):
-            arm.parts[seed] = np.mean(parts, axis=0)
+        by_row = [_row_scores(plan.metric, one) for one in judged]
+        if all(one is not None for one in by_row):
+            arm.row_scores[seed] = np.mean(by_row, axis=0)
         arm.seconds[seed] = sum(result["train_seconds"] for result in results)
-        found += [result["diagnostics"]["test" if has_test else "eval"] for result in results]
-        used += folders
-    arm.diagnostics = {key: mean(one[key] for one in found) for key in DIAGNOSTICS}
-    arm.curves = _curves(used, plan.metric)
+        diagnostics += [result["diagnostics"]["test" if has_test else "eval"] for result in results]
+        finished += folders
+    arm.diagnostics = {key: mean(one[key] for one in diagnostics) for key in DIAGNOSTICS}
+    arm.curves = _mean_curves(finished, plan.metric)
     return arm
 
 
-def _answers(folder: Path) -> dict[str, Answers]:
+def _read_answers(folder: Path) -> dict[str, Answers]:
     try:
         return unpack(folder / ANSWERS)
     except (OSError, ValueError, EOFError, BadZipFile):
@@ -129,14 +132,14 @@ def _damaged(file: Path) -> TorchdropError:
     )
 
 
-def _parts(metric: str, answers: Answers) -> Any:
+def _row_scores(metric: str, answers: Answers) -> Any:
     return pseudo_values(
         lambda kept: score_answers(metric, select(answers, kept)), len(answers["row"])
     )
 
 
-def _curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
-    """Means over the runs, evaluation by evaluation."""
+def _mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
+    """Return the training curves, averaged over the runs at each evaluation."""
     keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
     keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
     runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
@@ -153,10 +156,11 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
 
 
 def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
-    notes, slots = _flattered(plan.settings), plan.all_slots()
-    if left := len(slots) - len(results) - sum(bool(slot.failure(out)) for slot in slots):
+    notes, runs = _selection_bias_notes(plan.settings), plan.all_runs()
+    failed = sum(run.read_failure(out) is not None for run in runs)
+    if left := len(runs) - len(results) - failed:
         notes.append(
-            f"{left:,} of {len(slots):,} runs have not finished. Repeat the command that began "
+            f"{left:,} of {len(runs):,} runs have not finished. Repeat the command that began "
             "them, to resume."
         )
     setups = {(r["device"], r["threads"], r["settings"]["precision"]) for r in results}
@@ -168,20 +172,21 @@ def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
     return notes
 
 
-def _other_evals(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
-    """Further eval sets, such as MNLI's second, get their means and no verdict."""
+def _other_eval_notes(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
+    """Give each arm's mean, with no verdict, on further eval sets such as MNLI's second."""
     notes = []
     for i, other in enumerate(results[0]["other_evals"]):
         means = []
         for arm in plan.arms:
             runs = (result for result in results if result["method"] == arm)
             score = mean(run["other_evals"][i]["metrics"][plan.metric] for run in runs)
-            means += [] if score is None else [f"{arm} {score:.4g}"]
+            if score is not None:
+                means.append(f"{arm} {score:.4g}")
         notes.append(f"Mean {plan.metric} on {other['path']}: {'; '.join(means)}.")
     return notes
 
 
-def _flattered(settings: dict[str, Any]) -> list[str]:
+def _selection_bias_notes(settings: dict[str, Any]) -> list[str]:
     if settings["keep"] == "best" and not settings["test"]:
         return ["--keep best chose each run's step on these rows, so the scores are optimistic."]
     return []

@@ -1,4 +1,4 @@
-"""Which way a user's own metric improves, told from its name."""
+"""Infers from a metric's name whether lower or higher is better."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LOWER = re.compile(
 
 
 def direction(metric: str, lower_is_better: bool | None) -> tuple[bool, list[str]]:
-    """Whether lower is better, and a note if that is only a guess."""
+    """Return whether lower is better, and a note if that is only a guess."""
     if lower_is_better is not None:
         return lower_is_better, []
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", metric)]

@@ -1,4 +1,4 @@
-"""The files that a comparison leaves: ``comparison.json`` and the report."""
+"""Writes ``comparison.json`` and the report, without replacing a user's own files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 
 from torchdrop.errors import TorchdropError
 from torchdrop.report import write_report
-from torchdrop.storage import write_atomically
+from torchdrop.storage import write_versioned
+from torchdrop.study.comparison.plan import PLAN_FILE
 from torchdrop.study.comparison.verdicts import FORMAT
 
 COMPARISON = "comparison.json"
@@ -39,13 +40,13 @@ def check_empty(out: Path, *others: str) -> None:
 
 
 def check_replaceable(out: Path) -> None:
-    """A report may replace an earlier report, but not that of a folder with its runs."""
-    if read_comparison(out / COMPARISON) is None or (out / "plan.json").exists():
-        check_empty(out, "plan.json", "result.json")
+    """Refuse a folder unless it is free, or holds only an earlier report without its runs."""
+    if read_comparison(out / COMPARISON) is None or (out / PLAN_FILE).exists():
+        check_empty(out, PLAN_FILE, "result.json")
 
 
 def check_page(out: Path) -> None:
-    """A single run's page may replace another such page."""
+    """Refuse to replace ``report.html``, unless it is the page of a single run."""
     page = out / "report.html"
     is_ours = page.is_file() and b'name="generator" content="torchdrop"' in page.read_bytes()
     if page.exists() and (not is_ours or (out / COMPARISON).exists()):
@@ -54,6 +55,5 @@ def check_page(out: Path) -> None:
 
 def publish(comparison: dict[str, Any], out: Path) -> Path:
     """Write the comparison and its report, and return the page."""
-    text = json.dumps(comparison, indent=2, allow_nan=False)
-    write_atomically(out / COMPARISON, f"{text}\n".encode())
+    write_versioned(out / COMPARISON, comparison, FORMAT)
     return write_report(comparison, out)

@@ -1,4 +1,4 @@
-"""A table of the user's own scores, as a comparison."""
+"""Makes a comparison from a table of the user's own scores."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _NO_SCORE = "The table has no usable score for it."
 def judge_table(
     path: Path, metric: str | None, baseline: str | None, lower_is_better: bool | None
 ) -> dict[str, Any]:
+    """Read a table of scores, and return the content of its ``comparison.json``."""
     table = read_scores(path, metric)
     if len(table.scores) < 2:
         raise TorchdropError(f"{path} has one method. Add the scores of one to compare it with.")
@@ -55,7 +56,7 @@ def judge_table(
         about={"Scores": path.name},
         notes=[*notes, *table.notes],
     )
-    found = judge(arms, context)
+    found = judge(arms, context, arms_are_specs=False)
     # A table's "none" may mean that nothing was added, and not that all dropout was off.
     return found | {"apply": None} if found["recommended"] == baseline else found
 

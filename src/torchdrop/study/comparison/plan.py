@@ -1,28 +1,32 @@
-"""What a comparison's folder is for, and where each of its runs lies."""
+"""A comparison's plan, which lists its arms, seeds and settings, and the folders of its runs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from torchdrop.errors import TorchdropError
-from torchdrop.storage import write_atomically
+from torchdrop.storage import lock_folder, read_versioned, write_atomically, write_versioned
 from torchdrop.study.comparison.arms import folder_name
 from torchdrop.training.folder import read_result
 
 FORMAT = 1
 PLAN_FILE = "plan.json"
-_LOCK = ".torchdrop-lock"
+
+
+class Failure(NamedTuple):
+    """Why a run has no result."""
+
+    error: str
+    final: bool
+    """Whether another try would fail in the same way."""
 
 
 class RunId(NamedTuple):
-    """One run of a comparison."""
+    """Names one run of a comparison."""
 
     method: str
     seed: int
@@ -32,30 +36,34 @@ class RunId(NamedTuple):
         return f"{self.method}, seed {self.seed}" + (f", fold {self.fold}" if self.fold else "")
 
     def path(self, out: Path) -> Path:
+        """Return the run's folder in the comparison's folder ``out``."""
         name = f"seed-{self.seed}" + (f"-fold-{self.fold}" if self.fold else "")
         return out / "runs" / folder_name(self.method) / name
 
-    def failure(self, out: Path) -> dict[str, Any] | None:
-        """Its ``error``, and whether that is ``final``: whether trying again would repeat it."""
-        with suppress(OSError, ValueError):
+    def read_failure(self, out: Path) -> Failure | None:
+        """Return the recorded failure, unless the run has finished since."""
+        with suppress(OSError, ValueError, TypeError):
             if read_result(self.path(out)) is None:
-                return json.loads(self._record(out).read_bytes())
+                return Failure(**json.loads(self._failure_file(out).read_bytes()))
         return None
 
-    def record(self, out: Path, error: str | None, final: bool = False) -> None:
-        if error is None:
-            self._record(out).unlink(missing_ok=True)
-            return
+    def write_failure(self, out: Path, failure: Failure) -> None:
         self.path(out).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._record(out), json.dumps({"error": error, "final": final}).encode())
+        write_atomically(self._failure_file(out), json.dumps(failure._asdict()).encode())
 
-    def _record(self, out: Path) -> Path:
+    def clear_failure(self, out: Path) -> None:
+        self._failure_file(out).unlink(missing_ok=True)
+
+    def _failure_file(self, out: Path) -> Path:
         return self.path(out).with_suffix(".failed.json")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Arms and seeds are only ever added, so that no result can be left out after it was seen."""
+    """The content of ``plan.json``.
+
+    Arms and seeds are only ever added, so that no result can be left out after it was seen.
+    """
 
     arms: list[str]
     seeds: list[int]
@@ -63,60 +71,44 @@ class Plan:
     metric: str
     folds: int | None
     identity: dict[str, Any]
-    """What all runs share, by the names that an error gives them."""
+    """The part of a run's identity that all runs share."""
     settings: dict[str, Any]
     about: dict[str, str]
     notes: list[str]
     same: dict[str, str] = field(default_factory=dict)
-    """Arms that would repeat another arm's runs to the last bit, and so use those."""
+    """Maps an arm that would repeat another arm's runs exactly to that arm, whose runs it uses."""
     published: dict[str, float] = field(default_factory=dict)
 
-    def slots(self, arm: str, seed: int) -> list[RunId]:
+    def runs(self, arm: str, seed: int) -> list[RunId]:
+        """Return the runs that give an arm its score for a seed: one, or one for each fold."""
         folds = range(1, self.folds + 1) if self.folds else [None]
         return [RunId(self.same.get(arm, arm), seed, fold) for fold in folds]
 
-    def all_slots(self) -> list[RunId]:
-        """Seed by seed, so that a comparison cut short has whole pairs."""
-        return list({s: 0 for seed in self.seeds for a in self.arms for s in self.slots(a, seed)})
+    def all_runs(self) -> list[RunId]:
+        """Return the runs seed by seed, so that an interrupted comparison has complete pairs."""
+        runs = (run for seed in self.seeds for arm in self.arms for run in self.runs(arm, seed))
+        return list(dict.fromkeys(runs))
 
     def save(self, out: Path) -> None:
-        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
-        write_atomically(out / PLAN_FILE, f"{text}\n".encode())
+        write_versioned(out / PLAN_FILE, asdict(self), FORMAT)
 
     @classmethod
     def load(cls, out: Path) -> Plan | None:
-        if not (out / PLAN_FILE).exists():
+        """Return the folder's plan, if it has one. Raises ``TorchdropError`` if that is damaged."""
+        file = out / PLAN_FILE
+        if not file.exists():
             return None
+        values = read_versioned(file, FORMAT)
+        del values["format"]
         try:
-            values = json.loads((out / PLAN_FILE).read_bytes())
-            if values.pop("format") == FORMAT:
-                return cls(**values)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            pass
-        raise TorchdropError(
-            f"{out / PLAN_FILE} is damaged, another tool's, or from a newer torchdrop. "
-            "Choose another folder, or upgrade torchdrop."
-        )
+            return cls(**values)
+        except TypeError:
+            raise TorchdropError(
+                f"{file} is damaged or another tool's: its fields are not those of a comparison. "
+                "Choose another folder."
+            ) from None
 
 
-@contextmanager
-def lock_comparison(out: Path) -> Iterator[None]:
-    """Hold the folder for one comparison. If nothing comes of it, no new folder is left."""
-    created = [path for path in (out, *out.parents) if not path.exists()]
-    lock = FileLock(out / _LOCK)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise TorchdropError(f"Another comparison is writing to {out} now.") from None
-    except OSError as error:
-        cause = "it is a file" if out.is_file() else error.strerror
-        raise TorchdropError(f"{out} cannot be used as a folder: {cause}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            (out / _LOCK).unlink(missing_ok=True)
-            for path in created:
-                path.rmdir()
+def lock_comparison(out: Path) -> AbstractContextManager[None]:
+    """Hold a comparison's folder against other processes."""
+    return lock_folder(out, ".torchdrop-lock", "comparison")

@@ -1,4 +1,4 @@
-"""From a request to a plan and its jobs. Everything that can be refused is refused here."""
+"""Turns a request into a plan and its pending runs. Bad input is refused here, before any run."""
 
 from __future__ import annotations
 
@@ -9,29 +9,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.plugins import load_plugins
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, RunId
-from torchdrop.study.comparison.verdicts import LOOKED_TWICE
-from torchdrop.study.runner.jobs import Job
+from torchdrop.study.comparison.verdicts import SEEDS_ADDED_NOTE
+from torchdrop.study.runner.training_job import TrainingJob
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.training import ranks
 from torchdrop.training.folder import RunFolder, read_result
-from torchdrop.training.identity import identity
+from torchdrop.training.identity import DATA_KEY, differences, identity
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import describe_data, describe_training, divide, read
 
 if TYPE_CHECKING:
     from torchdrop.study.comparison.preflight import Preflight
 
-_SEEDS = 5
+_DEFAULT_SEEDS = 5
 
 
 @dataclass(frozen=True)
 class CompareRequest:
-    """Each field but ``settings`` and ``published`` is a flag of ``torchdrop compare``."""
+    """The arguments of ``torchdrop compare``. ``published`` holds a preset's figures, by spec."""
 
     settings: Settings
     out: Path
@@ -50,10 +52,10 @@ class CompareRequest:
         for name, least in ("seeds", 1), ("folds", 2), ("jobs", 1), ("threads", 1):
             if (value := getattr(self, name)) is not None and value < least:
                 raise TorchdropError(f"--{name} must be {least} or more, not {value}.")
-        if self.settings.seed + (self.seeds or _SEEDS) > 2**32:
+        if self.settings.seed + (self.seeds or _DEFAULT_SEEDS) > 2**32:
             raise TorchdropError(f"The last seed must be below {2**32}. Lower --seed or --seeds.")
         if self.folds and self.settings.split_seed is not None:
-            raise TorchdropError("Each seed deals its own --folds. Leave --split-seed out.")
+            raise TorchdropError("Each seed draws its own --folds. Leave --split-seed out.")
         if ranks.count() > 1:
             raise TorchdropError(
                 "compare starts its own processes. Run it without a launcher, with --jobs or --ray."
@@ -61,14 +63,17 @@ class CompareRequest:
 
 
 @dataclass(frozen=True)
-class Work:
-    plan: Plan
-    jobs: list[Job]
-    seconds: list[float]
-    """An estimate for each job."""
+class PendingRun:
+    """A run that is still to be done, and an estimate of its time."""
+
+    id: RunId
+    job: TrainingJob
+    seconds: float
 
 
 class _Recorder(Reporter):
+    """Passes facts and notes on, and keeps them for the report."""
+
     def __init__(self, shown: Reporter) -> None:
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
@@ -84,48 +89,50 @@ class _Recorder(Reporter):
         self._shown.note(text)
 
 
-def prepare(request: CompareRequest, reporter: Reporter) -> Work:
-    out, given, earlier = request.out, request.settings, _earlier(request.out)
+def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[PendingRun]]:
+    """Check a request against the data, the model and the folder's earlier runs.
+
+    Returns:
+        The plan, which includes the folder's earlier arms and seeds, and the runs that it lacks.
+    """
+    out, given, earlier = request.out, request.settings, _earlier_plan(request.out)
+    load_plugins(given.plugin)
     if request.baseline and len(expand(request.baseline)) > 1:
         raise TorchdropError("--baseline is one arm. Give it one value for each parameter.")
     baseline = request.baseline or (earlier.baseline if earlier else "default")
     specs = [*(earlier.arms if earlier else ()), *request.methods]
-    find(baseline, gather(specs))  # a typing mistake should not wait for the data
+    gather([*specs, baseline])  # a typing mistake should not wait for the data
 
-    split_seed = given.seed if given.split_seed is None else given.split_seed
-    first = replace(
-        given, split_seed=split_seed, fold=f"1/{request.folds}" if request.folds else None
-    )
+    first_fold = f"1/{request.folds}" if request.folds else None
+    first = replace(given, split_seed=given.data_seed, fold=first_fold)
     whole, recorder = read(first), _Recorder(reporter)
     corpus = divide(whole, first)
     recorder.fact("Data", str(given.train))
     describe_data(first, corpus, recorder)
-    metric = choose_metric(corpus, given.metric or (earlier and earlier.metric) or None)
+    metric = choose_metric(corpus, given.metric or (earlier.metric if earlier else None))
 
     from torchdrop.study.comparison.preflight import Preflight
 
-    trial = Preflight(replace(first, metric=metric), corpus, recorder)
-    describe_training(trial.training, recorder)
+    preflight = Preflight(replace(first, metric=metric), corpus, recorder)
+    describe_training(preflight.training, recorder)
     if request.preset:
         recorder.fact("Preset", request.preset)
     # A worker may have other hardware, and then chooses the precision for itself.
-    shared = replace(trial.training.settings, precision=given.precision, fold=None)
-    fixed = _fixed(identity(shared, whole), shared, request.folds)
+    shared = replace(preflight.training.settings, precision=given.precision, fold=None)
+    fixed = _shared_identity(shared, whole, request.folds)
     if earlier:
         _check_unchanged(earlier, fixed, out)
-    arms = gather([*(specs or trial.suggest()), baseline])
-    trial.check(arms)
+    arms = gather([*(specs or preflight.suggest()), baseline])
+    preflight.check(arms)
 
-    count = max(request.seeds or 0, len(earlier.seeds) if earlier else 0) or _SEEDS
+    seeds = _choose_seeds(request, earlier, reporter)
     notes = [*(earlier.notes if earlier else ()), *recorder.notes]
-    if earlier and (out / COMPARISON).exists() and count > len(earlier.seeds):
-        notes.append(LOOKED_TWICE)
-    if earlier and (request.seeds or count) < count:
-        reporter.note(f"{out} has {count} seeds already, and keeps them.")
+    if earlier and (out / COMPARISON).exists() and len(seeds) > len(earlier.seeds):
+        notes.append(SEEDS_ADDED_NOTE)
     published = {find(spec, arms): figure for spec, figure in request.published.items()}
     plan = Plan(
         arms=arms,
-        seeds=list(range(given.seed, given.seed + count)),
+        seeds=seeds,
         baseline=str(find(baseline, arms)),
         metric=metric,
         folds=request.folds,
@@ -133,42 +140,67 @@ def prepare(request: CompareRequest, reporter: Reporter) -> Work:
         settings={k: v for k, v in shared.to_json().items() if k not in ("method", "fold")},
         about=recorder.facts,
         notes=list(dict.fromkeys(notes)),
-        same=earlier.same if earlier else {} if trial.has_noise() else {"none": "default"},
+        same=earlier.same if earlier else _identical_arms(preflight),
         published={arm: figure for arm, figure in published.items() if arm},
     )
-    slots = [slot for slot in plan.all_slots() if _is_due(slot, out)]
+    runs = [run for run in plan.all_runs() if _is_pending(run, out)]
     if request.save_models:
-        _check_room(len(slots), trial, out)
-    common = (shared, plan.folds, out, whole.digest(), request.threads, request.save_models)
-    jobs = [Job(slot, *common, Path.cwd()) for slot in slots]
-    return Work(plan, jobs, [trial.seconds(slot.method) for slot in slots])
+        _check_disk_space(len(runs), preflight, out)
+    pending = []
+    for run in runs:
+        settings = _settings_of(run, shared, plan.folds)
+        job = TrainingJob(settings, run.path(out), fixed[DATA_KEY], request.save_models)
+        pending.append(PendingRun(run, job, preflight.seconds(run.method)))
+    return plan, pending
 
 
-def _earlier(out: Path) -> Plan | None:
-    """The folder's plan. It binds only once a run has finished, or has a checkpoint."""
+def _earlier_plan(out: Path) -> Plan | None:
+    """Return the folder's plan. It counts only once a run has finished or has a checkpoint."""
     plan = Plan.load(out)
     if plan is None:
         check_empty(out, "runs", "best", "result.json")
         return None
-    folders = [slot.path(out) for slot in plan.all_slots()]
+    folders = [run.path(out) for run in plan.all_runs()]
     if any(read_result(f) or RunFolder(f, overwrite=False).can_resume() for f in folders):
         return plan
-    for slot in plan.all_slots():
-        slot.record(out, None)
+    for run in plan.all_runs():
+        run.clear_failure(out)
     return None
 
 
-def _fixed(of_run: dict[str, Any], shared: Settings, folds: int | None) -> dict[str, Any]:
-    """Scores are computed from stored answers, so the metric may change unless it chose them."""
-    free = ("--method", "--fold", "--metric" * (shared.keep == "last"))
-    return {name: value for name, value in of_run.items() if name not in free} | {"--folds": folds}
+def _choose_seeds(request: CompareRequest, earlier: Plan | None, reporter: Reporter) -> list[int]:
+    count = max(request.seeds or 0, len(earlier.seeds) if earlier else 0) or _DEFAULT_SEEDS
+    if request.seeds and request.seeds < count:
+        reporter.note(f"{request.out} has {count} seeds already, and keeps them.")
+    return list(range(request.settings.seed, request.settings.seed + count))
+
+
+def _identical_arms(preflight: Preflight) -> dict[str, str]:
+    return {} if preflight.has_noise() else {"none": "default"}
+
+
+def _settings_of(run: RunId, shared: Settings, folds: int | None) -> Settings:
+    settings = replace(shared, method=run.method, seed=run.seed)
+    if run.fold is None:
+        return settings
+    # Each seed draws its own folds, so that a lucky division counts as noise between seeds.
+    return replace(settings, split_seed=run.seed, fold=f"{run.fold}/{folds}")
+
+
+def _shared_identity(shared: Settings, whole: Corpus, folds: int | None) -> dict[str, Any]:
+    """Return what may not change while runs are added to a comparison."""
+    free = ["--method", "--fold"]
+    if shared.keep == "last":  # the metric chose no checkpoint, so stored answers serve any other
+        free.append("--metric")
+    of_run = identity(shared, whole)
+    return {key: value for key, value in of_run.items() if key not in free} | {"--folds": folds}
 
 
 def _check_unchanged(earlier: Plan, fixed: dict[str, Any], out: Path) -> None:
+    stored = earlier.identity
     changed = [
-        f"{name} (was {earlier.identity.get(name)})" if name.startswith("--") else name
-        for name, value in fixed.items()
-        if earlier.identity.get(name) != value
+        f"{key} (was {stored[key]})" if key.startswith("--") and key in stored else key
+        for key in differences(stored, fixed)
     ]
     if changed:
         raise TorchdropError(
@@ -177,12 +209,13 @@ def _check_unchanged(earlier: Plan, fixed: dict[str, Any], out: Path) -> None:
         )
 
 
-def _is_due(slot: RunId, out: Path) -> bool:
-    return read_result(slot.path(out)) is None and not (slot.failure(out) or {}).get("final")
+def _is_pending(run: RunId, out: Path) -> bool:
+    failure = run.read_failure(out)
+    return not failure.final if failure else read_result(run.path(out)) is None
 
 
-def _check_room(runs: int, trial: Preflight, out: Path) -> None:
-    needed, free = (runs + 1) * trial.model_bytes, shutil.disk_usage(out).free
+def _check_disk_space(runs: int, preflight: Preflight, out: Path) -> None:
+    needed, free = (runs + 1) * preflight.model_bytes, shutil.disk_usage(out).free
     if runs and needed > free:
         raise TorchdropError(
             f"The {runs:,} runs' models need {math.ceil(needed / 1e9):,} GB, and {out} has "

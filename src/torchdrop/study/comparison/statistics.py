@@ -24,9 +24,10 @@ _POWER = float(stats.norm.ppf(0.8))
 
 
 def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
-    """The grouped jackknife: numbers that vary, and average, as if the metric were a mean of them.
+    """Return the grouped jackknife's pseudo-values, with which any metric is treated as a mean.
 
-    The groups depend on ``rows`` alone, so they pair between runs. None if a score is undefined.
+    The groups depend on ``rows`` alone, so they pair between runs. The result is None if a
+    score is undefined.
     """
     count = min(rows, _GROUPS)
     if count < 3:
@@ -40,27 +41,27 @@ def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
 
 @cache
 def _quantile(degrees: int, comparisons: int) -> float:
-    """Student's, with Bonferroni's share of the error rate."""
+    """Return Student's t quantile, with the Bonferroni correction."""
     return float(stats.t.ppf(1 - (1 - CONFIDENCE) / (2 * comparisons), degrees))
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A mean over paired seeds, and the variances that blur it."""
+    """The mean difference of two arms over paired seeds, and the components of its variance."""
 
     mean: float
     seeds: int
     of_seed: float
-    """Of one seed's difference, as observed. It includes the residual."""
+    """The observed variance of one seed's difference. It includes the residual."""
     of_residual: float = 0.0
-    """Of one seed's difference, from the residual alone."""
+    """The part of that variance that comes from the residual."""
     of_rows: float = 0.0
-    """Of the row effect's mean over the rows that were scored."""
+    """The variance of the row effect's mean over the rows that were scored."""
     groups: int = 0
 
     @classmethod
     def of(cls, differences: Any, parts: Any = None, rows: int = 0) -> Difference:
-        """``parts`` has a line for each seed: its difference on each row, or group of rows."""
+        """Estimate it. ``parts`` holds each seed's difference on each row, or group of rows."""
         seeds = len(differences)
         spread = float(np.var(differences, ddof=1)) if seeds > 1 else math.nan
         found = cls(float(np.mean(differences)), seeds, spread)
@@ -71,32 +72,33 @@ class Difference:
         by_group = parts.mean(0)
         residual = float(((parts - by_group) ** 2).sum() / (seeds - 1) / (groups - 1) / groups)
         effect = max(0.0, float(by_group.var(ddof=1)) / groups - residual / seeds)
-        # Two more rows that disagree, as Agresti and Min add: a handful alone proves nothing.
+        # After Agresti and Min, add two rows that disagree, so that few rows cannot prove a gain.
         one_row = min(float(np.abs(by_group).max()) / groups, math.sqrt(effect * groups / rows))
-        if not parts.any():  # nor do a few rows that all say the same
+        if not parts.any():  # all rows have the same difference
             one_row = (abs(found.mean) or 1) / rows
         return replace(found, of_residual=residual, of_rows=effect + 2 * one_row**2, groups=groups)
 
     def half_width(self, comparisons: int) -> float:
-        """Banerjee's bound: each variance takes the quantile of its own degrees of freedom.
+        """Return half the width of the confidence interval, by Banerjee's bound.
 
-        Pooling the degrees, as Satterthwaite does, finds too many winners at three seeds.
+        Each variance takes the quantile of its own degrees of freedom. Pooling the degrees, as
+        Satterthwaite does, finds too many winners at three seeds.
         """
         square = _quantile(self.seeds - 1, comparisons) ** 2 * self.of_seed / self.seeds
         if self.groups:
             quantile = _quantile(self.groups - 1, comparisons) ** 2
-            # Seeds that agree by luck cannot be steadier than their residuals allow.
+            # Seeds may agree by luck, so their variance is at least that of the residuals.
             square = max(square, quantile * self.of_residual / self.seeds) + quantile * self.of_rows
         return math.sqrt(square)
 
     def seeds_to_settle(self, comparisons: int) -> int | None:
-        """How many seeds would find a true difference of this size 4 times in 5, if any would."""
+        """Return how many seeds would detect a difference of this size 4 times in 5, if any."""
         counts = range(self.seeds + 1, _MOST_SEEDS + 1)
         at = bisect_left(counts, True, key=lambda n: replace(self, seeds=n)._is_found(comparisons))
         return counts[at] if at < len(counts) else None
 
     def rows_to_settle(self, comparisons: int, seeds: int) -> int | None:
-        """By how many times the rows must grow for the same, given that many ``seeds``."""
+        """Return by what factor the rows must grow to detect it with that many ``seeds``."""
         steady = max(0.0, self.of_seed - self.of_residual)
         for times in (2, 3, 5, 10, 20) if self.groups else ():
             residual, rows = self.of_residual / times, self.of_rows / times

@@ -1,4 +1,4 @@
-"""Reads the TOML files beside this one. docs/presets.md describes their layout."""
+"""Reads the presets from the TOML files in this folder. See docs/presets.md."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _ENDS_IN_MOREDROP = re.compile(r"(.*\+)?moredropl?:[^+]+")
 
 
 def all_presets() -> dict[str, Preset]:
+    """Return every preset, by name."""
     shared: dict[str, Block] = {}
     blocks: dict[str, Block] = {}
     for file in sorted(files(__package__).iterdir(), key=lambda file: file.name):
@@ -29,6 +30,7 @@ def all_presets() -> dict[str, Preset]:
 
 
 def load_preset(name: str) -> Preset:
+    """Return one preset. Raises ``TorchdropError`` for an unknown name."""
     presets = all_presets()
     if name not in presets:
         raise TorchdropError(
@@ -45,7 +47,7 @@ def _extended(block: Block, shared: dict[str, Block]) -> Block:
 
 
 def _merged(base: Block, block: Block) -> Block:
-    """Tables merge and notes add up. Any other value replaces the one before it."""
+    """Merge tables and join notes. Any other value of ``block`` replaces that of ``base``."""
     whole = dict(base)
     for key, value in block.items():
         if isinstance(value, dict):
@@ -70,14 +72,14 @@ def _preset(name: str, block: Block) -> Preset:
         settings=settings,
         ours=frozenset(block["ours"]),
         method={arm.row: arm.method for arm in rows}[block["headline"]],
-        arms=tuple(form for arm in rows for form in _forms(arm)),
+        arms=tuple(form for arm in rows for form in _with_both_gradient_forms(arm)),
         notes=tuple(" ".join(note.split()) for note in block["notes"]),
         inputs=block["inputs"],
     )
 
 
 def _arms(row: str, entry: Block, scale: int) -> Iterator[PresetArm]:
-    """One arm, or with ``over`` one for each mix of its values."""
+    """Yield a row's arm, or with ``over`` one for each combination of its values."""
 
     def scaled(figure: Any) -> Any:
         # Rounded, so that 56.49 gives the same float as a typed 0.5649.
@@ -98,8 +100,8 @@ def _arms(row: str, entry: Block, scale: int) -> Iterator[PresetArm]:
         )
 
 
-def _forms(arm: PresetArm) -> Iterator[PresetArm]:
-    """MoReDrop's algorithm and its authors' code differ, so a figure may be from either."""
+def _with_both_gradient_forms(arm: PresetArm) -> Iterator[PresetArm]:
+    """Add a stop-gradient arm for MoReDrop: its paper and its code differ in that."""
     yield arm
     if _ENDS_IN_MOREDROP.fullmatch(arm.method):
         yield replace(arm, method=f"{arm.method},stop_gradient=true")

@@ -1,4 +1,4 @@
-"""What a preset holds. Figures are in the units of our results: BLEU to 100, the others to 1."""
+"""The fields of a preset. Published figures are scaled as ours: BLEU to 100, the others to 1."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class PresetArm:
+    """One arm of a preset, with the figures of its row in the paper."""
+
     method: str
     """One spec, without a sweep."""
     row: str
@@ -23,7 +25,7 @@ class PresetArm:
 
 @dataclass(frozen=True)
 class Preset:
-    """One paper, model and data set."""
+    """The settings and arms of one paper's experiment with one model and data set."""
 
     name: str
     paper: str
@@ -33,7 +35,7 @@ class Preset:
     ours: frozenset[str]
     """The settings that the paper does not give."""
     method: str
-    """The headline arm."""
+    """The spec of the paper's main method, which ``train --preset`` uses."""
     arms: tuple[PresetArm, ...]
     notes: tuple[str, ...]
     inputs: str
@@ -44,5 +46,5 @@ class Preset:
         return str(self.settings.get("baseline", "default"))
 
     def arm(self, method: str) -> PresetArm | None:
-        """The arm with this spec, as the preset spells it."""
+        """Return the arm with this spec, as the preset spells it."""
         return next((arm for arm in self.arms if arm.method == method), None)

@@ -1,64 +1,123 @@
-"""Spreads runs over a Ray cluster, whose machines share the data and the comparison's folder."""
+"""A runner whose workers are Ray actors. The machines must share the data and the output folder."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections import deque
-from collections.abc import Generator, Sequence
-from typing import Any, Self
+import pickle
+import threading
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, cast
 
 from torchdrop.errors import TorchdropError
-from torchdrop.study.runner.jobs import Ending, Event, Job, perform
+from torchdrop.study.runner.events import Event
+from torchdrop.study.runner.pool import Runner, Worker, WorkerDiedError
+from torchdrop.study.runner.worker import Assignment, Cancellation, serve
 
 
-class Cluster:
-    """Connected for the length of a ``with``. The address ``local`` starts a Ray of its own."""
+class RayRunner(Runner):
+    """Stays connected to Ray until it is closed. The address ``local`` starts a Ray of its own."""
 
-    def __init__(self, address: str) -> None:
+    # A run whose machine is lost resumes from its checkpoint on another, once.
+    _retry_after_crash = True
+
+    def __init__(self, address: str, shared_folder: Path, threads: int) -> None:
+        super().__init__(shared_folder, threads)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             import ray
         except ImportError:
             raise TorchdropError("--ray needs Ray: pip install 'torchdrop[ray]'.") from None
         self._ray: Any = ray
-        self._address = address
-
-    def __enter__(self) -> Self:
-        own = {"include_dashboard": False} if self._address == "local" else {}
+        options = {"include_dashboard": False} if address == "local" else {}
         try:
-            self._ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False, **own)
+            self._ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
             raise TorchdropError(
-                f"Ray at {self._address!r} cannot be used. --ray takes the HOST:PORT that "
+                f"Ray at {address!r} cannot be used. --ray takes the HOST:PORT that "
                 f"`ray start --head` prints, auto, or local. The cause: {error}"
             ) from None
-        return self
+        gpus = int(ray.cluster_resources().get("GPU", 0) > 0)
+        # One thread waits for the job's next event, while the other takes messages.
+        as_actor = self._ray.remote(num_cpus=threads, num_gpus=gpus, max_concurrency=2)
+        self._actor_class = as_actor(_Actor)
 
-    def __exit__(self, *_: object) -> None:
-        self._ray.shutdown()
-
-    def capacity(self, threads: int) -> int:
-        """How many runs fit at once: one for each GPU, if there are any."""
+    def capacity(self) -> int:
+        """Return one for each of the cluster's GPUs, or else as many as its CPUs allow."""
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-        if 0 < (most := max(node.get("CPU", 0) for node in nodes)) < threads:
+        if 0 < (most := max(node.get("CPU", 0) for node in nodes)) < self.threads:
             raise TorchdropError(f"No Ray node has more than {most:g} CPUs. Lower --threads.")
         gpus = sum(int(node.get("GPU", 0)) for node in nodes)
-        return gpus or max(1, sum(int(node.get("CPU", 0)) // threads for node in nodes))
+        return gpus or max(1, sum(int(node.get("CPU", 0)) // self.threads for node in nodes))
 
-    def run(self, jobs: Sequence[Job], at_once: int) -> Generator[Event, None, None]:
-        ray, waiting = self._ray, deque(jobs)
-        gpus = int(ray.cluster_resources().get("GPU", 0) > 0)
-        # A run whose machine is lost goes on from its checkpoint elsewhere, once.
-        task = ray.remote(num_gpus=gpus, max_retries=1)(perform)
-        running: dict[Any, Job] = {}
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                job = waiting.popleft()
-                running[task.options(num_cpus=job.threads).remote(job)] = job
-            (ended,), _ = ray.wait(list(running))
-            try:
-                ending = ray.get(ended)
-            except ray.exceptions.RayError as error:
-                ending = Ending(f"Ray could not finish it: {' '.join(str(error).split())[-500:]}")
-            yield running.pop(ended), ending
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self._ray.shutdown()
+
+    def _start_worker(self) -> Worker:
+        return _ActorHandle(self._ray, self._actor_class.remote())
+
+    def _wait_for_workers(self, timeout: float | None) -> list[Worker]:
+        workers = cast("list[_ActorHandle]", self._workers)
+        awaited = [worker.next_event for worker in workers]
+        self._ray.wait(awaited, timeout=timeout)
+        arrived, _ = self._ray.wait(awaited, num_returns=len(awaited), timeout=0)
+        return [worker for worker in workers if worker.next_event in arrived]
+
+
+class _ActorHandle(Worker):
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+        # A job must not wait on an actor for which the cluster may never have room.
+        self.is_ready = False
+        self.next_event = actor.start.remote()
+
+    def send(self, message: Assignment | Cancellation) -> None:
+        self._actor.deliver.remote(message)
+
+    def receive(self) -> Event | None:
+        try:
+            pickled = self._ray.get(self.next_event)
+        except self._ray.exceptions.RayError as error:
+            cause = " ".join(str(error).split())[-500:]
+            raise WorkerDiedError(f"Ray could not finish it: {cause}") from None
+        self.is_ready, self.next_event = True, self._actor.next_event.remote()
+        return None if pickled is None else pickle.loads(pickled)
+
+    def kill(self) -> None:
+        self._ray.kill(self._actor)
+
+
+class _Actor:
+    """Runs the worker's loop in a thread, and is that loop's ``Connection``."""
+
+    def __init__(self) -> None:
+        self._messages: SimpleQueue[Assignment | Cancellation] = SimpleQueue()
+        self._events: SimpleQueue[bytes] = SimpleQueue()
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self) -> None:
+        try:
+            serve(self)
+        finally:
+            os._exit(1)  # a job's sys.exit would end only this thread, and leave the runner waiting
+
+    def deliver(self, message: Assignment | Cancellation) -> None:
+        self._messages.put(message)
+
+    def next_event(self) -> bytes:
+        return self._events.get()
+
+    def recv(self) -> Assignment | Cancellation:
+        return self._messages.get()
+
+    def poll(self) -> bool:
+        return not self._messages.empty()
+
+    def send_bytes(self, pickled_event: bytes) -> None:
+        self._events.put(pickled_event)

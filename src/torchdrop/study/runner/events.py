@@ -1,0 +1,44 @@
+"""What a runner tells its caller about a job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchdrop.errors import TorchdropError
+
+
+@dataclass(frozen=True)
+class Progressed:
+    """A job has done ``step`` of its ``steps``. It is sent about once a second."""
+
+    job_id: int
+    step: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """A job has scored its model, after ``step`` of its ``steps``."""
+
+    job_id: int
+    step: int
+    steps: int
+    scores: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A job has returned, failed or been cancelled. It is each job's last event."""
+
+    job_id: int
+    result: Any = None
+    error: str | None = None
+    error_type: type[TorchdropError] | None = None
+    """The class of an error that torchdrop raised. It is None for other errors and for a crash."""
+    cancelled: bool = False
+    warnings: tuple[str, ...] = ()
+    """The messages of the job's ``TorchdropWarning``s."""
+
+
+Event = Progressed | Evaluated | Ended
