@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from torchdrop.errors import TorchdropError
-from torchdrop.study.comparison.score_tables import read_scores
+from torchdrop.study.comparison.score_tables.reading import read_scores
 
 SPEC = "moredrop:p=0.1,alpha=1"
 SCORES = {"none": {0: 0.81, 1: 0.82}, SPEC: {0: 0.83, 1: 0.845}}

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchdrop.errors import TorchdropError, suggest
 from torchdrop.study.comparison.direction import direction
-from torchdrop.study.comparison.score_tables import read_scores
+from torchdrop.study.comparison.score_tables.reading import read_scores
 from torchdrop.study.comparison.verdicts import LARGEST_SCORE, Arm, Context, judge, mean
 
 _BASELINES = ("default", "baseline", "none")
