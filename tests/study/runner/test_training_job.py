@@ -1,3 +1,5 @@
+import hashlib
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -9,6 +11,7 @@ from torchdrop.study.runner import open_runner
 from torchdrop.study.runner.events import Ended, Evaluated
 from torchdrop.study.runner.training_job import TrainingJob, cached_corpus
 from torchdrop.training.folder import read_result
+from torchdrop.training.identity import differences, identity
 from torchdrop.training.run import read
 
 
@@ -41,3 +44,19 @@ def test_the_data_is_read_once_for_all_settings_and_must_not_have_changed(setups
     changed.write_text(data.read_text().replace("great", "great film"))
     with pytest.raises(TorchdropError, match="data has changed"):
         cached_corpus(replace(settings, train=changed), digest)
+
+
+def test_a_model_file_is_hashed_again_only_once_it_has_changed(setups, tmp_path, monkeypatch):
+    model = shutil.copytree(setups["bert"].model, tmp_path / "model")
+    settings, corpus = replace(setups["bert"], model=str(model)), read(setups["bert"])
+    first = identity(settings, corpus)
+    (model / "config.json").write_text("{}")
+    hashed, file_digest = [], hashlib.file_digest
+
+    def counted(file, algorithm):
+        hashed.append(file.name)
+        return file_digest(file, algorithm)
+
+    monkeypatch.setattr(hashlib, "file_digest", counted)
+    assert differences(first, identity(settings, corpus)) == ["its model's files"]
+    assert hashed == [str(model / "config.json")]
