@@ -7,15 +7,29 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.own_plugins import SPEC, plugin_folder, write_plugins  # noqa: F401
 from torchdrop.study.comparison.plan import RunId
 
 pytestmark = pytest.mark.xdist_group("spreading")
 TORCHDROP = [sys.executable, "-m", "torchdrop"]
-FLAGS = ["--method", "unidrop+moredrop", "--seeds", "2", "--max-steps", "20"]
+FLAGS = ["--method", f"{SPEC}+unidrop+moredrop", "--seeds", "2", "--max-steps", "20"]
+RUNNER_CHECKS = """
+import sys
+from pathlib import Path
+from tests.study.runner import jobs
+from torchdrop.study.runner import open_runner
+
+with open_runner(Path.cwd(), ray=sys.argv[1]) as runner:
+    jobs.check_events(runner)
+    jobs.check_cancelling(runner)
+    jobs.check_killing(runner)
+    jobs.check_retrying(runner, Path(sys.argv[2]))
+"""
 
 
 def command(setup, out, *more):
@@ -38,12 +52,19 @@ def until(condition, seconds=180):
 
 
 def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
-    setups, compare, tmp_path, ray
+    setups,
+    compare,
+    tmp_path,
+    ray,
+    plugin_folder,  # noqa: F811
 ):
-    compare(*FLAGS)
+    """One arm has a user's methods, so every kind of worker must load the plugins too."""
+    address, environment = ray
+    plugins = write_plugins(plugin_folder)
+    compare(*FLAGS, *plugins)
     out = tmp_path / "broken"
     first = RunId("default", 0).path(out) / "result.json"
-    parent = psutil.Popen(command(setups["bert"], out, "--jobs", "2"))
+    parent = psutil.Popen(command(setups["bert"], out, *plugins, "--jobs", "2"), env=environment)
     try:
         until(lambda: first.exists() or parent.poll() is not None)
         workers = parent.children()
@@ -54,14 +75,18 @@ def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
     written = first.stat().st_mtime_ns
     assert len(list(out.rglob("seed-?/result.json"))) < 5
 
-    address, environment = ray
-    subprocess.run(command(setups["bert"], out, "--ray", address), env=environment, check=True)
+    # The cluster has one CPU, so the second worker never starts, and no run may wait for it.
+    on_ray = command(setups["bert"], out, *plugins, "--ray", address, "--jobs", "2")
+    subprocess.run(on_ray, env=environment, check=True)
     assert first.stat().st_mtime_ns == written
     assert outcome(out) == outcome(tmp_path / "out")
 
+    checks = [sys.executable, "-c", RUNNER_CHECKS, address, tmp_path / "crashed"]
+    subprocess.run(checks, env=environment, check=True)
+
 
 @pytest.fixture
-def ray(tmp_path_factory):
+def ray(tmp_path_factory, plugin_folder):  # noqa: F811
     """A head node on the loopback address, and the environment to reach it with."""
     pytest.importorskip("ray")
     home = tmp_path_factory.mktemp("home")
@@ -70,6 +95,8 @@ def ray(tmp_path_factory):
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     quiet["RAY_worker_niceness"] = "0"  # or tests that run beside this one starve its workers
     environment = {**os.environ, **quiet, "HOME": str(home), "RAY_AUTH_TOKEN": secrets.token_hex()}
+    paths = [plugin_folder, Path(__file__).parents[3], os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]

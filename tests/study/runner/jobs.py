@@ -3,6 +3,7 @@
 import os
 import time
 import warnings
+from functools import partial
 
 from torchdrop.errors import NothingDropsError, TorchdropWarning
 from torchdrop.study.runner.events import Ended, Evaluated, Progressed
@@ -45,6 +46,13 @@ def unpicklable(reporter):
 
 def fatal(reporter):
     os._exit(9)
+
+
+def fatal_once(marker, reporter):
+    if not marker.exists():
+        marker.touch()
+        os._exit(9)
+    return "second try"
 
 
 def finish(runner):
@@ -92,3 +100,9 @@ def check_killing(runner):
     assert runner.wait(timeout=0.05) == [] and runner.unfinished == 1
     runner.cancel(job_id, grace=0.05)
     assert runner.wait() == [Ended(job_id, cancelled=True)]
+
+
+def check_retrying(runner, marker):
+    """On a cluster, a job whose worker is lost gets one more try."""
+    assert outcome(runner, partial(fatal_once, marker)).result == "second try"
+    assert "Ray could not finish it" in outcome(runner, fatal).error
