@@ -10,12 +10,13 @@ dependencies:
   - pip
   - pip:
       - accelerate==1.12.0
-      - chardet==7.7.0
+      - chardet==7.8.0
       - clevercsv==0.8.5
       - datasets==4.7.0
       - filelock==3.13.*
       - jinja2==3.1.*
       - joblib==1.4.*
+      - markupsafe==3.0.*
       - matplotlib==3.10.0
       - openpyxl==3.1.*
       - pillow==11.3.0

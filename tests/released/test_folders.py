@@ -177,7 +177,6 @@ def test_a_flag_added_later_does_not_lock_an_unfinished_run(expected):
     assert_same_run("unfinished", "text")
 
 
-@pytest.mark.xfail(reason="identity.differences is not called yet")
 def test_a_flag_added_later_does_not_lock_a_comparison(expected):
     forget("comparison/plan.json", "--accumulate", "identity")
     forget("comparison/plan.json", "accumulate", "settings")
