@@ -175,7 +175,7 @@ def test_a_sample_of_the_sweep_works(name):
 
 
 def test_the_sweep_catches_a_noise_that_misses_a_layer(monkeypatch):
-    find = td.FeatureDropout._find
-    monkeypatch.setattr(td.FeatureDropout, "_find", lambda *args: find(*args)[1:])
+    find = td.FeatureDropout.find_sites
+    monkeypatch.setattr(td.FeatureDropout, "find_sites", lambda *args: find(*args)[1:])
     verdict, reason = checks.verdict(checks.unidrop, checks.Trial(zoo.build("transformers/bert")))
     assert (verdict, reason) == ("silently wrong", "no attention dropout in bert.encoder.layer.0")

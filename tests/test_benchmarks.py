@@ -20,7 +20,7 @@ def test_the_table_has_a_row_for_each_arm(monkeypatch):
 
 
 def test_the_moredrop_peer_takes_our_step_given_the_same_masks(monkeypatch):
-    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: False)
+    monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
     ours, theirs, batch = families.build("bert"), families.build("bert"), families.batch("bert")
     td.apply(ours, td.MoReDrop())
     torch.manual_seed(0)

@@ -3,11 +3,14 @@
 >>> import torchdrop as td
 >>> handle = td.apply(model, td.UniDrop(), td.MoReDrop())
 
-The names here and in ``torchdrop.callbacks`` are public. Every other module is internal.
+The names here, in ``torchdrop.extend``, ``torchdrop.callbacks`` and ``torchdrop.study`` are public.
+Every other module is internal.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from torchdrop.old_pickles import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
     from torchdrop.applying import apply as apply
@@ -75,10 +78,11 @@ _HOMES = {
     "WorstCaseDrop": "objectives.worst_case_drop",
 }
 __all__ = list(_HOMES)
+_register_old_modules()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("callbacks", "study"):
+    if name in ("callbacks", "extend", "study"):
         return import_module(f"torchdrop.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'torchdrop' has no attribute {name!r}")

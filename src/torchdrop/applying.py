@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 
 import torch
 from torch import nn
 
-from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.handle import Handle, handles_around, handles_in
-from torchdrop.engine.labels import LossFn
-from torchdrop.engine.layout import Layout
+from torchdrop.engine.loss.labels import LossFn
 from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.objective import Default, NoNoise, Objective
-from torchdrop.engine.watch import warn
-from torchdrop.errors import TorchdropError
+from torchdrop.engine.method.objective import Default, Objective
+from torchdrop.engine.placement import Placement
+from torchdrop.engine.torch_internals import inside_compile_wrapper
+from torchdrop.errors import TorchdropError, warn
 from torchdrop.noises.dropout import Dropout
 from torchdrop.spec import Method, built_in_methods, parse
 
@@ -23,29 +23,26 @@ Methods = Method | str | Sequence[Method | str]
 
 
 @dataclass
-class Recipe:
-    """Methods sorted into noises and one objective, with what is wrong with the mix."""
+class MethodSet:
+    """Methods sorted into noises and one objective, with any conflicts between them."""
 
     noises: list[Noise] = field(default_factory=list)
     objective: Objective = field(default_factory=Default)
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, methods: Iterable[Methods]) -> Recipe:
-        recipe = cls()
+    def of(cls, methods: Iterable[Methods]) -> MethodSet:
+        chosen = cls()
         for method in methods:
-            recipe._add(method)
-        objective, name = recipe.objective, type(recipe.objective).__name__
-        if recipe.noises and isinstance(objective, NoNoise):
-            recipe.problems.append("'none' turns all noise off, so it goes with no other method.")
-        elif recipe.noises and objective._head_only:
-            recipe.problems.append(
-                f"{name} runs the backbone once, dense, so it takes no other noise. "
-                "Use MoReDrop to train with noise in the backbone."
-            )
+            chosen._add(method)
+        objective = chosen.objective
+        try:
+            objective.review_noises(chosen.noises)
+        except TorchdropError as error:
+            chosen.problems.append(str(error))
         rate = getattr(objective, "p", None)
-        recipe.noises += objective._noises() or ([] if rate is None else [Dropout(rate)])
-        return recipe
+        chosen.noises += objective.own_noises() or ([] if rate is None else [Dropout(rate)])
+        return chosen
 
     def _add(self, method: object) -> None:
         if isinstance(method, str):
@@ -73,19 +70,20 @@ class Recipe:
             ]
             self.problems.append(f"{' and '.join(names)} each define the loss. Keep one of them.")
 
-    def lay_out(self, anatomy: Anatomy) -> Layout:
-        return Layout(anatomy, self.noises, self.objective)
+    def place(self, view: ModelView) -> Placement:
+        return Placement(view, self.noises, self.objective)
 
 
-def fitting_methods(anatomy: Anatomy) -> list[str]:
+def fitting_methods(view: ModelView) -> list[str]:
     """The built-in methods that fit a model in full, at their defaults or at a rate of 0.1."""
     names = []
     for name, cls in built_in_methods().items():
-        method = cls(0.1) if cls is Dropout else cls()
-        layout = Recipe.of([method]).lay_out(anatomy)
-        if layout.problems and isinstance(method, Objective) and not method._head_only:
-            name, layout = f"{name}:p=0.1", Recipe.of([cls(0.1)]).lay_out(anatomy)
-        if not layout.problems and not layout.caveats:
+        has_default = all(f.default is not MISSING for f in fields(cls) if f.name == "p")
+        method = cls() if has_default else cls(0.1)
+        placement = MethodSet.of([method]).place(view)
+        if placement.problems and getattr(method, "p", 0) is None:
+            name, placement = f"{name}:p=0.1", MethodSet.of([cls(0.1)]).place(view)
+        if not placement.problems and not placement.warnings:
             names.append(name)
     return names
 
@@ -96,7 +94,7 @@ def unwrapped(model: object) -> nn.Module:
         raise TorchdropError(f"Expected a torch.nn.Module, but got {type(model).__name__}.")
     if isinstance(model, nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    inner = model._modules.get("_orig_mod")
+    inner = inside_compile_wrapper(model)
     return model if inner is None else unwrapped(inner)
 
 
@@ -109,9 +107,17 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
     Nothing is changed unless all of it fits, and the error then lists every problem.
 
     Args:
+        model: Any ``nn.Module``, or one inside DDP or ``torch.compile``.
         methods: Method objects, or specs such as ``"unidrop+moredrop:p=0.3"``.
-        loss_fn: ``loss_fn(logits, labels)``, on mean scale, for a model that returns no loss or
+        loss_fn: ``loss_fn(logits, labels)`` returns a mean loss, for a model that returns none or
             not the one wanted. Call the model as ``model(x, labels=y).loss``.
+
+    Returns:
+        The handle, which reports metrics, turns the noise on and off, and removes the methods.
+
+    Raises:
+        TorchdropError: If a method does not fit the model, the methods do not go together, or
+            the model has methods already.
     """
     model = unwrapped(model)
     if handles_in(model) or handles_around(model):
@@ -120,8 +126,8 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
             "a model around it. Give all methods to one td.apply, or call "
             "td.handle_of(model).remove() first."
         )
-    recipe = Recipe.of(methods)
-    problems = recipe.problems
+    chosen = MethodSet.of(methods)
+    problems = chosen.problems
     if not any(methods):
         problems.append("No method was given. Try td.apply(model, td.UniDrop()).")
     if loss_fn is not None and (not callable(loss_fn) or isinstance(loss_fn, type)):
@@ -137,16 +143,16 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
     if isinstance(model, torch.jit.ScriptModule):
         problems.append("A TorchScript module cannot be changed. Apply to the Python model.")
         raise TorchdropError("\n".join(problems))
-    layout = recipe.lay_out(Anatomy(model))
-    problems += layout.problems
-    if layout.has_misfit:
-        fitting = ", ".join(fitting_methods(layout.anatomy)) or "none without target="
+    placement = chosen.place(ModelView(model))
+    problems += placement.problems
+    if placement.lacks_sites:
+        fitting = ", ".join(fitting_methods(placement.view)) or "none without target="
         problems.append(f"Methods that fit this model: {fitting}. See `torchdrop inspect`.")
     if problems:
         raise TorchdropError("\n".join(problems))
-    for caveat in layout.caveats:
-        warn(caveat)
-    return Handle(layout, recipe.noises, loss_fn)
+    for warning in placement.warnings:
+        warn(warning)
+    return Handle(placement, loss_fn)
 
 
 def find_handle(model: nn.Module) -> Handle | None:
@@ -160,7 +166,11 @@ def find_handle(model: nn.Module) -> Handle | None:
 
 
 def handle_of(model: nn.Module) -> Handle:
-    """The handle of a model, of its copy, or of the model inside a wrapper such as DDP."""
+    """Return the handle of a model, of its copy, or of the model inside a wrapper such as DDP.
+
+    Raises:
+        TorchdropError: If the model has no handle, or several of its parts have one.
+    """
     handle = find_handle(model)
     if handle is None:
         raise TorchdropError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -16,6 +17,11 @@ class NothingDropsError(TorchdropError):
 
 class TorchdropWarning(UserWarning):
     """Training goes on, but probably not as the user meant."""
+
+
+def warn(message: str) -> None:
+    """Give a ``TorchdropWarning``."""
+    warnings.warn(message, TorchdropWarning, stacklevel=3)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchdrop.engine import masks
-from torchdrop.engine.scope import attend
+from torchdrop.engine.patching import masks
+from torchdrop.engine.patching.intercept import attend
 
 COUNT = 200_001
 

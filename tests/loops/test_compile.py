@@ -44,7 +44,7 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
         return graph.forward
 
     # Compiled code draws its masks with torch's own dropout, so the eager side must too.
-    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: False)
+    monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
     depth = {"num_hidden_layers": 1, "decoder_layers": 1, "depths": [1, 1, 1]}
     model, batch = families.build(family, **depth), families.batch(family)
     td.apply(model, spec)
@@ -55,6 +55,50 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
     count = len(graphs)
     step(compiled, batch, seed=2)
     assert len(graphs) == count > 0
+
+
+def _whole(model, backend):
+    return torch.compile(model, backend=backend)
+
+
+def _in_place(model, backend):
+    model.compile(backend=backend)
+    return model
+
+
+def _one_part(model, backend):
+    model[0].compile(backend=backend)
+    return model
+
+
+def _inside_a_function(model, backend):
+    return torch.compile(lambda *args, **kwargs: model(*args, **kwargs), backend=backend)
+
+
+class Block(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).relu().to(x.device).view(x.shape[0], -1)
+
+
+@pytest.mark.parametrize("way", [_whole, _in_place, _one_part, _inside_a_function])
+@pytest.mark.parametrize("applied_first", [True, False])
+def test_every_way_to_compile_keeps_the_method_and_compiles(way, applied_first):
+    graphs, batch = [], {"input": torch.randn(4, 6), "labels": torch.arange(4) % 3}
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    model = nn.Sequential(Block(6, 8), nn.Dropout(0.5), nn.Linear(8, 3))
+    compiled = None if applied_first else way(model, backend)
+    handle = td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
+    compiled = compiled or way(model, backend)
+    for _ in range(2):
+        loss, _ = step(compiled, batch)
+        assert loss == handle.metrics["loss"] != handle.metrics["dense_loss"]
+    assert graphs
+    handle.remove()
+    assert compiled(batch["input"]).shape == (4, 3)
 
 
 def test_inference_compiles_as_one_graph():

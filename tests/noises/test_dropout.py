@@ -6,7 +6,7 @@ import torchdrop as td
 from tests import families
 from tests.engine.test_dense_pass import HardCoded
 from tests.helpers import assert_same, record_calls, record_outputs, step, zero_share
-from torchdrop.engine import masks
+from torchdrop.engine.patching import masks
 
 
 @pytest.mark.parametrize("family", families.TRANSFORMERS)

@@ -23,7 +23,7 @@ def dropped(noise, *shape):
 
 @pytest.fixture(params=[True, False], ids=["cpu", "any device"])
 def _either_path(request, monkeypatch):
-    monkeypatch.setattr("torchdrop.engine.masks.has_fast_path", lambda _: request.param)
+    monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: request.param)
 
 
 @pytest.mark.usefixtures("_either_path")

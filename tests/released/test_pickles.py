@@ -13,9 +13,6 @@ import torchdrop as td
 from tests.released import models
 from tests.released.models import PICKLES
 
-pytestmark = pytest.mark.xfail(
-    raises=ModuleNotFoundError, reason="the engine's moved modules have no aliases yet"
-)
 each_model = pytest.mark.parametrize("name", PICKLES)
 
 

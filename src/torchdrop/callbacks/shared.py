@@ -7,7 +7,7 @@ from typing import Any
 import torch.distributed as dist
 
 from torchdrop.engine.handle import Handle
-from torchdrop.engine.randomness import world_size
+from torchdrop.engine.patching.randomness import world_size
 
 
 def named_metrics(handle: Handle) -> dict[str, float]:

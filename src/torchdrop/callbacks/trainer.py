@@ -11,7 +11,7 @@ from transformers.trainer_callback import CallbackHandler, ExportableState
 from torchdrop.applying import handle_of
 from torchdrop.callbacks.shared import load_own_state, named_metrics, states_of_all_ranks
 from torchdrop.engine.handle import Handle
-from torchdrop.engine.randomness import world_size
+from torchdrop.engine.patching.randomness import world_size
 
 
 class TrainerCallback(transformers.TrainerCallback, ExportableState):
@@ -62,5 +62,6 @@ class TrainerCallback(transformers.TrainerCallback, ExportableState):
 
         A later callback may still ask for a checkpoint, so this cannot wait to be sure of one.
         """
-        remembers = self._handle is not None and self._handle._state.memory
+        state = None if self._handle is None else self._handle._state
+        remembers = state is not None and state.has_saved_memory()
         self._gathered = states_of_all_ranks(self._handle) if self._handle and remembers else None

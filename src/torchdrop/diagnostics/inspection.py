@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from torchdrop.applying import Methods, Recipe, fitting_methods, unwrapped
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.layout import Layout
+from torchdrop.applying import Methods, MethodSet, fitting_methods, unwrapped
+from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.method.rates import Schedule
+from torchdrop.engine.placement import Placement
 
 Row = tuple[str, str, float | Schedule | None]
 
@@ -52,20 +52,20 @@ def _table(rows: Iterable[Row]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def _own_rows(anatomy: Anatomy) -> list[Row]:
-    own = anatomy.own
+def _own_rows(view: ModelView) -> list[Row]:
+    own = view.own_noise
     return [
-        *(("dropout" if k.elementwise else "other", k.path, k.value) for k in own.knobs),
+        *(("dropout" if k.elementwise else "other", k.path, k.value) for k in own.rates),
         *(("dropout", part.path, 0.0) for part in own.placeholders),
         *(("dropout", part.path, None) for part in own.hard_coded),
     ]
 
 
-def _method_lines(layout: Layout) -> list[str]:
+def _method_lines(placement: Placement) -> list[str]:
     rows: dict[str, list[Row]] = defaultdict(list)
-    for site in layout.effective_sites:
-        rate = site.setting if isinstance(site.setting, Schedule) else site.rate(0)
-        rows[site.method].append((site.kind, site.path, rate))
+    for site in placement.effective_sites:
+        rate = site.p if isinstance(site.p, Schedule) else site.rate(0)
+        rows[site.noise_name.lower()].append((site.kind, site.path, rate))
     lines = []
     for method, found in rows.items():
         lines += ["", f"Sites of {method}:", *_table(found)]
@@ -73,29 +73,35 @@ def _method_lines(layout: Layout) -> list[str]:
 
 
 def inspect(model: nn.Module, *methods: Methods) -> str:
-    """A printable table: the model's own noise, the sites of each method, and what fits.
+    """Describe the model's own noise, the sites that methods would take, and what fits.
 
     >>> print(td.inspect(model, td.UniDrop()))
 
     It changes nothing. A method that does not fit is reported, not raised.
+
+    Args:
+        methods: Method objects or specs, as for ``td.apply``.
+
+    Returns:
+        Text with a table for the model and for each method.
     """
-    anatomy = Anatomy(unwrapped(model))
-    recipe = Recipe.of(methods)
-    layout = recipe.lay_out(anatomy)
-    head = "none" if anatomy.head is None else anatomy.head.path or "(the model)"
+    view = ModelView(unwrapped(model))
+    chosen = MethodSet.of(methods)
+    placement = chosen.place(view)
+    head = "none" if view.head is None else view.head.path or "(the model)"
     lines = [
-        f"{anatomy.name}: {len(anatomy.layers)} residual layers, "
-        f"{len(anatomy.attentions)} attention modules, last linear layer: {head}",
+        f"{view.name}: {len(view.layers)} residual layers, "
+        f"{len(view.attentions)} attention modules, last linear layer: {head}",
         "",
         "The model's own noise:",
-        *_table(_own_rows(anatomy)),
-        *_method_lines(layout),
+        *_table(_own_rows(view)),
+        *_method_lines(placement),
     ]
-    if recipe.objective._regularises:
-        lines += ["", f"Objective: {recipe.objective}"]
-    notes = {"Problems:": recipe.problems + layout.problems, "Warnings:": layout.caveats}
+    if placement.regularizes:
+        lines += ["", f"Objective: {chosen.objective}"]
+    notes = {"Problems:": chosen.problems + placement.problems, "Warnings:": placement.warnings}
     for title, messages in notes.items():
         if messages:
             lines += ["", title, *(f"  {message}" for message in messages)]
-    lines += ["", f"Methods that fit: {', '.join(fitting_methods(anatomy)) or 'none'}"]
+    lines += ["", f"Methods that fit: {', '.join(fitting_methods(view)) or 'none'}"]
     return Report("\n".join(lines))

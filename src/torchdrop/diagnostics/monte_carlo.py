@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,15 +13,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchdrop.applying import apply, find_handle
-from torchdrop.engine import randomness
-from torchdrop.engine.autograd import without_graph
+from torchdrop.applying import apply, find_handle, unwrapped
 from torchdrop.engine.handle import Handle
-from torchdrop.engine.labels import PROBLEM_TYPES, classes_last
-from torchdrop.engine.method.rates import check_choice, check_count
-from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, widen
-from torchdrop.engine.outputs import logits_of
+from torchdrop.engine.loss.labels import PROBLEM_TYPES, classes_last
+from torchdrop.engine.loss.outputs import logits_of
+from torchdrop.engine.method import validate
+from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, to_float32
+from torchdrop.engine.patching import randomness
+from torchdrop.engine.patching.patch import without_graph
 from torchdrop.errors import NothingDropsError, TorchdropError
+
+# Held while a model may have a temporary handle, which another thread must not find.
+_LOCKS: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,9 @@ class Prediction:
 @contextmanager
 def _predicting(model: nn.Module) -> Iterator[Handle]:
     """Eval mode without gradients, and a handle, all undone afterwards."""
-    with ExitStack() as stack:
+    with _LOCKS.setdefault(unwrapped(model), threading.RLock()), ExitStack() as stack:
         handle = find_handle(model) or stack.enter_context(apply(model, "default"))
+        stack.enter_context(handle._state.lock.exclusive())
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
         model.eval()
@@ -54,7 +60,7 @@ def _logits(model: nn.Module, batch: Any) -> Tensor:
             f"{type(model).__name__} returned a {type(output).__name__} without logits. To sample "
             "another output, call the model yourself inside `with handle.noisy():`."
         )
-    return widen(logits)
+    return to_float32(logits)
 
 
 def _sampled(model: nn.Module, handle: Handle, batch: Any, samples: int) -> Iterator[Tensor]:
@@ -80,19 +86,26 @@ def mc_predict(
 
     Only the noise is on: the applied methods and the model's own. Predictions are probabilities,
     or the outputs themselves for regression. The entropy, in nats, is that of the mean prediction,
-    or for regression that of a normal law with the measured spread.
+    or for regression that of a normal distribution with the measured spread.
 
     Args:
         batch: A dict of keyword arguments, a tuple of positional ones, or a tensor.
+        samples: How many sub-models to draw.
         kind: ``"classification"``, ``"regression"`` or ``"multilabel"``, where neither the
             model's config nor the number of outputs tells.
+
+    Returns:
+        An object with the tensors ``mean``, ``std`` and ``entropy``.
+
+    Raises:
+        TorchdropError: If nothing drops in the model, or its output has no logits.
     """
-    check_count("mc_predict", "samples", samples, 2)
-    check_choice("mc_predict", "kind", kind, *KINDS, None)
+    validate.count("mc_predict", "samples", samples, 2)
+    validate.choice("mc_predict", "kind", kind, *KINDS, None)
     with _predicting(model) as handle:
         state = handle._state
-        declared = PROBLEM_TYPES.get(state.layout.anatomy.config("problem_type"))
-        kind = kind or state.labelling.kind or declared
+        declared = PROBLEM_TYPES.get(state.placement().view.config("problem_type"))
+        kind = kind or state.labels.kind or declared
         mean = squares = torch.zeros(())
         for count, logits in enumerate(_sampled(model, handle, batch, samples), 1):
             values = classes_last(logits) if logits.ndim > 1 else logits[:, None]
@@ -119,8 +132,18 @@ def shift(model: nn.Module, batch: Any, samples: int = 20) -> Tensor:
     """MoReDrop's model distributional shift: the mean logits over masks, less the dense logits.
 
     >>> td.shift(model, batch).abs().mean()
+
+    Args:
+        batch: A dict of keyword arguments, a tuple of positional ones, or a tensor.
+        samples: How many sub-models to draw.
+
+    Returns:
+        A tensor with the shape of the logits.
+
+    Raises:
+        TorchdropError: If nothing drops in the model, or its output has no logits.
     """
-    check_count("shift", "samples", samples, 1)
+    validate.count("shift", "samples", samples, 1)
     with _predicting(model) as handle:
         with handle.dense():
             dense = _logits(model, batch)

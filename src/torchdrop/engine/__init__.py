@@ -1,1 +1,1 @@
-"""Runs methods on a model. Knows no method by name."""
+"""Runs methods on a model. The engine knows no method by name."""

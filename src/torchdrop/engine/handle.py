@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from torch import Tensor, nn
 
-from torchdrop.engine import autograd, randomness
-from torchdrop.engine.autograd import uncompiled
-from torchdrop.engine.hooks import Hooks
-from torchdrop.engine.labels import LossFn
-from torchdrop.engine.layout import Layout
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.objective import Run
-from torchdrop.engine.method.rates import check_number
+from torchdrop.engine import memory
+from torchdrop.engine.call import ModelCall
+from torchdrop.engine.loss.labels import LossFn
+from torchdrop.engine.method import validate
+from torchdrop.engine.method.objective import Pass
 from torchdrop.engine.method.result import Result
-from torchdrop.engine.method.sites import SiteInfo
+from torchdrop.engine.patching import randomness
+from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.placement import Placement
 from torchdrop.engine.state import State
-from torchdrop.engine.step import Step
+from torchdrop.engine.step import run_step
+from torchdrop.engine.torch_internals import graph_position, pre_hooks_of, uncompiled_frame
 from torchdrop.errors import TorchdropError
 
 _Loss = TypeVar("_Loss", Tensor, Result)
@@ -29,14 +30,20 @@ _FORMAT = 1
 _LIVE: weakref.WeakSet[Handle] = weakref.WeakSet()
 
 
+@dataclass(frozen=True)
+class SiteInfo:
+    """A place that drops, as ``handle.sites`` shows it."""
+
+    method: str
+    kind: str
+    path: str
+    rate: float
+
+
 def handles_in(model: nn.Module) -> list[Handle]:
     """The handles of the model and of the modules inside it."""
-    owners = (
-        getattr(hook, "__self__", None)
-        for module in model.modules()
-        for hook in module._forward_pre_hooks.values()
-    )
-    return [owner for owner in owners if isinstance(owner, Handle)]
+    hooks = (hook for module in model.modules() for hook in pre_hooks_of(module).values())
+    return [owner for hook in hooks if isinstance(owner := getattr(hook, "__self__", None), Handle)]
 
 
 def handles_around(model: nn.Module) -> list[Handle]:
@@ -44,38 +51,33 @@ def handles_around(model: nn.Module) -> list[Handle]:
     return [h for h in _LIVE if any(module is model for module in h._state.model.modules())]
 
 
-def _as_result(value: object) -> Result:
-    if not isinstance(value, Tensor | Result):
-        raise TorchdropError(
-            f"The function given to handle.loss returned {type(value).__name__}, but must return "
-            "a loss tensor or a td.Result."
-        )
-    return value if isinstance(value, Result) else Result(value)
-
-
 class Handle:
-    """Made by ``td.apply``. As a context manager, it removes the methods on exit."""
+    """Controls the methods on one model. ``td.apply`` returns it.
 
-    def __init__(self, layout: Layout, noises: Sequence[Noise], loss_fn: LossFn | None) -> None:
-        self._state = State(layout, noises, loss_fn)
-        self._hooks = Hooks(self._state)
+    As a context manager, it removes the methods on exit.
+    """
+
+    def __init__(self, placement: Placement, loss_fn: LossFn | None) -> None:
+        self._state = State(placement, loss_fn)
+        self._call = ModelCall(self._state)
+        self._call.install()
         model = self._state.model
-        self._registered = [
-            model.register_forward_pre_hook(self._before, with_kwargs=True),
-            model.register_forward_hook(
-                self._hooks.after, with_kwargs=True, prepend=True, always_call=True
-            ),
-        ]
+        self._registered = [model.register_forward_pre_hook(self._before, with_kwargs=True)]
         _LIVE.add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_hooks" in state:  # a pickle of format 1, in which hooks ran the passes
+            del vars(self)["_hooks"]
+            self._call = ModelCall(self._state)
+            if self._registered:
+                self._call.install()
         if self._registered:
             _LIVE.add(self)
 
-    def _before(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        # A method of the handle, so that a model's hooks lead to it, in a copy too.
-        return self._hooks.before(module, args, kwargs)
+    def _before(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        # A method of the handle, so that a model's hooks lead to it. Pickles hold this name.
+        self._call.check_call(module, args, kwargs)
 
     def __enter__(self) -> Self:
         return self
@@ -89,147 +91,154 @@ class Handle:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last step's ``loss`` and, where they exist, its parts. All are on mean scale."""
+        """The last step's ``loss`` and, where they exist, its parts, as means over the batch."""
         return {name: float(value) for name, value in self._state.metrics.items()}
 
     @property
     def sites(self) -> list[SiteInfo]:
-        """Every place where an applied method drops, at the current progress."""
-        sites = self._state.layout.effective_sites if self._registered else []
-        return [SiteInfo(s.method, s.kind, s.path, s.rate(self.progress)) for s in sites]
+        """Every place where an applied method drops, with its rate at the current progress."""
+        sites = self._state.placement().effective_sites if self._registered else []
+        return [
+            SiteInfo(s.noise_name.lower(), s.kind, s.path, s.rate(self.progress)) for s in sites
+        ]
 
     @property
     def progress(self) -> float:
-        """Where training stands, from 0 to 1, for schedules."""
+        """How far training has come, from 0 to 1. Schedules follow it."""
         return self._state.progress
 
     @progress.setter
     def progress(self, value: float) -> None:
-        check_number("handle", "progress", value, 0, 1)
-        self._state.progress, self._state.progress_was_set = float(value), True
+        validate.number("handle", "progress", value, 0, 1)
+        self._state.progress = float(value)
+        self._state.loop_checks.progress_was_set = True
 
     def dense(self) -> AbstractContextManager[None]:
-        """Within this context, all noise is off, the model's own too, and a call is one pass."""
+        """Return a context in which a call is one pass with no noise, not even the model's own."""
         return self._forced(noisy=False)
 
     def noisy(self) -> AbstractContextManager[None]:
-        """Within this context, the noise is on, in eval mode too, and a call is one pass."""
+        """Return a context in which the noise is on, in eval mode too, and a call is one pass."""
         return self._forced(noisy=True)
 
     @contextmanager
     def _forced(self, *, noisy: bool) -> Iterator[None]:
-        state = self._ready()
+        state = self._live_state()
         model = state.model
-        stage = state.layout.stage(Run(noisy, moves_statistics=True), state.progress, forced=True)
-        with ExitStack() as stack:
-            if noisy:
+        with state.lock.exclusive(for_user=True), ExitStack() as stack:
+            placement, was_training = state.placement(), model.training
+            patch = placement.patch(
+                Pass(noisy), state.progress, updates_statistics=True, forced=True
+            )
+            if noisy and randomness.world_size() > 1:
                 stack.enter_context(randomness.seeded(model, None))
-            stack.enter_context(state.switch.showing(stage))
-            was_training = model.training
             try:
+                state.switch.push(patch)
+                was_training = model.training
                 yield
             finally:
                 is_training = model.training
-                stack.close()
+                state.switch.pop(patch)
                 if is_training != was_training:
                     model.train(is_training)  # the user's model.eval() outlasts the context
 
+    @uncompiled_frame
     def loss(self, function: Callable[[], _Loss]) -> _Loss:
-        """Run ``function`` once for each pass of the objective, and combine what it returns.
+        """Run a function once for each pass of the objective, and combine what it returns.
 
         >>> loss = handle.loss(lambda: my_loss(model, batch))
 
-        It returns a loss on mean scale, or a ``td.Result`` for objectives that compare outputs.
-        Draw the loss's own randomness outside it. In eval mode it just runs once.
-        """
-        step = self._start_step(function)
-        if step is None:
-            return self._run_once(function)
-        while step.run is not None:
-            self._begin(step)
-            try:
-                value = function()
-                self._end(step, value)
-            except BaseException:
-                step.abandon()
-                raise
-        return self._finish(step)
+        In eval mode the function just runs once. Draw the loss's own randomness outside it.
 
-    @uncompiled
-    def _start_step(self, function: object) -> Step | None:
-        state = self._ready()
+        Args:
+            function: Returns a mean loss, or a ``td.Result`` for objectives that compare outputs.
+
+        Returns:
+            The regularised loss, of the type that ``function`` returns.
+
+        Raises:
+            TorchdropError: If ``function`` returns anything else, or the handle was removed.
+        """
+        state = self._live_state()
         if not callable(function):
             raise TorchdropError(
                 "handle.loss takes a function, which it runs once for each pass, but got "
                 f"{type(function).__name__}. Write handle.loss(lambda: my_loss(model, batch))."
             )
-        if state.objective._head_only:
-            raise TorchdropError(
-                f"{type(state.objective).__name__} cannot share a backbone across handle.loss's "
-                "passes. Call the model with labels and loss_fn=, or use MoReDrop."
-            )
-        return Step(state) if state.model.training and not state.switch.open else None
-
-    def _run_once(self, function: Callable[[], _Loss]) -> _Loss:
-        state, since = self._state, autograd.graph_position()
-        value = function()
-        if state.switch.open:
-            state.switch.replay_in_backward(state.switch.open[-1], value, since)
-        else:
-            state.expect_no_training(value, since)
-        return value
-
-    @uncompiled
-    def _begin(self, step: Step) -> None:
-        step.begin()
-
-    @uncompiled
-    def _end(self, step: Step, value: object) -> None:
-        step.end(value, _as_result(value))
-        ddp, self._hooks.ddp = self._hooks.ddp, None
-        if ddp is not None and step.run is not None:
-            # Or DDP's next forward would overwrite buffers that this pass's graph has saved.
-            ddp.require_forward_param_sync = False
-
-    @uncompiled
-    def _finish(self, step: Step) -> Any:
-        loss = step.finish()
+        if not state.model.training or state.switch.open:
+            since, value = graph_position(), function()
+            self._call.after_single_pass(value, since)
+            return value
+        self._call.ddp = None
+        with state.lock.exclusive():
+            output, loss = run_step(state, partial(self._run_pass, function), in_model_call=False)
         assert loss is not None
-        return replace(step.output, loss=loss) if isinstance(step.output, Result) else loss
+        return replace(output, loss=loss) if isinstance(output, Result) else loss  # type: ignore[return-value]
+
+    @uncompiled_frame
+    def _run_pass(self, function: Callable[[], object], _: Patch) -> tuple[object, Result]:
+        if self._call.ddp is not None:
+            # Or DDP's forward would overwrite buffers that the last pass's graph has saved.
+            self._call.ddp.require_forward_param_sync = False
+        value = function()
+        if not isinstance(value, Tensor | Result):
+            raise TorchdropError(
+                f"The function given to handle.loss returned {type(value).__name__}, but must "
+                "return a loss tensor or a td.Result."
+            )
+        return value, value if isinstance(value, Result) else Result(value)
 
     def state_dict(self) -> dict[str, Any]:
-        """What an exact resume needs, beside torch's generators. It can be saved as JSON."""
+        """Return what an exact resume needs, beside torch's generators. It can be saved as JSON."""
         state = self._state
-        memory = {k: float(v) if isinstance(v, Tensor) else v for k, v in state.memory.items()}
-        return {
+        saved = {
             "format": _FORMAT,
             "progress": state.progress,
-            "memory": memory,
+            "memory": memory.to_json(state.memory),
             "head": state.head_path,
         }
+        sites = {key: memory.to_json(kept) for key, kept in self._site_memory().items()}
+        if any(sites.values()):
+            saved["sites"] = {key: values for key, values in sites.items() if values}
+        return saved
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Restore the progress and the methods' state from what ``state_dict`` returned.
+
+        Raises:
+            TorchdropError: If ``saved`` is no such state, or comes from a newer torchdrop.
+        """
         if not isinstance(saved, Mapping) or saved.get("format") != _FORMAT:
             raise TorchdropError(
                 "This is not the state of a handle, or a newer torchdrop saved it. Pass what "
                 "handle.state_dict() returned, or upgrade torchdrop."
             )
         self.progress = saved["progress"]
-        self._state.memory = dict(saved["memory"])
-        self._state.move_head(saved["head"])
+        self._state.set_head(saved["head"])
+        memory.restore(self._state.memory, saved["memory"])
+        for key, kept in self._site_memory().items():
+            memory.restore(kept, saved.get("sites", {}).get(key, {}))
+
+    def _site_memory(self) -> dict[str, dict[str, Any]]:
+        sites = self._state.placement().sites if self._registered else []
+        return {f"{site.kind} at {site.path}": site.memory for site in sites}
 
     def remove(self) -> None:
-        """Restore the model exactly. Removing twice is harmless."""
-        self._hooks.recover()
+        """Restore the model exactly. Removing twice is harmless.
+
+        Raises:
+            TorchdropError: Inside ``dense``, ``noisy`` or ``loss``.
+        """
         if self._state.switch.open:
             raise TorchdropError("handle.remove() cannot run inside a pass. Leave the pass first.")
-        self._state.cut_wires()
+        self._state.switch.restore()
+        self._state.remove_bypass_hooks()
+        self._call.uninstall()
         while self._registered:
             self._registered.pop().remove()
         _LIVE.discard(self)
 
-    def _ready(self) -> State:
+    def _live_state(self) -> State:
         if not self._registered:
             raise TorchdropError("This handle was removed from its model. Call td.apply again.")
-        self._hooks.recover()
         return self._state

@@ -2,126 +2,187 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchdrop.engine import autograd, randomness
-from torchdrop.engine.method.objective import Outcome, Run
-from torchdrop.engine.method.result import Result, widen
-from torchdrop.engine.reuse import Recording
-from torchdrop.engine.stage import Stage
+from torchdrop.engine.checks.bypass import require_backward_through
+from torchdrop.engine.method.objective import Outcome, Pass
+from torchdrop.engine.method.result import Result, to_float32
+from torchdrop.engine.patching import randomness
+from torchdrop.engine.patching.backbone import BackboneRecording
+from torchdrop.engine.patching.patch import Patch, running_statistics, without_graph
 from torchdrop.engine.state import State
+from torchdrop.engine.tensors import tensors_in
+from torchdrop.engine.torch_internals import (
+    compiler_callback,
+    graph_position,
+    uncompiled,
+    uncompiled_frame,
+)
 from torchdrop.errors import TorchdropError
+
+RunPass = Callable[[Patch], tuple[Any, Result | None]]
+"""Runs the model once, while a patch is active. Returns its output, and its loss if it has one."""
+
+
+class _RepeatStep(Exception):
+    """A first pass has shown noise that it could not control, and that the next one will."""
+
+
+@uncompiled_frame
+def run_step(state: State, run_pass: RunPass, *, in_model_call: bool) -> tuple[Any, Tensor | None]:
+    """Run the objective's passes. This is the only driver: every step of every method is here.
+
+    After any exception, Ctrl-C included, the model is as if the step had never begun. The loop
+    stays outside ``Step``'s uncompiled methods, so that ``torch.compile`` sees the model.
+
+    Args:
+        in_model_call: True for the model's own call, and False for ``handle.loss``.
+
+    Returns:
+        The output of the first pass with gradients, and the step's loss as a mean over the batch.
+    """
+    step = Step(state, in_model_call, is_compiled=compiler_callback() is not None)
+    try:
+        while (patch := step.begin_pass()) is not None:
+            step.end_pass(*run_pass(patch))
+        return step.finish()
+    except BaseException as error:
+        step.roll_back(error)
+        if not isinstance(error, _RepeatStep):
+            raise
+    return run_step(state, run_pass, in_model_call=in_model_call)
 
 
 class Step:
-    """Driven from outside, since a forward hook cannot own the loop.
+    """The bookkeeping of ``run_step``."""
 
-    While ``run`` is not None: ``begin()``, run the model, ``end(...)``. Then ``finish()``.
-    """
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.watch = state.watch
-        self.output: Any = None
-        """The output of the first pass with gradients."""
-        self._steps = state.objective._step(state.memory)
-        self.run: Run | None = next(self._steps)
+    @uncompiled
+    def __init__(self, state: State, in_model_call: bool, is_compiled: bool) -> None:
+        self._state, self._in_model_call, self._is_compiled = state, in_model_call, is_compiled
+        self._placement = state.placement()
+        self._memory_before = dict(state.memory)
+        self._passes = state.objective.run_passes(state.memory)
+        self._result: Result | None = None
         self._outcome: Outcome | None = None
-        self._recording: Recording | None = None
-        self._open = ExitStack()
-        self._stage: Stage | None = None
-        self._first = self._since = autograd.graph_position()
+        self._output: Any = None
+        self._is_over = False
+        self._patch: Patch | None = None
+        self._contexts = ExitStack()
+        self._recording: BackboneRecording | None = None
+        self._statistics: list[tuple[Tensor, Tensor]] | None = None
+        self._first_node = graph_position()
 
-    def begin(self) -> Stage:
-        state, run = self.state, self.run
-        assert run is not None
-        stage = self._stage = self.watch.layout.stage(run, state.progress)
-        if state.objective._head_only:
-            self._share_backbone(stage, run)
-        with ExitStack() as stack:
-            if not run.grad:
-                stack.enter_context(autograd.without_graph())
-            if run.noisy and not self.watch.layout.changes_nothing:
-                stack.enter_context(randomness.seeded(state.model, run.seed))
-            stack.enter_context(self.watch.observing(stage, run, state.progress))
-            stack.enter_context(state.switch.showing(stage))
-            self._open = stack.pop_all()
-        self._since = autograd.graph_position()
-        return stage
-
-    def abandon(self) -> None:
-        """Put the model back to rest after an error, without the checks of a finished pass."""
-        error = GeneratorExit()
-        self._open.__exit__(type(error), error, None)
-
-    def end(self, output: Any, result: Result | None) -> None:
-        """Close the pass. Without a result, the step ends here and has no loss."""
-        run, stage = self.run, self._stage
-        assert run is not None and stage is not None
-        self.watch.confirm_head(output if result is None else result.loss)
-        self._open.close()
-        if self.watch.true_head is not None:
-            self.state.move_head(self.watch.true_head.path)
-            self.watch, self._recording = self.state.watch, None
-        self.state.switch.replay_in_backward(stage, [output, result], self._since)
-        if result is None or (run.grad and self.output is None):
-            self.output = output
-        if result is None:
-            self.run = None
-            return
-        try:
-            loss = widen(result.loss).reshape(())
-            self.run = self._steps.send(Result(loss, result.logits, result.mask, result.kind))
-        except StopIteration as done:
-            self.run, self._outcome = None, done.value
-
-    def finish(self) -> Tensor | None:
-        """Keep the metrics, and return the step's loss on mean scale."""
-        state, outcome = self.state, self._outcome
-        if torch.is_grad_enabled():
-            state.count_step()
-        if outcome is None:
-            state.metrics = {}
+    @uncompiled
+    def begin_pass(self) -> Patch | None:
+        """Patch the model for the objective's next pass. Returns None if there is none."""
+        if self._is_over:
             return None
+        state, placement = self._state, self._placement
+        try:
+            self._pass = step = self._passes.send(self._result)  # type: ignore[arg-type]
+        except StopIteration as done:
+            self._outcome, self._result = done.value, None
+            return None
+        updates = step.updates_statistics and self._statistics is None
+        if updates:
+            norms = [] if placement.changes_nothing else placement.view.own_noise.running_norms
+            found = running_statistics(norms) if norms else []
+            self._statistics = [(buffer, buffer.clone()) for _, _, buffer in found]
+        patch = self._patch = placement.patch(step, state.progress, updates_statistics=updates)
+        if step.shares_backbone:
+            self._share_backbone(patch, step)
+        if not step.grad:
+            self._contexts.enter_context(without_graph())
+        needs_seed = step.noisy and not placement.changes_nothing
+        if needs_seed and (step.seed is not None or randomness.world_size() > 1):
+            self._contexts.enter_context(randomness.seeded(state.model, step.seed))
+        self._is_watched = bool(step.noisy) in state.first_passes.pending
+        if self._is_watched:
+            checks = state.first_passes
+            self._contexts.enter_context(checks.watching(patch, bool(step.noisy), state.progress))
+            if not self._is_compiled:
+                self._contexts.enter_context(checks.finding_dropout(patch, state.progress))
+        state.switch.push(patch)
+        self._since = graph_position()
+        return patch
+
+    @uncompiled
+    def end_pass(self, output: Any, result: Result | None) -> None:
+        """Restore the model. Without a result, the step ends here and has no loss."""
+        state, patch, checks = self._state, self._patch, self._state.first_passes
+        assert patch is not None
+        if self._is_watched:
+            checks.confirm_head(output if result is None else result.loss)
+        state.switch.pop(patch)
+        self._contexts.close()
+        if self._is_watched and checks.must_repeat:
+            raise _RepeatStep
+        if checks.true_head is not None:
+            state.set_head(checks.true_head.path)
+            self._placement, self._recording = state.placement(), None
+        outputs = tensors_in([output, result])
+        encloses_call = not self._in_model_call
+        state.switch.repeat_in_backward(patch, outputs, self._since, encloses_call=encloses_call)
+        if result is None or (self._pass.grad and self._output is None):
+            self._output = output
+        self._is_over = result is None
+        if result is not None and (result.loss.ndim or result.loss.dtype != torch.float32):
+            loss = to_float32(result.loss).reshape(())
+            result = Result(loss, result.logits, result.mask, result.kind)
+        self._result = result
+
+    @uncompiled
+    def finish(self) -> tuple[Any, Tensor | None]:
+        state, outcome = self._state, self._outcome
+        if torch.is_grad_enabled():
+            state.loop_checks.count_step(self._placement, state.progress)
+        if self._is_over:
+            state.metrics = {}
+            return self._output, None
+        if not isinstance(outcome, Outcome) or self._output is None:
+            raise TorchdropError(
+                f"{type(state.objective).__name__}.run_passes must yield a pass with gradients, "
+                "and return an Outcome."
+            )
         # Copies, since trainers scale the returned loss in place.
         state.metrics = {
             name: value.detach().clone() if isinstance(value, Tensor) else value
             for name, value in {"loss": outcome.loss, **outcome.metrics}.items()
         }
-        if not state.objective._regularises:
-            return outcome.loss
+        if not self._placement.regularizes:
+            return self._output, outcome.loss
         loss = outcome.loss.clone()
-        self._insist_on(loss)
-        return loss
+        require_backward_through(loss, tensors_in(self._output), self._first_node, state.objective)
+        return self._output, loss
 
-    def _insist_on(self, loss: Tensor) -> None:
-        """Refuse a backward that reaches the model's output, but not by way of this loss."""
-        name, switch = type(self.state.objective).__name__, self.state.switch
-        reached: list[bool] = []
+    @uncompiled
+    def roll_back(self, error: BaseException) -> None:
+        """Undo all that the step has done, without the checks of a finished pass."""
+        if self._patch is not None:
+            self._state.switch.pop(self._patch)
+        self._contexts.__exit__(type(error), error, error.__traceback__)
+        for buffer, before in self._statistics or ():
+            buffer.data.copy_(before)
+        self._state.memory = self._memory_before
 
-        def check() -> None:
-            if not reached and autograd.backward_is_training():
-                switch.settle()
-                raise TorchdropError(
-                    f"The loss being back-propagated was computed outside the model, so {name} "
-                    "would be lost. Back-propagate the `.loss` that the model returns. For another "
-                    "loss, pass it to td.apply(..., loss_fn=), or use handle.loss(...)."
-                )
-
-        autograd.on_backward(loss, lambda: reached.append(True))
-        autograd.on_backward(self.output, check, since=self._first)
-
-    def _share_backbone(self, stage: Stage, run: Run) -> None:
-        if not run.noisy:
-            self._recording = Recording(self.watch.layout.sites[0].part)
-            self._recording.record(stage)
-        elif self._recording is not None and not self._recording.replay(stage):
-            self.state.warn_once(
-                f"{type(self.state.objective).__name__} must run the backbone twice, because "
-                f"{self.watch.layout.anatomy.name} changes a module's output in place. The result "
-                "is the same. To halve the cost, write `h = h + x` in place of `h += x`."
+    def _share_backbone(self, patch: Patch, step: Pass) -> None:
+        name, view = type(self._state.objective).__name__, self._placement.view
+        if not self._in_model_call:
+            raise TorchdropError(
+                f"{name} cannot share a backbone across handle.loss's passes. Call the model with "
+                "labels and loss_fn=, or use MoReDrop."
+            )
+        if not step.noisy and self._placement.sites:
+            self._recording = BackboneRecording(self._placement.sites[0].part)
+            self._recording.record(patch)
+        elif self._recording is not None and not self._recording.replay(patch):
+            self._state.loop_checks.warn_once(
+                f"{name} must run the backbone twice, because {view.name} changes a module's "
+                "output in place. The result is the same. To halve the cost, write `h = h + x` in "
+                "place of `h += x`."
             )

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from numbers import Real
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.ends import find_token_embeddings
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_choice, is_number
-from torchdrop.engine.method.sites import Drop, InputSite, RewriteSite, Site
-from torchdrop.engine.stage import Inputs, Stage
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    ArgumentSite,
+    InputSite,
+    ModelView,
+    Noise,
+    Part,
+    Rate,
+    Site,
+    TorchdropError,
+    masks,
+    validate,
+)
 
 
 @dataclass(eq=False)
-class _ArgumentSite(RewriteSite):
-    drop: Drop = field(kw_only=True)
+class _ImageArgumentSite(ArgumentSite):
+    drop: Callable[[Tensor, float], Tensor] = field(kw_only=True)
 
-    def rewrite(self, stage: Stage, rate: float, inputs: Inputs) -> Inputs:
+    def rewrite(self, inputs: dict[str, Any], rate: float) -> dict[str, Any]:
         for name, value in inputs.items():
             if isinstance(value, Tensor) and value.ndim == 4 and value.is_floating_point():
                 self.fired = True
@@ -47,12 +52,13 @@ class Cutout(Noise):
     side: float = 0.25
     fill: Literal["zero", "random"] = "zero"
 
-    _needs = "image input"
+    looks_for = "image input"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("Cutout", "fill", self.fill, "zero", "random")
-        if not (is_number(self.side) and 0 < self.side <= 1):
+        validate.choice("Cutout", "fill", self.fill, "zero", "random")
+        is_number = isinstance(self.side, Real) and not isinstance(self.side, bool)
+        if not (is_number and 0 < self.side <= 1):
             raise TorchdropError(
                 f"Cutout: side is {self.side!r}, but must be a share of the image's side, above 0 "
                 "and up to 1, such as 0.25."
@@ -72,20 +78,20 @@ class Cutout(Noise):
             return (offset >= 0) & (offset < side)
 
         square = span(x.shape[2]).unsqueeze(3) & span(x.shape[3]).unsqueeze(2)
-        erased = square & masks.coins((len(x), 1, 1, 1), rate, x.device)
+        erased = square & masks.bernoulli((len(x), 1, 1, 1), rate, x.device)
         return torch.where(erased, torch.randn_like(x) if self.fill == "random" else 0, x)
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
+    def find_sites(self, model: ModelView) -> list[Site]:
         if self.target is not None:
             return []
         # At the first convolution, it also acts when handle.loss enters by a submodule.
-        stem = next((p for p in anatomy.root.walk() if isinstance(p.module, nn.Conv2d)), None)
+        stem = next((p for p in model.root.walk() if isinstance(p.module, nn.Conv2d)), None)
         if stem is not None and getattr(stem.module, "in_channels", 0) in (1, 3, 4):
-            return self._at(anatomy, stem)
-        takes = getattr(anatomy.task_model, "main_input_name", None)
-        if takes == "pixel_values" or not (takes or find_token_embeddings(anatomy.root)):
-            return [_ArgumentSite("image", anatomy.root, self.p, drop=self.drop)]
+            return self.sites_at(model, stem)
+        takes = getattr(model.task_model, "main_input_name", None)
+        if takes == "pixel_values" or not (takes or model.token_embeddings):
+            return [_ImageArgumentSite("image", model.root, self.p, drop=self.drop)]
         return []
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         return [InputSite("image", part, self.p, self.drop)]

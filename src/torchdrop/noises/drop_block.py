@@ -12,15 +12,18 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.maps import feature_maps
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.autograd import uncompiled
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_count
-from torchdrop.engine.method.sites import OutputSite, Site
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    ModelView,
+    Noise,
+    OutputSite,
+    Part,
+    Rate,
+    Site,
+    TorchdropError,
+    masks,
+    uncompiled,
+    validate,
+)
 
 
 @uncompiled
@@ -68,7 +71,7 @@ def drop_block(x: Tensor, p: float, block_size: int) -> Tensor:
     rate = _block_rate(p, height, width, side)
     if masks.has_fast_path(x):
         return _drop_few(x, masks.hits(math.prod(places), rate), side)
-    blocks = masks.coins(places, rate, x.device).float()
+    blocks = masks.bernoulli(places, rate, x.device).float()
     # Two small products spread each block over its cells, far faster than a max-pool.
     with torch.autocast(x.device.type, enabled=False):
         hits = _reach(height, side, blocks) @ (blocks @ _reach(width, side, blocks).T)
@@ -89,11 +92,11 @@ class DropBlock(Noise):
     _: KW_ONLY
     block_size: int = 7
 
-    _needs = "convolutional feature map"
+    looks_for = "convolutional feature map"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("DropBlock", "block_size", self.block_size, 1)
+        validate.count("DropBlock", "block_size", self.block_size, 1)
 
     def drop(self, x: Tensor, rate: float) -> Tensor:
         if x.ndim != 4:
@@ -103,9 +106,9 @@ class DropBlock(Noise):
             )
         return drop_block(x, rate, self.block_size)
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        maps = feature_maps(anatomy, (nn.Conv2d,), everywhere=self.target is not None)
-        return [site for part in maps for site in self._at(anatomy, part)]
+    def find_sites(self, model: ModelView) -> list[Site]:
+        maps = model.feature_maps((nn.Conv2d,), everywhere=self.target is not None)
+        return [site for part in maps for site in self.sites_at(model, part)]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         return [OutputSite("blocks", part, self.p, self.drop)]

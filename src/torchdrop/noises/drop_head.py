@@ -7,21 +7,24 @@ from functools import partial
 
 from torch import Tensor
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.attention import Attention, as_attention
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.sites import InputSite, Site
-from torchdrop.engine.stage import Stage
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    Attention,
+    InputSite,
+    ModelView,
+    Noise,
+    Part,
+    Patch,
+    Rate,
+    Site,
+    TorchdropError,
+    masks,
+)
 
 
 def drop_heads(x: Tensor, p: float, axis: int) -> Tensor:
     """Zero heads for each example on the first axis, and scale by heads/kept."""
     shape = [n if i in (0, axis) else 1 for i, n in enumerate(x.shape)]
-    kept = masks.coins(shape, 1 - p, x.device).to(x.dtype)
+    kept = masks.bernoulli(shape, 1 - p, x.device).to(x.dtype)
     return x * (kept * shape[axis] / kept.sum(axis, keepdim=True).clamp(min=1))
 
 
@@ -33,8 +36,8 @@ def _drop_joined(heads: int, x: Tensor, p: float) -> Tensor:
 class _HeadsSite(Site):
     heads: int | None = field(kw_only=True)
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.scope(self.part.module, attends=True).on_heads = partial(self._drop, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.intercept(self.part.module, attention=True).on_heads.append(partial(self._drop, rate))
 
     def _drop(self, rate: float, x: Tensor) -> Tensor:
         self.fired = True
@@ -58,14 +61,14 @@ class DropHead(Noise):
 
     p: Rate = 0.1
 
-    _needs = "attention"
+    looks_for = "attention"
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        sites = [site for attention in anatomy.attentions for site in self._within(attention)]
+    def find_sites(self, model: ModelView) -> list[Site]:
+        sites = [site for attention in model.attentions for site in self._within(attention)]
         return list({site.path: site for site in sites}.values())
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        return self._within(as_attention(part))
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
+        return self._within(model.as_attention(part))
 
     def _within(self, attention: Attention) -> list[Site]:
         if attention.kernel is None and not attention.is_one_head:

@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.layers import SHORTCUT, Layer
-from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_choice
-from torchdrop.engine.method.sites import Drop, OutputSite, Site
-from torchdrop.engine.stage import Stage
+from torchdrop.extend import (
+    Layer,
+    ModelView,
+    Noise,
+    OutputSite,
+    Part,
+    Patch,
+    Rate,
+    Site,
+    masks,
+    validate,
+)
+
+Drop = Callable[[Tensor, float], Tensor]
 
 
 @dataclass
 class _Examples:
-    """Finds the examples in the branches of one layer."""
+    """Drops whole examples from the branches of one layer, and remembers the batch size."""
 
     count: int | None = None
 
-    def dropper(self, anatomy: Anatomy, part: Part) -> Drop:
-        return partial(self.drop, time_first=anatomy.is_time_first(part))
+    def dropper(self, model: ModelView, part: Part) -> Drop:
+        return partial(self.drop, time_first=model.is_time_first(part))
 
     def drop(self, x: Tensor, p: float, time_first: bool = False) -> Tensor:
         if x.ndim == 2 and self.count and len(x) % self.count == 0:
@@ -39,43 +47,22 @@ class _Examples:
 
 
 @dataclass(eq=False)
-class _OwnSite(Site):
+class _ReplacementSite(Site):
     """Takes the place of a drop path module that the model has."""
 
     drop: Drop = field(kw_only=True)
 
     acts_at_zero = True
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
         return self.drop(args[0], rate) if rate else args[0]
 
 
 def _is_drop_path(part: Part) -> bool:
-    by_class = named(r"DropPath|StochasticDepth", part.class_name)
-    return by_class or (isinstance(part.module, nn.Identity) and named(r"drop_?path", part.name))
-
-
-def _branch_ends(layer: Layer) -> list[Part]:
-    """The modules whose outputs the layer adds to its shortcut."""
-    children = {child.name: child for child in layer.part.children}
-    closing = [children.get(f"post_{name}_layernorm") for name in ("attention", "feedforward")]
-    if all(closing):  # a norm closes each branch, and would undo the scaling
-        return [norm for norm in closing if norm]
-    mixtures = [p.parent for p in layer.outside_attention if p.name == "experts" and p.parent]
-    if layer.part in mixtures:
-        mixtures = [children["experts"]]
-    ends = [attention.output for attention in layer.attentions if attention.output]
-    ends += mixtures or layer.contractions
-    if ends:
-        return ends
-    weighted = [
-        part
-        for part in layer.part.walk()
-        if (isinstance(part.module, (*CONVOLUTIONS, nn.Linear)) or part.is_map_norm)
-        and not named(rf"{SHORTCUT}|(^|\.)(se|squeeze\w*|proj)\.", part.below(layer.part))
-    ]
-    return weighted[-1:]
+    by_class = re.search(r"DropPath|StochasticDepth", part.class_name, re.I)
+    by_name = isinstance(part.module, nn.Identity) and re.search(r"drop_?path", part.name, re.I)
+    return bool(by_class or by_name)
 
 
 @dataclass(frozen=True)
@@ -94,46 +81,46 @@ class DropPath(Noise):
     _: KW_ONLY
     by_depth: bool = True
 
-    _needs = "residual branch"
+    looks_for = "residual branch"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("DropPath", "by_depth", self.by_depth, True, False)
+        validate.choice("DropPath", "by_depth", self.by_depth, True, False)
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        layers = [layer for layer in anatomy.layers if layer.is_residual]
-        if not anatomy.layers:
-            holders = dict.fromkeys(p.parent for p in anatomy.root.walk() if _is_drop_path(p))
-            layers = [Layer(holder, []) for holder in holders if holder] or anatomy.lone_layer
+    def find_sites(self, model: ModelView) -> list[Site]:
+        layers = [layer for layer in model.layers if layer.is_residual]
+        if not model.layers:
+            holders = dict.fromkeys(p.parent for p in model.root.walk() if _is_drop_path(p))
+            layers = [model.as_layer(holder) for holder in holders if holder] or model.lone_layer
         sites: list[Site] = []
         for in_decoder in (False, True):  # each stack of an encoder-decoder has its own depth
-            stack = [layer for layer in layers if named("decoder", layer.part.path) == in_decoder]
+            stack = [
+                layer for layer in layers if ("decoder" in layer.part.path.lower()) == in_decoder
+            ]
             for depth, layer in enumerate(stack):
-                sites += self._within(anatomy, layer, self._share(depth, len(stack)))
+                sites += self._within(model, layer, self._depth_scale(depth, len(stack)))
         return sites
 
-    def _share(self, depth: int, count: int) -> float:
+    def _depth_scale(self, depth: int, count: int) -> float:
         return depth / (count - 1) if self.by_depth and count > 1 else 1.0
 
-    def _within(self, anatomy: Anatomy, layer: Layer, share: float) -> list[Site]:
+    def _within(self, model: ModelView, layer: Layer, scale: float) -> list[Site]:
         examples = _Examples()
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
-        site = _OwnSite if own else OutputSite
+        site = _ReplacementSite if own else OutputSite
         return [
-            site("branch", part, self.p, drop=examples.dropper(anatomy, part), share=share)
-            for part in own or dict.fromkeys(_branch_ends(layer))
+            site("branch", part, self.p, drop=examples.dropper(model, part), scale=scale)
+            for part in own or layer.branch_outputs
         ]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        return [OutputSite("branch", part, self.p, _Examples().dropper(anatomy, part))]
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
+        return [OutputSite("branch", part, self.p, _Examples().dropper(model, part))]
 
-    def _sites(self, anatomy: Anatomy) -> list[Site]:
-        sites = super()._sites(anatomy)
+    def review_sites(self, model: ModelView, sites: list[Site]) -> None:
         if self.target is not None:
             # Depth counts among the targets, so that the last of them drops at p.
-            layers = {layer.part for layer in anatomy.layers}
+            layers = {layer.part for layer in model.layers}
             homes = [next((a for a in s.part.ancestors() if a in layers), s.part) for s in sites]
             order = list(dict.fromkeys(homes))
             for site, home in zip(sites, homes, strict=True):
-                site.share = self._share(order.index(home), len(order))
-        return sites
+                site.scale = self._depth_scale(order.index(home), len(order))

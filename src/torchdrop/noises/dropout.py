@@ -4,48 +4,52 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.code import code_of
-from torchdrop.engine.anatomy.own_noise import Knob
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.sites import OutputSite, Site
-from torchdrop.engine.stage import Stage
+from torchdrop.extend import (
+    ModelView,
+    Noise,
+    OutputSite,
+    Part,
+    Patch,
+    Rate,
+    RateAttribute,
+    Site,
+)
 
 KIND = "dropout"
 
 
 @dataclass(eq=False)
-class _KnobSite(Site):
-    knob: Knob = field(kw_only=True)
+class _AttributeSite(Site):
+    """An attribute that holds one of the model's dropout rates."""
 
-    acts_at_zero = is_own = True
+    attribute: RateAttribute = field(kw_only=True)
+
+    acts_at_zero = is_own_noise = True
 
     @property
     def path(self) -> str:
-        return self.knob.path
+        return self.attribute.path
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.assign(self.knob.store, self.knob.key, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.set(self.attribute.owner, self.attribute.name, rate)
 
 
 class _HardCodedSite(Site):
     """The ``F.dropout`` calls in a module's own code."""
 
-    acts_at_zero = is_own = True
+    acts_at_zero = is_own_noise = True
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.scope(self.part.module).rate = rate
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.intercept(self.part.module).rate = rate
 
 
 class _AddedSite(Site):
     """Dropout on a module's output, which a more specific noise can replace like any other."""
 
-    is_own = True
+    is_own_noise = True
 
-    def install(self, stage: Stage, rate: float) -> None:
-        OutputSite(self.kind, self.part, rate, stage.own_dropout).install(stage, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        OutputSite(self.kind, self.part, rate, patch.dropout).install(patch, rate)
 
 
 @dataclass(frozen=True)
@@ -59,16 +63,15 @@ class Dropout(Noise):
 
     p: Rate
 
-    _needs = "dropout rate"
+    looks_for = "dropout rate"
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        own = anatomy.own
-        hard_coded = [part for part in own.hard_coded if code_of(part.module).elementwise]
+    def find_sites(self, model: ModelView) -> list[Site]:
+        rates = [rate for rate in model.rates if rate.elementwise]
         return [
-            *(_KnobSite(KIND, k.part, self.p, knob=k) for k in own.knobs if k.elementwise),
-            *(_HardCodedSite(KIND, part, self.p) for part in hard_coded),
-            *(_AddedSite(KIND, part, self.p) for part in own.placeholders),
+            *(_AttributeSite(KIND, rate.part, self.p, attribute=rate) for rate in rates),
+            *(_HardCodedSite(KIND, part, self.p) for part in model.hard_coded_dropouts),
+            *(_AddedSite(KIND, part, self.p) for part in model.dropout_placeholders),
         ]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         return [OutputSite(KIND, part, self.p)]

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.attention import Attention
-from torchdrop.engine.anatomy.own_noise import Knob
-from torchdrop.engine.anatomy.parts import Part, named
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_rate, peak
-from torchdrop.engine.method.sites import OutputSite, ReplacingSite, Site
-from torchdrop.engine.stage import Stage
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    Attention,
+    DropoutSite,
+    ModelView,
+    Noise,
+    OutputSite,
+    Part,
+    Patch,
+    Rate,
+    RateAttribute,
+    Site,
+    TorchdropError,
+    masks,
+    peak_rate,
+    validate_rate,
+)
 
 _POSITIONS = {
     "attention": "attention weights",
@@ -28,13 +35,13 @@ _POSITIONS = {
 
 
 @dataclass(eq=False)
-class _WeightsSite(Site):
-    """Drops attention weights, right after the softmax."""
+class _AttentionRateSite(Site):
+    """Sets the dropout rate of the attention weights, in place of the model's own."""
 
     acts_at_zero = True
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.scope(self.part.module, attends=True).attention_rate = partial(self._fire, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.intercept(self.part.module, attention=True).attention_rate = partial(self._fire, rate)
 
     def _fire(self, rate: float) -> float:
         self.fired = True
@@ -45,13 +52,13 @@ class _WeightsSite(Site):
 class _KernelSite(Site):
     """Sets the rate that a model hands to a fused attention kernel, such as FlashAttention."""
 
-    knob: Knob = field(kw_only=True)
+    attribute: RateAttribute = field(kw_only=True)
 
     acts_at_zero = True
 
-    def install(self, stage: Stage, rate: float) -> None:
+    def install(self, patch: Patch, rate: float) -> None:
         self.fired = True
-        stage.assign(self.knob.store, self.knob.key, rate)
+        patch.set(self.attribute.owner, self.attribute.name, rate)
 
 
 @dataclass(eq=False)
@@ -60,8 +67,10 @@ class _ProjectionsSite(Site):
 
     attention: Attention = field(kw_only=True)
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.scope(self.part.module, attends=True).on_linear = partial(self._drop, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.intercept(self.part.module, attention=True).on_linear.append(
+            partial(self._drop, rate)
+        )
 
     def _drop(self, rate: float, x: Tensor, weight: Tensor) -> Tensor:
         module = self.part.module
@@ -75,16 +84,18 @@ class _ProjectionsSite(Site):
         return masks.dropout(x, rate)
 
 
-def _own_attention_rate(anatomy: Anatomy, attention: Attention) -> Knob | None:
+def _own_attention_rate(model: ModelView, attention: Attention) -> RateAttribute | None:
     """The model's own rate for attention weights, going by its name."""
     inside = set(attention.part.walk())
     rates = {
-        knob.path[len(attention.part.path) :]: knob
-        for knob in anatomy.own.knobs
-        if knob.part in inside and knob.elementwise
+        own_rate.path[len(attention.part.path) :]: own_rate
+        for own_rate in model.rates
+        if own_rate.part in inside and own_rate.elementwise
     }
-    likely = [name for name in rates if not named(r"resid|proj|[._]out|hidden|pos|lora", name)]
-    certain = [name for name in likely if named("att", name)]
+    likely = [
+        name for name in rates if not re.search(r"resid|proj|[._]out|hidden|pos|lora", name, re.I)
+    ]
+    certain = [name for name in likely if re.search("att", name, re.I)]
     return rates[(certain or likely)[0]] if likely else None
 
 
@@ -110,67 +121,70 @@ class FeatureDropout(Noise):
     qkv: Rate | None = None
     output: Rate | None = None
 
-    _needs = "attention, feed-forward block or linear head"
+    looks_for = "attention, feed-forward block or linear head"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for position in _POSITIONS:
-            check_rate("FeatureDropout", position, self._rate_at(position))
+            validate_rate("FeatureDropout", position, self._rate_at(position))
 
     def _rate_at(self, position: str) -> Rate:
         rate = getattr(self, position)
         return self.p if rate is None else rate
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        sites = [site for found in anatomy.attentions for site in self._within(anatomy, found)]
-        for layer in anatomy.layers or anatomy.lone_layer:
+    def find_sites(self, model: ModelView) -> list[Site]:
+        sites = [site for found in model.attentions for site in self._within(model, found)]
+        for layer in model.layers or model.lone_layer:
             rate = self._rate_at("activation")
             own = tuple(
-                knob
-                for knob in anatomy.own.knobs
-                if named(r"(act|activation|relu)_drop", knob.path)
-                and knob.part in layer.part.walk()
+                own_rate
+                for own_rate in model.rates
+                if re.search(r"(act|activation|relu)_drop", own_rate.path, re.I)
+                and own_rate.part in layer.part.walk()
             )
-            contractions = [part for part in layer.contractions if part is not anatomy.head]
-            sites += [ReplacingSite("activation", p, rate, silences=own) for p in contractions]
+            linears = [part for part in layer.feed_forward_outputs if part is not model.head]
+            sites += [DropoutSite("activation", p, rate, replaces=own) for p in linears]
             sites += [
-                OutputSite("activation", p, rate, via=via) for p, via in layer.expert_activations
+                OutputSite("activation", p, rate, method_name=name)
+                for p, name in layer.expert_activations
             ]
-        if anatomy.head is not None:
-            sites.append(ReplacingSite("output", anatomy.head, self._rate_at("output")))
+        if model.head is not None:
+            sites.append(DropoutSite("output", model.head, self._rate_at("output")))
         return sites
 
-    def _within(self, anatomy: Anatomy, attention: Attention) -> Iterator[Site]:
+    def _within(self, model: ModelView, attention: Attention) -> Iterator[Site]:
         part, rate = attention.part, self._rate_at("attention")
-        own = _own_attention_rate(anatomy, attention)
-        covers = (part.path, own.path) if own else (part.path,)
+        own = _own_attention_rate(model, attention)
+        overrides = (part.path, own.path) if own else (part.path,)
         if attention.kernel is None:
-            yield _WeightsSite("attention", part, rate, covers=covers)
+            yield _AttentionRateSite("attention", part, rate, overrides=overrides)
         elif own is not None:
-            yield _KernelSite("attention", part, rate, covers=covers, knob=own)
+            yield _KernelSite("attention", part, rate, overrides=overrides, attribute=own)
         if not attention.is_functional:
             yield from (OutputSite("qkv", linear, self._rate_at("qkv")) for linear in attention.qkv)
         elif attention.qkv or isinstance(part.module, nn.MultiheadAttention):
             yield _ProjectionsSite("qkv", part, self._rate_at("qkv"), attention=attention)
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         return [OutputSite("activation", part, self._rate_at("activation"))]
 
-    def _caveat(self, anatomy: Anatomy, sites: list[Site]) -> str | None:
+    def review_sites(self, model: ModelView, sites: list[Site]) -> str | None:
         narrowed = self.target is not None or self.exclude is not None
         found = {site.kind for site in sites}
-        missing = [name for name in _POSITIONS if name not in found and peak(self._rate_at(name))]
+        missing = [
+            name for name in _POSITIONS if name not in found and peak_rate(self._rate_at(name))
+        ]
         asked = [name for name in missing if getattr(self, name) is not None]
         if asked:
             raise TorchdropError(
                 f"FeatureDropout was given {asked[0]}=, but found no {_POSITIONS[asked[0]]} in "
-                f"{anatomy.name}. Leave that argument out, or use Dropout(p, target=...)."
+                f"{model.name}. Leave that argument out, or use Dropout(p, target=...)."
             )
         if not missing or narrowed:
             return None
         return (
             f"Feature dropout found no {' and no '.join(_POSITIONS[name] for name in missing)} in "
-            f"{anatomy.name}, and acts at its other positions only. To accept that, use "
+            f"{model.name}, and acts at its other positions only. To accept that, use "
             f"FeatureDropout({', '.join(f'{name}=0' for name in missing)}). To add a place, "
             "use Dropout(p, target=...)."
         )

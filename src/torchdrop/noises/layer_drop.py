@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchdrop.engine import randomness
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.autograd import uncompiled, without_graph
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.sites import Site
-from torchdrop.engine.stage import Assignments, Stage
-from torchdrop.engine.trees import is_cache, main_input, map_output, tensors_in, with_input
-from torchdrop.engine.watch import warn
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    ModelView,
+    Noise,
+    Part,
+    Patch,
+    Rate,
+    Site,
+    TorchdropError,
+    TorchdropWarning,
+    tensors,
+    uncompiled,
+)
 
-_RECORDINGS = ("output_attentions", "output_router_logits")
+_COLLECTED_OUTPUTS = ("output_attentions", "output_router_logits")
 
 
 class _Bypass(torch.autograd.Function):
@@ -43,7 +45,7 @@ class _Bypass(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
-class _Returns:
+class _OutputForm:
     """How a layer's output is made up, as one real call showed."""
 
     same_shape: bool
@@ -56,105 +58,99 @@ class _Returns:
 
 
 class _LayerSite(Site):
-    _returns: _Returns | None = None
+    _form: _OutputForm | None = None
 
-    def install(self, stage: Stage, rate: float) -> None:
-        super().install(stage, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        super().install(patch, rate)
         # A skipped layer fills no cache, so none is built unless the caller asks for one.
         for part in self.part.ancestors():
-            config = getattr(vars(part.module).get("config"), "__dict__", {})
-            if config.get("use_cache"):
-                stage.assign(config, "use_cache", False)
+            config = vars(part.module).get("config")
+            if getattr(config, "__dict__", {}).get("use_cache"):
+                patch.set(config, "use_cache", False)
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        skip = self._toss(rate)
-        if not skip and self._returns is not None:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        skip = self._draw_skip(rate)
+        if not skip and self._form is not None:
             return forward(*args, **kwargs)
-        is_first = self._returns is None
-        output = self._unusual(stage, skip, forward, args, kwargs)
+        is_first = self._form is None
+        output = self._skip_or_learn(patch, skip, forward, args, kwargs)
         if is_first:
-            self._refuse_branches(stage, args, kwargs, output)
+            self._refuse_branches(patch, args, kwargs, output)
         return output
 
     @uncompiled
-    def _refuse_branches(self, stage: Stage, args: Any, kwargs: Any, output: Any) -> None:
+    def _refuse_branches(self, patch: Patch, args: Any, kwargs: Any, output: Any) -> None:
         """Under ``x = x + block(x)``, a skipped block that returns its input would double it."""
-        found = main_input(args, kwargs)
-        if found is None or self._returns is None or not self._returns.same_shape:
+        found = tensors.main_input(args, kwargs)
+        if found is None or self._form is None or not self._form.same_shape:
             return
         hidden = found[1].detach()
-        path, summed = stage.notes.pop("layer", ("", hidden[:0]))
+        path, summed = patch.notes.pop("layer", ("", hidden[:0]))
         if summed.shape == hidden.shape and summed.any() and summed.equal(hidden.to(summed)):
             raise TorchdropError(
                 f"LayerDrop cannot skip {path!r}: the model adds its output to its input, so it "
                 "is a branch and not a whole layer. Use DropPath(target=...) on such modules."
             )
-        stage.notes["layer"] = (self.path, hidden + next(tensors_in(output)).detach())
+        patch.notes["layer"] = (self.path, hidden + tensors.tensors_in(output)[0].detach())
 
-    @uncompiled  # or a compiled step would keep its first coin for ever
-    def _toss(self, rate: float) -> bool:
+    @uncompiled  # or a compiled step would keep its first draw for ever
+    def _draw_skip(self, rate: float) -> bool:
         return bool(torch.rand((), device="cpu", dtype=torch.float32) < rate)
 
     @uncompiled
-    def _unusual(self, stage: Stage, skip: bool, forward: Any, args: Any, kwargs: Any) -> Any:
-        """A call that is skipped, or the first."""
-        found = main_input(args, kwargs)
+    def _skip_or_learn(self, patch: Patch, skip: bool, forward: Any, args: Any, kwargs: Any) -> Any:
+        """Handle a call that is skipped, or the first, which shows what the layer returns."""
+        found = tensors.main_input(args, kwargs)
         if found is None:
             return forward(*args, **kwargs)
         self.fired = True
         key, hidden = found
-        observed = self._is_observed(stage, args, kwargs)
-        if self._returns is None and skip and not observed:
-            self._rehearse(stage, forward, *with_input(args, kwargs, key, hidden.clone()))
-        returns = self._returns
-        if skip and not observed and returns and returns.same_shape and returns.extras is not None:
+        observed = self._is_observed(patch, args, kwargs)
+        if self._form is None and skip and not observed:
+            trial_args, trial_kwargs = tensors.with_input(args, kwargs, key, hidden.clone())
+            with patch.dry_run(self.part.module):  # only to learn what the layer returns
+                self._learn(forward(*trial_args, **trial_kwargs), trial_args, trial_kwargs)
+        form = self._form
+        if skip and not observed and form and form.same_shape and form.extras is not None:
             arguments = dict(enumerate(args)) | kwargs
-            extras = [
-                None if source is None else arguments.get(source) for source in returns.extras
-            ]
+            extras = [None if source is None else arguments.get(source) for source in form.extras]
             kept = self._bypass(hidden, args, kwargs)
-            return kept if returns.container is None else returns.container([kept, *extras])
+            return kept if form.container is None else form.container([kept, *extras])
         kept = self._bypass(hidden, args, kwargs) if skip else hidden
         output = forward(*args, **kwargs)
-        returns = self._returns or self._learn(output, args, kwargs)
-        return map_output(lambda _: kept, output) if skip and returns.same_shape else output
+        form = self._form or self._learn(output, args, kwargs)
+        return tensors.map_output(lambda _: kept, output) if skip and form.same_shape else output
 
     def _bypass(self, hidden: Tensor, args: Any, kwargs: Any) -> Tensor:
-        inputs = [x for x in tensors_in([args, kwargs]) if x is not hidden and x.ndim]
+        inputs = [x for x in tensors.tensors_in([args, kwargs]) if x is not hidden and x.ndim]
         unused = [*self.part.module.parameters(), *inputs]
         return _Bypass.apply(hidden, *(x for x in unused if x.requires_grad))
 
-    def _is_observed(self, stage: Stage, args: Any, kwargs: Any) -> bool:
+    def _is_observed(self, patch: Patch, args: Any, kwargs: Any) -> bool:
         """Whether the layer must run even when skipped, to fill a cache or a list of outputs."""
-        if any(is_cache(value) or type(value) is dict for value in (*args, *kwargs.values())):
+        if any(
+            tensors.is_cache(value) or type(value) is dict for value in (*args, *kwargs.values())
+        ):
             return True
         configs = [vars(part.module).get("config") for part in self.part.ancestors()]
         return any(
-            kwargs.get(name) or stage.inputs.get(name) or any(getattr(c, name, 0) for c in configs)
-            for name in _RECORDINGS
+            kwargs.get(name) or patch.inputs.get(name) or any(getattr(c, name, 0) for c in configs)
+            for name in _COLLECTED_OUTPUTS
         )
 
-    def _rehearse(self, stage: Stage, forward: Any, args: Any, kwargs: Any) -> None:
-        """Learn what the layer returns, leaving no trace for a checkpoint or a resume."""
-        frozen = Assignments()
-        frozen.freeze_statistics(stage.norms)
-        try:
-            with without_graph(), randomness.forked(self.part.module):
-                self._learn(forward(*args, **kwargs), args, kwargs)
-        finally:
-            frozen.undo()
-
-    def _learn(self, output: Any, args: Any, kwargs: Any) -> _Returns:
+    def _learn(self, output: Any, args: Any, kwargs: Any) -> _OutputForm:
         container = type(output) if type(output) in (tuple, list) else None
         first, *rest = output if container else [output]
-        found = main_input(args, kwargs)
+        found = tensors.main_input(args, kwargs)
         same_shape = (
             isinstance(first, Tensor) and found is not None and first.shape == found[1].shape
         )
         if not same_shape:
-            warn(
+            warnings.warn(
                 f"LayerDrop will never skip {self.path!r}: its output does not have the shape of "
-                "its input. Leave it out with exclude= to accept that."
+                "its input. Leave it out with exclude= to accept that.",
+                TorchdropWarning,
+                stacklevel=2,
             )
         sources = {id(value): key for key, value in [*enumerate(args), *kwargs.items()]}
         # Four axes mean attention weights, which no one asked for, unless they are a shared bias.
@@ -163,8 +159,8 @@ class _LayerSite(Site):
         made = [item for item in rest if item is not None and id(item) not in sources]
         needed = any(takes_bias or getattr(item, "ndim", 0) != 4 for item in made)
         extras = tuple(None if item is None else sources.get(id(item)) for item in rest)
-        self._returns = _Returns(same_shape, container, None if needed else extras)
-        return self._returns
+        self._form = _OutputForm(same_shape, container, None if needed else extras)
+        return self._form
 
 
 @dataclass(frozen=True)
@@ -178,17 +174,17 @@ class LayerDrop(Noise):
 
     p: Rate = 0.1
 
-    _needs = "stack of layers that can be skipped"
+    looks_for = "stack of layers that can be skipped"
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        layers = [layer.part for layer in anatomy.layers if not layer.is_essential]
-        return [site for part in layers for site in self._site(anatomy, part)]
+    def find_sites(self, model: ModelView) -> list[Site]:
+        layers = [layer.part for layer in model.layers if not layer.is_essential]
+        return [site for part in layers for site in self._site(model, part)]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        essential = any(layer.part is part for layer in anatomy.layers)
-        return [] if essential else self._site(anatomy, part)
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
+        essential = any(layer.part is part for layer in model.layers)
+        return [] if essential else self._site(model, part)
 
-    def _site(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def _site(self, model: ModelView, part: Part) -> list[Site]:
         above = set(part.ancestors())
-        own = [knob for knob in anatomy.own.layer_drops if knob.part in above]
-        return [_LayerSite("layer", part, self.p, silences=tuple(own))]
+        own = [rate for rate in model.rates if rate.is_layer_drop and rate.part in above]
+        return [_LayerSite("layer", part, self.p, replaces=tuple(own))]

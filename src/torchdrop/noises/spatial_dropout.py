@@ -7,13 +7,15 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.maps import feature_maps
-from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.sites import OutputSite, Site
+from torchdrop.extend import (
+    ModelView,
+    Noise,
+    OutputSite,
+    Part,
+    Rate,
+    Site,
+    masks,
+)
 
 
 def drop_channels(x: Tensor, p: float, axes: tuple[int, int] = (0, 1)) -> Tensor:
@@ -33,15 +35,15 @@ class SpatialDropout(Noise):
 
     p: Rate = 0.1
 
-    _needs = "convolutional feature map"
+    looks_for = "convolutional feature map"
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        maps = feature_maps(anatomy, CONVOLUTIONS, everywhere=self.target is not None)
-        return [site for part in maps for site in self._at(anatomy, part)]
+    def find_sites(self, model: ModelView) -> list[Site]:
+        maps = model.feature_maps(everywhere=self.target is not None)
+        return [site for part in maps for site in self.sites_at(model, part)]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         sequential = (nn.Embedding, nn.Linear, nn.RNNBase)
         axes = (0, 1)
         if any(isinstance(inner.module, sequential) for inner in part.walk()):
-            axes = (int(anatomy.is_time_first(part)), -1)
+            axes = (int(model.is_time_first(part)), -1)
         return [OutputSite("channels", part, self.p, partial(drop_channels, axes=axes))]

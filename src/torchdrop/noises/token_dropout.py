@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -9,17 +10,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.ends import find_patch_embedding, find_token_embeddings
-from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.patterns import is_within
-from torchdrop.engine.method.rates import Rate, check_choice, check_count, check_number
-from torchdrop.engine.method.sites import RewriteSite, Site
-from torchdrop.engine.stage import Inputs, Stage
-from torchdrop.engine.trees import main_input, map_output
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    ArgumentSite,
+    ModelView,
+    Noise,
+    Part,
+    Patch,
+    Rate,
+    Site,
+    TorchdropError,
+    masks,
+    tensors,
+    validate,
+)
 
 _SPECIAL = ("pad", "bos", "eos", "cls", "sep", "mask", "decoder_start", "image", "video", "audio")
 _POOLS = r"SequenceClassification|MultipleChoice"
@@ -29,8 +32,8 @@ _NOT_PER_TOKEN = r"label|^decoder_|^position_ids$|target"
 
 def two_stage(droppable: Tensor, real: Tensor, p: float, keep: float) -> Tensor:
     """Which tokens go: none of a row with probability ``keep``, or else each with ``p``."""
-    touched = masks.coins((*droppable.shape[:-1], 1), 1 - keep, droppable.device)
-    dropped = droppable & touched & masks.coins(droppable.shape, p, droppable.device)
+    touched = masks.bernoulli((*droppable.shape[:-1], 1), 1 - keep, droppable.device)
+    dropped = droppable & touched & masks.bernoulli(droppable.shape, p, droppable.device)
     return dropped & (real & ~dropped).any(-1, keepdim=True)
 
 
@@ -64,12 +67,12 @@ class _Tokens:
 
 
 @dataclass(eq=False, kw_only=True)
-class _RemovingSite(RewriteSite):
+class _RemovingSite(ArgumentSite):
     tokens: _Tokens
     translates: bool
 
-    def rewrite(self, stage: Stage, rate: float, inputs: Inputs) -> Inputs:
-        candidates = (key for key in inputs if not named(f"{_NOT_PER_TOKEN}|mask", key))
+    def rewrite(self, inputs: dict[str, Any], rate: float) -> dict[str, Any]:
+        candidates = (key for key in inputs if not re.search(f"{_NOT_PER_TOKEN}|mask", key, re.I))
         name = next((key for key in ("input_ids", *candidates) if _is_ids(inputs.get(key))), None)
         if name is None:
             return {}
@@ -97,7 +100,7 @@ class _RemovingSite(RewriteSite):
             for key, value in inputs.items()
             if isinstance(value, Tensor)
             and value.shape[: ids.ndim] == ids.shape
-            and not named(_NOT_PER_TOKEN, key)
+            and not re.search(_NOT_PER_TOKEN, key, re.I)
         }
         if name == "input_ids" and inputs.get("attention_mask") is None and self._takes_mask():
             changes["attention_mask"] = (~gone).long()
@@ -114,20 +117,20 @@ class _ZeroingSite(Site):
     spares_source: bool = False
     """Set where the encoder shares this module, and its tokens were already removed."""
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         output = forward(*args, **kwargs)
-        found = main_input(args, kwargs)
+        found = tensors.main_input(args, kwargs)
         if found is None or not _is_ids(ids := found[1]):
             return output
-        given = stage.inputs.get("input_ids")
+        given = patch.inputs.get("input_ids")
         if self.spares_source and given is not None and given.data_ptr() == ids.data_ptr():
             return output
         self.fired = True
         turned = ids.ndim == 2 and self.time_first
         rows = ids.T if turned else ids
-        is_target = self.spares_source or named("decoder", self.path)
-        is_target = is_target and ("labels" in stage.inputs or "decoder_input_ids" in stage.inputs)
-        mask = stage.inputs.get("decoder_attention_mask" if is_target else "attention_mask")
+        is_target = self.spares_source or "decoder" in self.path.lower()
+        is_target = is_target and ("labels" in patch.inputs or "decoder_input_ids" in patch.inputs)
+        mask = patch.inputs.get("decoder_attention_mask" if is_target else "attention_mask")
         dropped = self.tokens.choose(rows, self.tokens.real(rows, mask), rate)
         return output.masked_fill((dropped.T if turned else dropped).unsqueeze(-1), 0)
 
@@ -136,12 +139,12 @@ class _ZeroingSite(Site):
 class _PatchSite(Site):
     keep: float = field(kw_only=True)
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
-        return map_output(lambda x: self._zero(x, rate), forward(*args, **kwargs))
+        return tensors.map_output(lambda x: self._zero(x, rate), forward(*args, **kwargs))
 
     def _zero(self, x: Tensor, rate: float) -> Tensor:
-        channels = 1 if isinstance(self.part.module, CONVOLUTIONS) else x.ndim - 1
+        channels = 1 if self.part.is_convolution else x.ndim - 1
         shape = [1 if axis == channels else size for axis, size in enumerate(x.shape)]
         every = x.new_ones(shape, dtype=torch.bool).view(len(x), -1)
         return x.masked_fill(two_stage(every, every, rate, self.keep).view(shape), 0)
@@ -167,33 +170,33 @@ class TokenDropout(Noise):
     mode: Literal["auto", "remove", "zero"] = "auto"
     protect: Sequence[int] | None = None
 
-    _needs = "token or patch embedding"
+    looks_for = "token or patch embedding"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("TokenDropout", "keep", self.keep, 0, 1)
-        check_choice("TokenDropout", "mode", self.mode, "auto", "remove", "zero")
+        validate.number("TokenDropout", "keep", self.keep, 0, 1)
+        validate.choice("TokenDropout", "mode", self.mode, "auto", "remove", "zero")
         if self.protect is not None:
             listed = isinstance(self.protect, list | tuple | set | range)
             object.__setattr__(self, "protect", tuple(self.protect) if listed else (self.protect,))
             for token in self.protect:
-                check_count("TokenDropout", "an id in protect", token, 0)
+                validate.count("TokenDropout", "an id in protect", token, 0)
 
-    def _tokens(self, anatomy: Anatomy, table: Part) -> _Tokens:
-        pad = anatomy.config("pad_token_id", getattr(table.module, "padding_idx", None))
+    def _tokens(self, model: ModelView, table: Part) -> _Tokens:
+        pad = model.config("pad_token_id", getattr(table.module, "padding_idx", None))
         pad = pad if isinstance(pad, int) else None
         if self.protect is not None:
             return _Tokens(self.keep, pad, tuple(self.protect), protects_ends=False)
-        values = [anatomy.config(f"{name}_token_id") for name in _SPECIAL]
+        values = [model.config(f"{name}_token_id") for name in _SPECIAL]
         special = [i for v in values for i in (v if isinstance(v, list) else [v]) if i is not None]
         return _Tokens(self.keep, pad, tuple(dict.fromkeys(special)), protects_ends=True)
 
-    def _removes(self, anatomy: Anatomy, tokens: _Tokens, translates: bool) -> bool:
-        task = type(anatomy.task_model).__name__
+    def _removes(self, model: ModelView, tokens: _Tokens, translates: bool) -> bool:
+        task = type(model.task_model).__name__
         if (
             self.mode == "remove"
             and not translates
-            and (anatomy.generates or named(_PER_TOKEN, task))
+            and (model.generates or re.search(_PER_TOKEN, task, re.I))
         ):
             raise TorchdropError(
                 f"TokenDropout(mode='remove') would misalign the outputs of {task}, which has one "
@@ -202,49 +205,44 @@ class TokenDropout(Noise):
         if self.mode != "auto" or self.target is not None or self.exclude is not None:
             return self.mode == "remove"
         # Padding the end needs a pad id, and a model that does not read its last position.
-        can_pad = tokens.pad is not None and anatomy.config("summary_type") != "last"
-        return can_pad and (translates or named(_POOLS, task))
+        can_pad = tokens.pad is not None and model.config("summary_type") != "last"
+        return can_pad and (translates or bool(re.search(_POOLS, task, re.I)))
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        tables = find_token_embeddings(anatomy.root)
-        patches = find_patch_embedding(anatomy.root) if anatomy.attentions else None
-        if patches is not None and (not tables or anatomy.config("vision_config") is None):
+    def find_sites(self, model: ModelView) -> list[Site]:
+        if self.mode == "remove" and self.target is not None:
+            raise TorchdropError(
+                "TokenDropout(mode='remove') changes the model's input, so it takes no target=. "
+                "Use mode='zero' to drop at one embedding."
+            )
+        tables = model.token_embeddings
+        patches = model.patch_embedding if model.attentions else None
+        if patches is not None and (not tables or model.config("vision_config") is None):
             if self.mode == "remove":
                 raise TorchdropError("TokenDropout cannot remove image patches. Use mode='zero'.")
-            return [site for part in (patches, *tables) for site in self._at(anatomy, part)]
+            return [site for part in (patches, *tables) for site in self.sites_at(model, part)]
         if not tables:
             return []
-        tokens = self._tokens(anatomy, tables[0])
-        reads_text = getattr(anatomy.task_model, "main_input_name", "input_ids") == "input_ids"
-        translates = reads_text and anatomy.generates and bool(anatomy.config("is_encoder_decoder"))
-        if not self._removes(anatomy, tokens, translates):
-            return [site for table in tables for site in self._at(anatomy, table)]
+        tokens = self._tokens(model, tables[0])
+        reads_text = getattr(model.task_model, "main_input_name", "input_ids") == "input_ids"
+        translates = reads_text and model.is_encoder_decoder
+        if not self._removes(model, tokens, translates):
+            return [site for table in tables for site in self.sites_at(model, table)]
         sites: list[Site] = [
-            _RemovingSite(
-                "token removal", anatomy.root, self.p, tokens=tokens, translates=translates
-            )
+            _RemovingSite("token removal", model.root, self.p, tokens=tokens, translates=translates)
         ]
         if translates:  # the target keeps its axis in the output, so it is zeroed
-            own = [table for table in tables if named("decoder", table.path)]
+            own = [table for table in tables if "decoder" in table.path.lower()]
             sites += [
                 _ZeroingSite("token zeroing", table, self.p, tokens=tokens, spares_source=not own)
                 for table in own or tables[-1:]
             ]
         return sites
 
-    def _sites(self, anatomy: Anatomy) -> list[Site]:
-        if self.mode == "remove" and self.target is not None:
-            raise TorchdropError(
-                "TokenDropout(mode='remove') changes the model's input, so it takes no target=. "
-                "Use mode='zero' to drop at one embedding."
-            )
-        return super()._sites(anatomy)
-
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         module = part.module
-        if any(is_within(layer.part.path, part.path) for layer in anatomy.layers):
+        if any(part in (layer.part, *layer.part.ancestors()) for layer in model.layers):
             return []
-        if not (isinstance(module, nn.Embedding) or part in find_token_embeddings(anatomy.root)):
+        if not (isinstance(module, nn.Embedding) or part in model.token_embeddings):
             return [_PatchSite("patch zeroing", part, self.p, keep=self.keep)]
-        tokens, time_first = self._tokens(anatomy, part), anatomy.is_time_first(part)
+        tokens, time_first = self._tokens(model, part), model.is_time_first(part)
         return [_ZeroingSite("token zeroing", part, self.p, tokens=tokens, time_first=time_first)]

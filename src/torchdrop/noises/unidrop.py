@@ -5,8 +5,13 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_number, check_rate, peak
+from torchdrop.extend import (
+    Noise,
+    Rate,
+    peak_rate,
+    validate,
+    validate_rate,
+)
 from torchdrop.noises.feature_dropout import FeatureDropout
 from torchdrop.noises.layer_drop import LayerDrop
 from torchdrop.noises.token_dropout import TokenDropout
@@ -34,18 +39,14 @@ class UniDrop(Noise):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("feature", "structure", "data"):
-            check_rate("UniDrop", name, getattr(self, name))
-        check_number("UniDrop", "keep", self.keep, 0, 1)
+            validate_rate("UniDrop", name, getattr(self, name))
+        validate.number("UniDrop", "keep", self.keep, 0, 1)
 
-    def _without(self, part: Noise) -> str:
-        names = {FeatureDropout: "feature", LayerDrop: "structure", TokenDropout: "data"}
-        return f" UniDrop({names[type(part)]}=0) leaves that part out."
-
-    def _parts(self) -> list[Noise]:
+    def component_noises(self) -> dict[str, Noise]:
         where: dict[str, Any] = {"target": self.target, "exclude": self.exclude}
-        parts = (
-            FeatureDropout(self.feature, **where),
-            LayerDrop(self.structure, **where),
-            TokenDropout(self.data, keep=self.keep, **where),
-        )
-        return [part for part in parts if peak(part._rate) > 0]
+        noises = {
+            "feature": FeatureDropout(self.feature, **where),
+            "structure": LayerDrop(self.structure, **where),
+            "data": TokenDropout(self.data, keep=self.keep, **where),
+        }
+        return {name: noise for name, noise in noises.items() if peak_rate(getattr(self, name)) > 0}

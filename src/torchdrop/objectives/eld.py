@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
-from torchdrop.engine.method.objective import Objective, Pass
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.result import Result
+from torchdrop.extend import (
+    Objective,
+    Pass,
+    Rate,
+    Result,
+)
 
 
 @dataclass(frozen=True)
@@ -28,5 +32,5 @@ class ELD(Objective):
     def loss(self, dense: Result, sub: Result) -> Tensor:
         return sub.loss + self.weight * sub.squared_error(dense)
 
-    def _task_loss(self, dense: list[Result], subs: list[Result]) -> Tensor:
-        return subs[0].loss
+    def trains_dense_model(self, plan: Sequence[Pass]) -> bool:
+        return False

@@ -6,9 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
-from torchdrop.engine.method.objective import Objective, Pass
-from torchdrop.engine.method.rates import Rate
-from torchdrop.engine.method.result import Result
+from torchdrop.extend import (
+    Objective,
+    Pass,
+    Rate,
+    Result,
+)
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
-from torchdrop.engine.method.objective import Objective, Outcome, Pass, Run, Steps
-from torchdrop.engine.method.rates import Rate, check_choice, check_number
-from torchdrop.engine.method.result import Result
-from torchdrop.engine.randomness import world_size
-from torchdrop.engine.watch import warn
-from torchdrop.errors import TorchdropError
+from torchdrop.extend import (
+    Objective,
+    Outcome,
+    Pass,
+    Passes,
+    Rate,
+    Result,
+    TorchdropError,
+    TorchdropWarning,
+    validate,
+)
 
 _DECAY = 0.8
 _REFRESH_EVERY = 25
 
 
 @dataclass(frozen=True)
-class _GapObjective(Objective):
+class GapObjective(Objective):
     """The loss that MoReDrop and MoReDropL share."""
 
     _: KW_ONLY
@@ -31,12 +38,15 @@ class _GapObjective(Objective):
     def __post_init__(self) -> None:
         super().__post_init__()
         name = type(self).__name__
-        check_number(name, "alpha", self.alpha, 0)
-        check_choice(name, "stop_gradient", self.stop_gradient, True, False)
+        validate.number(name, "alpha", self.alpha, 0)
+        validate.choice(name, "stop_gradient", self.stop_gradient, True, False)
         if self.stop_gradient and self.alpha >= 2:
-            warn(
+            warnings.warn(
                 f"{name}(stop_gradient=True) scales the gradient by 1 - alpha/2 near a gap of 0, "
-                f"so at alpha={self.alpha:g} it vanishes or turns there. Use an alpha below 2."
+                f"so at alpha={self.alpha:g} it vanishes or changes sign there. Use an alpha "
+                "below 2.",
+                TorchdropWarning,
+                stacklevel=2,
             )
 
     def plan(self) -> list[Pass]:
@@ -47,7 +57,7 @@ class _GapObjective(Objective):
 
 
 @dataclass(frozen=True)
-class MoReDrop(_GapObjective):
+class MoReDrop(GapObjective):
     """Train the dense model, pulled toward a sub-model by their loss gap.
 
     >>> handle = td.apply(model, td.MoReDrop(p=0.2))
@@ -66,7 +76,7 @@ class MoReDrop(_GapObjective):
     single_pass: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("MoReDrop", "single_pass", self.single_pass, True, False)
+        validate.choice("MoReDrop", "single_pass", self.single_pass, True, False)
         if self.single_pass and self.stop_gradient:
             raise TorchdropError(
                 "MoReDrop: single_pass samples the full gradient, so it cannot go with "
@@ -79,20 +89,21 @@ class MoReDrop(_GapObjective):
                 "too high. Use an alpha up to 2, or two passes."
             )
 
-    def _step(self, memory: dict[str, Any]) -> Steps:
-        return self._sampled_step(memory) if self.single_pass else super()._step(memory)
+    def run_passes(self, memory: dict[str, Any]) -> Passes:
+        return self._sampled_step(memory) if self.single_pass else super().run_passes(memory)
 
-    def _sampled_step(self, memory: dict[str, Any]) -> Steps:
+    def _sampled_step(self, memory: dict[str, Any]) -> Passes:
         step = memory.get("step", 0) + 1
         gap = _running_gap(memory)
         w = self.alpha / 2 * (1 - math.tanh(self.alpha * gap / 2) ** 2)
         noisy = bool(torch.rand((), device="cpu") < w)
         this, other = ("sub", "dense") if noisy else ("dense", "sub")
-        losses = {this: (yield Run(noisy, moves_statistics=True)).loss}
+        losses = {this: (yield Pass(noisy)).loss}
         # Ranks differ in what is stale, but FSDP needs them all to run the same number of passes.
-        stale = world_size() > 1 or step - memory.get(f"{other}_step", 0) >= _REFRESH_EVERY
+        several = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        stale = several or step - memory.get(f"{other}_step", 0) >= _REFRESH_EVERY
         if step % _REFRESH_EVERY == 0 and stale:
-            losses[other] = (yield Run(not noisy, grad=False)).loss
+            losses[other] = (yield Pass(not noisy, grad=False)).loss
         memory["step"] = step
         for name, loss in losses.items():
             # Read at the start of the next step, so that this one never waits for the device.

@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method import patterns
-from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import Rate, check_rate
-from torchdrop.engine.method.sites import ReplacingSite, Site
-from torchdrop.errors import TorchdropError
-from torchdrop.objectives.moredrop import _GapObjective
+from torchdrop.extend import (
+    DropoutSite,
+    ModelView,
+    Noise,
+    Part,
+    Pass,
+    Rate,
+    Site,
+    TorchdropError,
+    validate_rate,
+)
+from torchdrop.objectives.moredrop import GapObjective
 
 
 @dataclass(frozen=True)
 class _LastLayer(Noise):
     p: Rate
 
-    _needs = "last linear layer"
-    _label = "MoReDropL"
+    looks_for = "last linear layer"
+    display_name = "MoReDropL"
 
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        return [] if anatomy.head is None else self._at(anatomy, anatomy.head)
+    def find_sites(self, model: ModelView) -> list[Site]:
+        return [] if model.head is None else self.sites_at(model, model.head)
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        return [ReplacingSite("output", part, self.p)]
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
+        return [DropoutSite("output", part, self.p, required=True)]
 
-    def _caveat(self, anatomy: Anatomy, sites: list[Site]) -> None:
+    def review_sites(self, model: ModelView, sites: list[Site]) -> None:
         if len(sites) > 1:
             raise TorchdropError(
                 f"MoReDropL drops before one layer, but target={self.target!r} matches "
@@ -36,7 +41,7 @@ class _LastLayer(Noise):
 
 
 @dataclass(frozen=True)
-class MoReDropL(_GapObjective):
+class MoReDropL(GapObjective):
     """MoReDrop whose sub-model drops before the last linear layer only.
 
     >>> handle = td.apply(model, td.MoReDropL(p=0.3))
@@ -52,12 +57,20 @@ class MoReDropL(_GapObjective):
     _: KW_ONLY
     target: str | None = None
 
-    _head_only = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_rate("MoReDropL", "p", self.p)
-        patterns.normalise("MoReDropL", "target", self.target)
+        validate_rate("MoReDropL", "p", self.p)
+        self.own_noises()  # which checks target
 
-    def _noises(self) -> list[Noise]:
+    def plan(self) -> list[Pass]:
+        return [replace(step, shares_backbone=True) for step in super().plan()]
+
+    def own_noises(self) -> list[Noise]:
         return [_LastLayer(self.p, target=self.target)]
+
+    def review_noises(self, noises: Sequence[Noise]) -> None:
+        if noises:
+            raise TorchdropError(
+                "MoReDropL runs the backbone once, dense, so it takes no other noise. "
+                "Use MoReDrop to train with noise in the backbone."
+            )

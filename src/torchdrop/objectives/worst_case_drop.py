@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 
-from torchdrop.engine.masks import draw_seed
-from torchdrop.engine.method.objective import Run, Steps
-from torchdrop.engine.method.rates import check_count
+from torchdrop.extend import (
+    Pass,
+    Passes,
+    masks,
+    validate,
+)
 from torchdrop.objectives.rdrop import RDrop
 
 
@@ -28,16 +31,16 @@ class WorstCaseDrop(RDrop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("WorstCaseDrop", "candidates", self.candidates, 2)
+        validate.count("WorstCaseDrop", "candidates", self.candidates, 2)
 
-    def _step(self, memory: dict[str, Any]) -> Steps:
+    def run_passes(self, memory: dict[str, Any]) -> Passes:
         tried = {}
-        for seed in [draw_seed() for _ in range(self.candidates)]:
-            tried[seed] = yield Run(noisy=True, grad=False, seed=seed)
+        for seed in [masks.draw_seed() for _ in range(self.candidates)]:
+            tried[seed] = yield Pass(noisy=True, grad=False, seed=seed, updates_statistics=False)
         pairs = list(combinations(tried, 2))
         divergences = torch.stack([tried[one].divergence(tried[other]) for one, other in pairs])
         one, other = pairs[int(divergences.argmax())]
         tried.clear()
-        first = yield Run(noisy=True, moves_statistics=True, seed=one)
-        second = yield Run(noisy=True, seed=other)
-        return self._outcome(self.plan(), [first, second])
+        first = yield Pass(noisy=True, seed=one)
+        second = yield Pass(noisy=True, seed=other)
+        return self.make_outcome(self.plan(), [first, second])

@@ -40,6 +40,7 @@ class Attention:
 
     @property
     def heads(self) -> int | None:
+        """The number of heads, if the module or its config states it."""
         if self.part.parent and self.is_one_head:
             return len(self.part.parent.children)
         own = vars(self.part.module)

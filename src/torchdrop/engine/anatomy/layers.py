@@ -10,22 +10,28 @@ from torch import nn
 from torchdrop.engine.anatomy.attention import Attention
 from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONTAINERS, Part, named
-from torchdrop.engine.method.patterns import is_within
+from torchdrop.engine.anatomy.patterns import is_within
+from torchdrop.engine.torch_internals import parameters_of
 
-SHORTCUT = r"downsample|shortcut|skip|merg"
+_SHORTCUT = r"downsample|shortcut|skip|merg"
 _SIDE_BY_SIDE = r"expert|heads?$|branch|adapter|lora"
 _RESIDUAL_FLAGS = ("use_res_connect", "has_skip", "has_residual", "use_residual", "residual")
-_CONTRACTS = r"(fc_?2|down_proj|wo|c_proj|lin(ear)?_?2|4h_to_h|fc_out|w2|output\.dense|layer_2)$"
+_FEED_FORWARD_OUTPUT = (
+    r"(fc_?2|down_proj|wo|c_proj|lin(ear)?_?2|4h_to_h|fc_out|w2|output\.dense|layer_2)$"
+)
 _NOT_FEED_FORWARD = r"bottleneck|router|(^|[._])gate$|adapter|att(n|en)|mamba|mixer|(^|\.)se\."
 
 
 @dataclass(frozen=True)
 class Layer:
+    """One of a model's repeated residual blocks, with the attention modules inside it."""
+
     part: Part
     attentions: list[Attention]
 
     @cached_property
     def outside_attention(self) -> list[Part]:
+        """The layer's parts that belong to none of its attention modules."""
         inside = {inner for attention in self.attentions for inner in attention.part.walk()}
         return [part for part in self.part.walk() if part not in inside]
 
@@ -38,7 +44,7 @@ class Layer:
     def is_essential(self) -> bool:
         """Whether later layers depend on it, for a change of shape or a shared position bias."""
         reshapes = any(
-            part.is_strided or (named(SHORTCUT, part.name) and part.matrices)
+            part.is_strided or (named(_SHORTCUT, part.name) and part.matrices)
             for part in self.outside_attention
         )
         widens = any(
@@ -55,7 +61,7 @@ class Layer:
         return any(named(r"(^|[._])(rel|relative|pos|position)_", name) for name in own)
 
     @cached_property
-    def contractions(self) -> list[Part]:
+    def feed_forward_outputs(self) -> list[Part]:
         """The linear layers that take a feed-forward activation back to the model's width."""
         outside = set(self.outside_attention)
         linears = [
@@ -67,7 +73,7 @@ class Layer:
         for index, linear in enumerate(linears):
             wide, narrow = linear.features or (0, 0)
             expansions = ((narrow, wide), (narrow, 2 * wide))
-            by_name = named(_CONTRACTS, linear.path)
+            by_name = named(_FEED_FORWARD_OUTPUT, linear.path)
             by_shape = wide >= narrow and any(up.features in expansions for up in linears[:index])
             rank = (by_name, wide > narrow)
             if (by_name or by_shape) and rank >= best.get(linear.parent, (rank,))[0]:
@@ -79,12 +85,32 @@ class Layer:
         """The module and method that activate experts whose weights are stacked in one tensor."""
         found = []
         for part in self.outside_attention:
-            weights = (w for p in (part, *part.children) for w in p.module._parameters.values())
+            weights = (w for p in (part, *part.children) for w in parameters_of(p.module).values())
             stacked = any(w is not None and w.ndim == 3 for w in weights)
             if stacked and named(r"expert|moe", part.class_name):
                 gate = [(part, "_apply_gate")] if hasattr(part.module, "_apply_gate") else []
                 found += [(c, "forward") for c in part.children if named("^act", c.name)] or gate
         return found
+
+    @property
+    def branch_outputs(self) -> list[Part]:
+        """The modules whose outputs the layer adds to its shortcut."""
+        children = {child.name: child for child in self.part.children}
+        closing = [children.get(f"post_{name}_layernorm") for name in ("attention", "feedforward")]
+        if all(closing):  # a norm closes each branch, and would undo any scaling before it
+            return [norm for norm in closing if norm]
+        mixtures = [p.parent for p in self.outside_attention if p.name == "experts" and p.parent]
+        if self.part in mixtures:
+            mixtures = [children["experts"]]
+        ends = [attention.output for attention in self.attentions if attention.output]
+        ends += mixtures or self.feed_forward_outputs
+        weighted = [
+            part
+            for part in self.part.walk()
+            if (part.is_convolution or isinstance(part.module, nn.Linear) or part.is_map_norm)
+            and not named(rf"{_SHORTCUT}|(^|\.)(se|squeeze\w*|proj)\.", part.below(self.part))
+        ]
+        return list(dict.fromkeys(ends or weighted[-1:]))
 
 
 def _is_layer(part: Part, attentions: list[Attention]) -> bool:
@@ -114,7 +140,7 @@ def find_layers(part: Part, attentions: list[Attention]) -> list[Layer]:
         return []
     attentions = [found for found in attentions if is_within(found.part.path, part.path)]
     inner = [layer for child in part.children for layer in find_layers(child, attentions)]
-    whole = any(layer.attentions and layer.contractions for layer in inner)
+    whole = any(layer.attentions and layer.feed_forward_outputs for layer in inner)
     halves = 0 < len(attentions) <= 2 and not whole
     if (halves or not inner) and _is_layer(part, attentions):
         return [Layer(part, attentions)]

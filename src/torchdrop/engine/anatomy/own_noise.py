@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.dropout import _DropoutNd
 
 from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import Part, named
+from torchdrop.engine.torch_internals import DropoutModule, buffers_of, parameters_of
 
 _RATE = r"drop|mask_\w*prob|jitter"
 _STRUCTURAL = r"layer_?drop|path|block|connect|patch|token|jitter|mask|depth|\dd$|feature"
@@ -19,18 +19,29 @@ _NOISE_CLASS = r"drop|stochastic|noise|rrelu|masking"
 
 
 @dataclass(frozen=True)
-class Knob:
-    """A rate that the model reads as it runs: ``store[key]``."""
+class RateAttribute:
+    """A rate of the model's own noise that it reads as it runs, such as ``nn.Dropout.p``.
+
+    Attributes:
+        part: The module that reads it.
+        owner: What holds it: that module, or its config.
+        name: The attribute's name on ``owner``.
+        elementwise: Whether it is the rate of ordinary, element-wise dropout.
+    """
 
     part: Part
     path: str
-    store: dict[str, Any]
-    key: str
+    owner: Any
+    name: str
     elementwise: bool
 
     @property
     def value(self) -> float:
-        return float(self.store[self.key])
+        return float(vars(self.owner)[self.name])
+
+    @property
+    def is_layer_drop(self) -> bool:
+        return named("layer_?drop", self.name)
 
 
 def _is_rate(value: object) -> bool:
@@ -41,23 +52,23 @@ def is_plain_dropout(module: nn.Module) -> bool:
     return type(module).forward is nn.Dropout.forward
 
 
-def _knobs(part: Part) -> Iterator[Knob]:
+def _rate_attributes(part: Part) -> Iterator[RateAttribute]:
     module = part.module
     is_noise = not part.children and named(_NOISE_CLASS, part.class_name)
     if isinstance(module, nn.RNNBase) and module.num_layers == 1:
         return  # torch drops between layers only
-    if (is_noise or isinstance(module, _DropoutNd)) and _is_rate(vars(module).get("p")):
+    if (is_noise or isinstance(module, DropoutModule)) and _is_rate(vars(module).get("p")):
         elementwise = isinstance(module, nn.Dropout) or (
             named("dropout", part.class_name) and not named(_STRUCTURAL, part.class_name)
         )
-        yield Knob(part, part.path, vars(module), "p", elementwise)
+        yield RateAttribute(part, part.path, module, "p", elementwise)
     config, names = vars(module).get("config"), code_of(module).names
-    for prefix, store in (("", vars(module)), ("config.", getattr(config, "__dict__", {}))):
-        for key, value in store.items():
+    for prefix, owner in (("", module), ("config.", config)):
+        for key, value in getattr(owner, "__dict__", {}).items():
             copied = bool(prefix) and key in vars(module)
             if _is_rate(value) and key in names and not copied and named(_RATE, key):
                 structural = named(_STRUCTURAL, f"{key} {part.class_name if is_noise else ''}")
-                yield Knob(part, part.path_to(prefix + key), store, key, not structural)
+                yield RateAttribute(part, part.path_to(prefix + key), owner, key, not structural)
 
 
 def _is_placeholder(part: Part) -> bool:
@@ -68,7 +79,7 @@ def _is_placeholder(part: Part) -> bool:
     return named("drop", name) and not named(_STRUCTURAL, name)
 
 
-def _reads_a_knob(part: Part, readers: set[Part]) -> bool:
+def _reads_a_rate(part: Part, readers: set[Part]) -> bool:
     of_child = "p" in code_of(part.module).names and not readers.isdisjoint(part.children)
     return of_child or part in readers
 
@@ -78,29 +89,32 @@ class OwnNoise:
 
     def __init__(self, root: Part) -> None:
         parts = list(root.walk())
-        found = [knob for part in parts for knob in _knobs(part)]
-        self.knobs = list({(id(knob.store), knob.key): knob for knob in found}.values())
-        self.layer_drops = [knob for knob in self.knobs if named("layer_?drop", knob.key)]
+        found = [rate for part in parts for rate in _rate_attributes(part)]
+        self.rates = list({(id(rate.owner), rate.name): rate for rate in found}.values())
+        self.layer_drops = [rate for rate in self.rates if rate.is_layer_drop]
         self.dropouts = [part for part in parts if is_plain_dropout(part.module)]
         self.placeholders = [part for part in parts if _is_placeholder(part)]
         self.functional = [
             part
             for part in parts
-            if code_of(part.module).dropping_methods and not isinstance(part.module, _DropoutNd)
+            if code_of(part.module).dropping_methods and not isinstance(part.module, DropoutModule)
         ]
-        """The modules whose code calls ``F.dropout`` or one of its kin."""
-        readers = {knob.part for knob in found}
+        """The modules whose code calls ``F.dropout`` or a function like it."""
+        readers = {rate.part for rate in found}
         self.hard_coded = [
             part
             for part in self.functional
-            if code_of(part.module).has_literal_rate or not _reads_a_knob(part, readers)
+            if code_of(part.module).has_literal_rate or not _reads_a_rate(part, readers)
         ]
         """Those among them whose rate is no attribute that could be set."""
+        self.hard_coded_elementwise = [p for p in self.hard_coded if code_of(p.module).elementwise]
+        self.observed_methods: dict[nn.Module, tuple[str, ...]] = {}
+        """For each module that ``add_observed`` added, the methods in which it drops."""
         self.stateless = [
             part
             for part in parts
             if part.parent
-            and not (part.children or part.module._parameters or part.module._buffers)
+            and not (part.children or parameters_of(part.module) or buffers_of(part.module))
             and (part in readers or "training" in code_of(part.module).names)
         ]
         """Leaves for which training mode can only mean noise, such as a drop path."""
@@ -115,16 +129,24 @@ class OwnNoise:
             for p in self.stateless
             if named(_NOISE_CLASS, p.class_name) or named(_DRAWS, " ".join(code_of(p.module).names))
         }
-        self.statistics = [
-            part.module for part in parts if part.module._buffers.get("running_mean") is not None
+        self.running_norms = [
+            part.module for part in parts if buffers_of(part.module).get("running_mean") is not None
         ]
+
+    def add_observed(self, part: Part, methods: tuple[str, ...], elementwise: bool) -> None:
+        """Add a functional dropout that a real pass called, and that the bytecode did not show."""
+        self.observed_methods[part.module] = methods
+        for parts in (self.functional, self.hard_coded, self.readers):
+            parts.append(part)
+        if elementwise:
+            self.hard_coded_elementwise.append(part)
 
     @property
     def is_active(self) -> bool:
         """Whether the model, as it stands, has noise of its own."""
-        tunable = {knob.part for knob in self.knobs}
+        tunable = {rate.part for rate in self.rates}
         return (
-            any(knob.value > 0 for knob in self.knobs)
+            any(rate.value > 0 for rate in self.rates)
             or bool(self.hard_coded)
             or any(part not in tunable and part in self._random for part in self.stateless)
         )

@@ -9,19 +9,27 @@ from functools import cached_property
 
 from torch import nn
 
+from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.torch_internals import parameters_of
+
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
-# Never called: peft's frozen copy of a module that it trains, and torch's weight transforms.
-_DORMANT = ("original_module", "parametrizations")
+# peft's frozen copy of a module that it trains, and torch's weight transforms.
+_NEVER_CALLED = ("original_module", "parametrizations")
 
 
 def named(pattern: str, text: str) -> bool:
+    """Whether a regular expression is found in a name, ignoring case."""
     return re.search(pattern, text, re.IGNORECASE) is not None
 
 
 @dataclass(eq=False, repr=False)
 class Part:
-    """A module and its place in the model."""
+    """A module and its place in the model's tree.
+
+    Attributes:
+        path: As in ``model.named_modules()``. It is empty for the model itself.
+    """
 
     path: str
     module: nn.Module
@@ -30,11 +38,12 @@ class Part:
 
     @classmethod
     def of(cls, model: nn.Module) -> Part:
+        """The tree of a model. A module that is registered twice appears once."""
         seen = {id(model)}
 
         def grow(part: Part) -> Part:
             for name, child in part.module.named_children():
-                if id(child) not in seen and name not in _DORMANT:
+                if id(child) not in seen and name not in _NEVER_CALLED:
                     seen.add(id(child))
                     part.children.append(grow(cls(part.path_to(name), child, part)))
             return part
@@ -57,14 +66,22 @@ class Part:
         return type(self.module).__name__
 
     def walk(self) -> Iterator[Part]:
+        """This part and all parts within it, parents first."""
         yield self
         for child in self.children:
             yield from child.walk()
 
     def ancestors(self) -> Iterator[Part]:
+        """The parts that hold this one, nearest first."""
         if self.parent is not None:
             yield self.parent
             yield from self.parent.ancestors()
+
+    def called_parts(self) -> list[Part]:
+        """This part, or its items if it is a list or dict of modules, which is never called."""
+        if isinstance(self.module, nn.ModuleList | nn.ModuleDict):
+            return [part for child in self.children for part in child.called_parts()]
+        return [self]
 
     def linears(self, *, pointwise: bool = False) -> list[Part]:
         """The linear layers within, an adapter and the layer that it wraps counting as one.
@@ -89,6 +106,14 @@ class Part:
                 return first, second
         return None
 
+    def mentions(self, name: str) -> bool:
+        """Whether the code of the module's class uses this attribute, function or string."""
+        return name in code_of(self.module).names
+
+    @property
+    def is_convolution(self) -> bool:
+        return isinstance(self.module, CONVOLUTIONS)
+
     @property
     def is_norm(self) -> bool:
         return any(named(r"norm(?!act)|norm.*\dd", c.__name__) for c in type(self.module).__mro__)
@@ -104,13 +129,13 @@ class Part:
         steps = stride if isinstance(stride, tuple | list) else [stride]
         return any(isinstance(step, int) and step > 1 for step in steps)
 
-    @property
+    @cached_property
     def matrices(self) -> int:
         """How many weights of two or more dimensions lie within, embeddings aside."""
         return sum(
             weight.ndim > 1
             for part in self.walk()
             if not isinstance(part.module, nn.Embedding)
-            for weight in part.module._parameters.values()
+            for weight in parameters_of(part.module).values()
             if weight is not None and not nn.parameter.is_lazy(weight)
         )

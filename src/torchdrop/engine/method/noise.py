@@ -1,4 +1,4 @@
-"""The base of every noise."""
+"""The base class of every noise."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor, nn
 
-from torchdrop.engine.anatomy import Anatomy
+from torchdrop.engine.anatomy import patterns
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method import patterns
-from torchdrop.engine.method.patterns import Patterns, is_within, within_any
-from torchdrop.engine.method.rates import Rate, check_rate
+from torchdrop.engine.anatomy.patterns import Patterns
+from torchdrop.engine.anatomy.view import ModelView
+from torchdrop.engine.method.rates import validate_rate
 from torchdrop.engine.method.sites import OutputSite, Site
 from torchdrop.errors import TorchdropError
 
 
 @dataclass(frozen=True)
 class Noise:
-    """What is dropped, and where. A subclass is a frozen dataclass with a rate ``p``.
+    """Says what is dropped, and where. A subclass is a frozen dataclass with a rate ``p``.
+
+    To act on modules' outputs, override ``matches`` and ``drop``:
 
     >>> @dataclass(frozen=True)
     ... class Jitter(td.Noise):
@@ -25,30 +27,37 @@ class Noise:
     ...     def matches(self, module): return isinstance(module, nn.LayerNorm)
     ...     def drop(self, x, rate): return x * (1 + rate * torch.randn_like(x))
 
+    To act anywhere else, override ``find_sites`` and ``sites_at``, with ``torchdrop.extend``.
+
     Args:
         target: Act only within the modules that these patterns match. Where such a module holds
             no site that the noise knows, the module itself becomes one.
         exclude: Never act within the modules that these patterns match.
+
+    Attributes:
+        looks_for: What the noise needs in a model, for the error if there is none.
+
+    Raises:
+        TorchdropError: If ``p`` is no rate, or a pattern is no string.
     """
 
     _: KW_ONLY
     target: Patterns = None
     exclude: Patterns = None
 
-    _needs = "module that it matches"
-    """What the noise looks for, to say so when a model has none."""
+    looks_for = "module that it matches"
 
     @property
-    def _label(self) -> str:
-        """The name by which the user knows this noise."""
+    def display_name(self) -> str:
+        """The name that messages give this noise."""
         return type(self).__name__
 
     def __post_init__(self) -> None:
-        owner = self._label
+        owner = self.display_name
         for name in ("target", "exclude"):
             object.__setattr__(self, name, patterns.normalise(owner, name, getattr(self, name)))
         if hasattr(self, "p"):
-            check_rate(owner, "p", self.p)
+            validate_rate(owner, "p", self.p)
 
     def matches(self, module: nn.Module) -> bool:
         """Whether to drop from this module's output."""
@@ -58,52 +67,30 @@ class Noise:
         """Return ``x`` with noise at ``rate``, drawn from torch's generators. Leave ``x`` as is."""
         raise NotImplementedError
 
-    @property
-    def _rate(self) -> Rate:
-        return self.p  # type: ignore[attr-defined]
-
-    def _parts(self) -> list[Noise]:
-        """The noises that this one stands for."""
-        return [self]
-
-    def _without(self, part: Noise) -> str:
-        """A sentence on how to leave out one of those."""
-        return ""
-
-    def _find(self, anatomy: Anatomy) -> list[Site]:
-        """The sites that the noise finds by itself."""
-        if not hasattr(self, "p") or type(self).drop is Noise.drop:
+    def find_sites(self, model: ModelView) -> list[Site]:
+        """Return the sites in a model. ``target`` and ``exclude`` are applied afterwards."""
+        overrides_sites = type(self).sites_at is not Noise.sites_at
+        if not hasattr(self, "p") or not (overrides_sites or type(self).drop is not Noise.drop):
             raise TorchdropError(
                 f"{type(self).__name__} needs a field `p` and a method `drop(self, x, rate)`."
             )
-        matching = [part for part in anatomy.root.walk() if self.matches(part.module)]
-        return [site for part in matching for site in self._at(anatomy, part)]
+        matching = [part for part in model.root.walk() if self.matches(part.module)]
+        return [site for part in matching for site in self.sites_at(model, part)]
 
-    def _at(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        """The sites at a module that ``target`` names and ``_find`` did not."""
-        return [OutputSite(type(self).__name__.lower(), part, self._rate, self.drop)]
+    def sites_at(self, model: ModelView, part: Part) -> list[Site]:
+        """Return the sites at a module that ``target`` names, and that holds none yet."""
+        if not hasattr(self, "p") or type(self).drop is Noise.drop:
+            return []
+        return [OutputSite(type(self).__name__.lower(), part, self.p, self.drop)]
 
-    def _caveat(self, anatomy: Anatomy, sites: list[Site]) -> str | None:
-        """A warning, where the noise fits only in part. May raise instead."""
+    def review_sites(self, model: ModelView, sites: list[Site]) -> str | None:
+        """See the sites that ``target`` and ``exclude`` have left, to adjust or refuse them.
+
+        Returns:
+            A warning for the user, if the noise fits the model only in part.
+        """
         return None
 
-    def _sites(self, anatomy: Anatomy) -> list[Site]:
-        owner, paths = self._label, list(anatomy.parts)
-        sites = self._find(anatomy)
-        if self.target is not None:
-            targets = patterns.select(owner, "target", self.target, paths)
-            sites = [site for site in sites if within_any(site.path, targets)]
-            # Innermost first, so that a module and its parent do not both become sites.
-            for path in reversed(targets):
-                if not any(is_within(site.path, path) for site in sites):
-                    sites += self._called(anatomy, anatomy.parts[path])
-            order = {path: index for index, path in enumerate(paths)}
-            sites.sort(key=lambda site: order[site.part.path])
-        excluded = patterns.select(owner, "exclude", self.exclude, paths)
-        return [site for site in sites if not within_any(site.path, excluded)]
-
-    def _called(self, anatomy: Anatomy, part: Part) -> list[Site]:
-        """A list of modules is never called itself, so a target that names one means its items."""
-        if isinstance(part.module, nn.ModuleList | nn.ModuleDict):
-            return [site for child in part.children for site in self._called(anatomy, child)]
-        return self._at(anatomy, part)
+    def component_noises(self) -> dict[str, Noise]:
+        """For a noise that combines others: each of them, by the field that holds its rate."""
+        return {"p": self}

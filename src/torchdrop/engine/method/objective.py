@@ -1,55 +1,58 @@
-"""The base of every objective, and the two that add nothing."""
+"""The base class of every objective, and the two objectives that add nothing to the loss."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchdrop.engine.method import validate
 from torchdrop.engine.method.noise import Noise
-from torchdrop.engine.method.rates import check_number, check_rate
+from torchdrop.engine.method.rates import validate_rate
 from torchdrop.engine.method.result import Result
 from torchdrop.errors import TorchdropError
 
 
 @dataclass(frozen=True)
 class Pass:
-    """One run of the model: a sub-model if ``noisy``, else the dense model."""
+    """One forward pass of a training step.
+
+    Args:
+        noisy: True for a sub-model, with all noise on. False for the dense model, with none.
+        grad: Whether gradients flow through the pass.
+        seed: Passes with the same seed draw the same masks.
+        updates_statistics: Whether BatchNorm's running statistics may learn from this pass. Only
+            the first such pass of a step updates them.
+        shares_backbone: Passes that set this compute the modules before the first site only once,
+            so the model's own noise is off in them. The first of them must be dense.
+    """
 
     noisy: bool
     grad: bool = True
-
-
-@dataclass(frozen=True)
-class Run(Pass):
-    """A pass, with what the engine must know beyond an objective's plan."""
-
-    moves_statistics: bool = False
+    _: KW_ONLY
     seed: int | None = None
-    """Passes with one seed draw the same masks."""
+    updates_statistics: bool = True
+    shares_backbone: bool = False
 
 
 @dataclass
 class Outcome:
-    """A step's loss, and the figures to report beside it."""
+    """The loss of a step, and further values for ``handle.metrics``."""
 
     loss: Tensor
     metrics: dict[str, Tensor | float] = field(default_factory=dict)
 
 
-Steps = Generator[Run, Result, Outcome]
-
-
-def mean_loss(results: Sequence[Result]) -> Tensor:
-    return torch.stack([result.loss for result in results]).mean()
+Passes = Generator[Pass, Result, Outcome]
+"""What ``Objective.run_passes`` returns."""
 
 
 @dataclass(frozen=True)
 class Objective:
-    """Which passes a training step runs, and how their results combine.
+    """Says which forward passes a training step runs, and how their results combine.
 
     A subclass is a frozen dataclass with ``plan`` and ``loss``. The model's call returns the
     output of the first pass that has gradients. A field ``p`` is short for adding ``Dropout(p)``.
@@ -58,76 +61,83 @@ class Objective:
     ... class Worst(td.Objective):
     ...     def plan(self): return [td.Pass(noisy=True), td.Pass(noisy=True)]
     ...     def loss(self, first, second): return torch.maximum(first.loss, second.loss)
-    """
 
-    _regularises = True
-    """False where the model's own loss is left alone, so that a call needs none."""
-    _head_only = False
-    """True where a sub-model is the dense model but for noise at its last linear layer."""
+    For passes that depend on earlier results or steps, override ``run_passes``.
+
+    Raises:
+        TorchdropError: If a field ``p`` is no rate, or a field ``weight`` is negative.
+    """
 
     def __post_init__(self) -> None:
         if getattr(self, "p", None) is not None:
-            check_rate(type(self).__name__, "p", self.p)  # type: ignore[attr-defined]
+            validate_rate(type(self).__name__, "p", self.p)  # type: ignore[attr-defined]
         if hasattr(self, "weight"):
-            check_number(type(self).__name__, "weight", self.weight, 0)
+            validate.number(type(self).__name__, "weight", self.weight, 0)
 
     def plan(self) -> list[Pass]:
-        """The passes of the next step, in order."""
+        """Return the passes of the next step, in order."""
         raise NotImplementedError
 
     def loss(self, *results: Any, **_: Any) -> Tensor:
-        """The step's loss, from one ``Result`` for each pass of the plan."""
+        """Return the step's loss, from one ``Result`` for each pass of the plan."""
         raise NotImplementedError
 
-    def _noises(self) -> list[Noise]:
-        """The noises that the objective brings. With none, its ``p`` stands for dropout."""
-        return []
+    def run_passes(self, memory: dict[str, Any]) -> Passes:
+        """Yield each ``Pass``, receive its ``Result``, and return the step's ``Outcome``.
 
-    def _task_loss(self, dense: list[Result], subs: list[Result]) -> Tensor:
-        """The part of the loss that is not the regulariser."""
-        return mean_loss(dense or subs)
-
-    def _step(self, memory: dict[str, Any]) -> Steps:
-        """Yield each pass and receive its result. ``memory`` lasts from step to step."""
-        plan = self.plan()
+        Args:
+            memory: State that lasts between steps. Its numbers and tensors go into
+                ``handle.state_dict()``, unless their key starts with "_".
+        """
+        plan, results = self.plan(), []
         if not any(step.grad for step in plan):
             raise TorchdropError(f"{type(self).__name__}.plan() needs a pass with gradients.")
-        # Running statistics serve the dense model, so they learn from it where they can.
-        teacher = next((index for index, step in enumerate(plan) if not step.noisy), 0)
-        results = []
-        for index, step in enumerate(plan):
-            results.append((yield Run(step.noisy, step.grad, index == teacher)))
-        return self._outcome(plan, results)
+        # Running statistics serve the dense model, so they learn from it where there is one.
+        dense_is_due = not all(step.noisy for step in plan)
+        for step in plan:
+            dense_is_due = dense_is_due and step.noisy
+            results.append(
+                (yield replace(step, updates_statistics=False) if dense_is_due else step)
+            )
+        return self.make_outcome(plan, results)
 
-    def _outcome(self, plan: Sequence[Pass], results: list[Result]) -> Outcome:
+    def make_outcome(self, plan: Sequence[Pass], results: list[Result]) -> Outcome:
+        """Return ``loss(*results)`` with the usual metrics, for use in ``run_passes``."""
         outcome = Outcome(self.loss(*results))
-        dense = [result for step, result in zip(plan, results, strict=True) if not step.noisy]
-        subs = [result for step, result in zip(plan, results, strict=True) if step.noisy]
-        if self._regularises:
-            with torch.no_grad():
-                if dense:
-                    outcome.metrics["dense_loss"] = mean_loss(dense)
-                if subs:
-                    outcome.metrics["sub_loss"] = mean_loss(subs)
-                if dense and subs:
-                    outcome.metrics["gap"] = mean_loss(subs) - mean_loss(dense)
-                trained = any(step.grad and not step.noisy for step in plan)
-                task = self._task_loss(dense if trained else [], subs)
-                outcome.metrics["regularizer"] = outcome.loss - task
+        losses: dict[str, list[Tensor]] = {}
+        for step, result in zip(plan, results, strict=True):
+            losses.setdefault("sub_loss" if step.noisy else "dense_loss", []).append(result.loss)
+        metrics = outcome.metrics
+        with torch.no_grad():
+            for name in sorted(losses):
+                metrics[name] = torch.stack(losses[name]).mean()
+            if len(losses) == 2:
+                metrics["gap"] = metrics["sub_loss"] - metrics["dense_loss"]
+            task = "dense_loss" if self.trains_dense_model(plan) else "sub_loss"
+            metrics["regularizer"] = outcome.loss - metrics[task]
         return outcome
+
+    def trains_dense_model(self, plan: Sequence[Pass]) -> bool:
+        """If so, the metric ``regularizer`` is taken from the dense loss, not the sub-models'."""
+        return any(step.grad and not step.noisy for step in plan)
+
+    def own_noises(self) -> list[Noise]:
+        """Return noises that the objective brings. With none, its ``p`` stands for ``Dropout``."""
+        return []
+
+    def review_noises(self, noises: Sequence[Noise]) -> None:
+        """Raise a ``TorchdropError`` if the objective cannot go with the noises that were given."""
 
 
 @dataclass(frozen=True)
 class Default(Objective):
     """The spec ``default``, and what runs when only noises are given: one noisy pass."""
 
-    _regularises = False
-
     def plan(self) -> list[Pass]:
         return [Pass(noisy=True)]
 
-    def loss(self, result: Result) -> Tensor:
-        return result.loss
+    def make_outcome(self, plan: Sequence[Pass], results: list[Result]) -> Outcome:
+        return Outcome(results[0].loss)
 
 
 @dataclass(frozen=True)
@@ -136,3 +146,7 @@ class NoNoise(Default):
 
     def plan(self) -> list[Pass]:
         return [Pass(noisy=False)]
+
+    def review_noises(self, noises: Sequence[Noise]) -> None:
+        if noises:
+            raise TorchdropError("'none' turns all noise off, so it goes with no other method.")

@@ -1,4 +1,4 @@
-"""What one pass gives, and how far apart two passes are."""
+"""The result of one forward pass, and distances between two results."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchdrop.engine.method.rates import check_choice
+from torchdrop.engine.method import validate
 from torchdrop.errors import TorchdropError
 
 CLASSIFICATION, REGRESSION, MULTILABEL = KINDS = ("classification", "regression", "multilabel")
+HALF_PRECISION = (torch.float16, torch.bfloat16)
 # Stands in for an infinite logit: beyond any real one, and its square is finite in float32.
 _FAR = 1e5
 
 
-def widen(x: Tensor) -> Tensor:
+def to_float32(x: Tensor) -> Tensor:
     """Half precision as float32, and anything else as it is."""
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    return x.float() if x.dtype in HALF_PRECISION else x
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Result:
     >>> td.Result(F.cross_entropy(logits, y), logits=logits)
 
     Args:
-        loss: A scalar, on mean scale.
+        loss: A scalar: the mean over the batch, not the sum.
         logits: Classes or targets on the last axis.
         mask: True where a position is labelled, in the shape of ``logits`` less its last axis.
         kind: ``"classification"``, ``"regression"`` or ``"multilabel"``. By default, regression
@@ -46,7 +47,8 @@ class Result:
             raise TorchdropError(
                 f"A loss must be a tensor with one element, but got {got}. Return its mean."
             )
-        check_choice("Result", "kind", self.kind, *KINDS, None)
+        if self.kind is not None and self.kind not in KINDS:
+            validate.choice("Result", "kind", self.kind, *KINDS, None)
         if self.mask is not None and self.logits is not None:
             fitting = (self.logits.shape[:-1], self.logits.shape)
             if self.mask.shape not in fitting:
@@ -96,7 +98,7 @@ class Result:
         return mask if mask.shape == values.shape else mask.unsqueeze(-1)
 
     def _finite(self, logits: Tensor) -> Tensor:
-        logits = widen(logits).nan_to_num(nan=torch.nan, posinf=_FAR, neginf=-_FAR)
+        logits = to_float32(logits).nan_to_num(nan=torch.nan, posinf=_FAR, neginf=-_FAR)
         return logits if self.mask is None else logits.where(self._weights(logits), 0)
 
     def _mean(self, values: Tensor) -> Tensor:

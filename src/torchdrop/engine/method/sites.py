@@ -1,85 +1,97 @@
-"""Sites: the places where a noise drops, and the usual ways to act at one."""
+"""Sites: the places where a noise acts, and the usual ways to act at one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchdrop.engine import masks
-from torchdrop.engine.anatomy.own_noise import Knob
+from torchdrop.engine.anatomy.own_noise import RateAttribute
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.method.rates import Rate, rate_at
-from torchdrop.engine.stage import Inputs, Stage
-from torchdrop.engine.trees import has_main_output, main_input, map_output, with_input
+from torchdrop.engine.method.rates import Rate, Schedule
+from torchdrop.engine.patching import masks
+from torchdrop.engine.patching.patch import Inputs, Patch
+from torchdrop.engine.tensors import has_main_output, main_input, map_output, with_input
 from torchdrop.errors import TorchdropError
 
 Drop = Callable[[Tensor, float], Tensor]
 
 
-@dataclass(frozen=True)
-class SiteInfo:
-    """A place that drops, as ``handle.sites`` shows it."""
-
-    method: str
-    kind: str
-    path: str
-    rate: float
-
-
 @dataclass(eq=False)
 class Site:
-    """A place that drops. A subclass says how, in ``call`` or in ``install``."""
+    """A place in a model where a noise acts. A subclass overrides ``call`` or ``install``.
+
+    Args:
+        kind: What is dropped there, in a word or two. Two noises cannot share a kind and a path.
+        part: The module.
+        p: The rate: a number or a ``Schedule``.
+        scale: A factor on ``p``, for rates that grow with depth.
+        replaces: The model's own rates that are set to 0 while this site acts.
+        overrides: The paths of plain dropout sites that have no effect because of this one.
+        method_name: The method of the module that ``call`` wraps.
+        required: Whether it is an error, and not a warning, if the site never acts.
+
+    Attributes:
+        fired: Set it to True when the site acts. A site that never does is reported.
+        memory: State that lasts between steps, and through copies and pickles of the model. Its
+            numbers and tensors go into ``handle.state_dict()``, unless their key starts with "_".
+        acts_at_zero: Whether the site is installed at rate 0 too, to replace the model's noise.
+        is_own_noise: Whether the site only sets the rate of the model's own dropout. Such a site
+            need not set ``fired``, and gives way to a more specific one.
+    """
 
     kind: str
     part: Part
-    setting: Rate
+    p: Rate
     _: KW_ONLY
-    method: str = ""
-    share: float = 1.0
-    """The part of the setting that applies here, for rates that grow with depth."""
-    silences: tuple[Knob, ...] = ()
-    """The model's own rates that this site replaces, and so sets to 0."""
-    covers: tuple[str, ...] = ()
-    """The paths of more general sites that have no effect because of this one."""
-    via: str = "forward"
-    """The method of the module that the site wraps."""
-    fired: bool = False
+    scale: float = 1.0
+    replaces: tuple[RateAttribute, ...] = ()
+    overrides: tuple[str, ...] = ()
+    method_name: str = "forward"
+    required: bool = False
+    noise_name: str = field(default="", init=False)
+    fired: bool = field(default=False, init=False)
+    memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     acts_at_zero = False
-    """Whether a rate of 0 still changes something, by replacing the model's own."""
-    is_own = False
-    """Whether the site only sets a rate of the model's own, and so cannot see itself fire."""
+    is_own_noise = False
 
     @property
     def path(self) -> str:
+        """Where the site is, as ``target=`` and ``handle.sites`` name it."""
         return self.part.path
 
     def rate(self, progress: float) -> float:
-        return self.share * rate_at(self.setting, progress)
+        """The rate at a point of training, from 0 to 1."""
+        return self.scale * (self.p(progress) if isinstance(self.p, Schedule) else float(self.p))
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.wrap(self.part.module, partial(self.call, stage, rate), method=self.via)
+    def setup(self) -> None:
+        """Fill ``memory``. It is called once, by ``td.apply`` or when the module first appears."""
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def install(self, patch: Patch, rate: float) -> None:
+        """Record the site's changes for one noisy pass. By default, wrap the module in ``call``."""
+        patch.wrap(self.part.module, partial(self.call, patch, rate), method=self.method_name)
+
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run in place of the module's ``forward``, which it is given with its arguments."""
         raise NotImplementedError
 
 
 @dataclass(eq=False)
 class OutputSite(Site):
-    """Drops from a module's output."""
+    """Applies ``drop(x, rate)`` to a module's output, or to the first item of a tuple."""
 
     drop: Drop = masks.dropout
 
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         output = forward(*args, **kwargs)
         if not has_main_output(output):
             raise TorchdropError(
-                f"{self.method} cannot drop from {self.path!r}, which returns "
+                f"{self.noise_name.lower()} cannot drop from {self.path!r}, which returns "
                 f"{type(output).__name__} and not a tensor of floats. Target a module inside it."
             )
         self.fired = True
@@ -88,52 +100,52 @@ class OutputSite(Site):
 
 @dataclass(eq=False)
 class InputSite(Site):
-    """Drops from a module's first input."""
+    """Applies ``drop(x, rate)`` to a module's first tensor argument."""
 
     drop: Drop = masks.dropout
 
-    def change(self, stage: Stage, x: Tensor, rate: float) -> Tensor:
-        return self.drop(x, rate)
-
-    def call(self, stage: Stage, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if found := main_input(args, kwargs):
             self.fired = True
-            args, kwargs = with_input(args, kwargs, found[0], self.change(stage, found[1], rate))
+            args, kwargs = with_input(args, kwargs, found[0], self._change(patch, found[1], rate))
         return forward(*args, **kwargs)
+
+    def _change(self, patch: Patch, x: Tensor, rate: float) -> Tensor:
+        return self.drop(x, rate)
 
 
 @dataclass(eq=False)
-class ReplacingSite(InputSite):
-    """Dropout on a module's input, in place of any that the model applied just before.
+class DropoutSite(InputSite):
+    """An ``InputSite`` that replaces any dropout that the model applied just before the module.
 
     That is told from the tensors, not from names: RoBERTa's head calls one dropout module twice,
     and only the second call is the one to replace.
     """
 
-    _follows_multiple: bool | None = None
+    _follows_multiple: bool | None = field(default=None, init=False)
 
     acts_at_zero = True
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.tracks_dropout = True
-        super().install(stage, rate)
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.own_dropout.is_tracked = True
+        super().install(patch, rate)
 
-    def change(self, stage: Stage, x: Tensor, rate: float) -> Tensor:
-        last, stage.last_dropout = stage.last_dropout, None
-        if last is not None:
-            source, dropped, own_rate = last
+    def _change(self, patch: Patch, x: Tensor, rate: float) -> Tensor:
+        latest, patch.own_dropout.latest = patch.own_dropout.latest, None
+        if latest is not None:
+            source, dropped, own_rate = latest
             if x is dropped or self._is_multiple(x, dropped):
-                if own_rate == rate:
+                if own_rate == rate and self.drop is masks.dropout:
                     return x
                 if x is not dropped:
                     source = (source.reshape(x.shape) * _ratio(x, dropped)).to(x.dtype)
                 x = source
-        return masks.dropout(x, rate)
+        return self.drop(x, rate)
 
     def _is_multiple(self, x: Tensor, dropped: Tensor) -> bool:
         """Whether only a cast, a reshape or a scaling lies between, as before T5's head.
 
-        Compared once, since it waits for the device.
+        The tensors are compared only once, since that waits for the device.
         """
         if x.numel() != dropped.numel():
             return False
@@ -150,12 +162,31 @@ def _ratio(x: Tensor, base: Tensor) -> Tensor:
 
 
 @dataclass(eq=False)
-class RewriteSite(Site):
-    """Changes the arguments of the model's call."""
+class AttentionSite(Site):
+    """Applies ``drop(weights, rate)`` to an attention module's weights, after the softmax.
 
-    def install(self, stage: Stage, rate: float) -> None:
-        stage.rewrites.append(partial(self.rewrite, stage, rate))
+    The keys are on the last axis and the queries on the one before.
+    """
 
-    def rewrite(self, stage: Stage, rate: float, inputs: Inputs) -> Inputs:
-        """The arguments to replace, by name."""
+    drop: Drop = masks.dropout
+
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.intercept(self.part.module, attention=True).on_weights.append(
+            partial(self._on_weights, rate)
+        )
+
+    def _on_weights(self, rate: float, weights: Tensor) -> Tensor:
+        self.fired = True
+        return self.drop(weights, rate)
+
+
+@dataclass(eq=False)
+class ArgumentSite(Site):
+    """Changes the arguments of the model's call, such as its token ids. Override ``rewrite``."""
+
+    def install(self, patch: Patch, rate: float) -> None:
+        patch.input_rewrites.append(partial(self.rewrite, rate=rate))
+
+    def rewrite(self, inputs: Inputs, rate: float) -> Inputs:
+        """Take the arguments by name, and return those to replace. Change none in place."""
         raise NotImplementedError

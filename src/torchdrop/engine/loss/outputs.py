@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchdrop.engine.trees import with_item
+from torchdrop.engine.tensors import with_item
 from torchdrop.errors import TorchdropError
 
 
@@ -27,8 +27,6 @@ class Output(OrderedDict[str, Any]):
 
 
 def _field(output: Any, name: str) -> Any:
-    if isinstance(output, Tensor):
-        return None
     return output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
 
 
@@ -54,12 +52,14 @@ def loss_of(output: Any) -> Tensor | None:
 
 def logits_of(output: Any, width: int | None = None) -> Tensor | None:
     """In a plain tuple: the first tensor as wide as the head's output, or else the first."""
+    if isinstance(output, Tensor):
+        return output if output.ndim > 0 and output.is_floating_point() else None
     for name in ("logits", "prediction_logits", "out"):
         if _is_float(logits := _field(output, name)):
             return logits
     if _is_float(start := _field(output, "start_logits")):
         return torch.stack([start, _field(output, "end_logits")], dim=1)
-    items = output if isinstance(output, tuple | list) else [output]
+    items = output if isinstance(output, tuple | list) else []
     tensors = [item for item in items if _is_float(item) and item.ndim > 0]
     return next((x for x in tensors if x.shape[-1] == width), tensors[0] if tensors else None)
 

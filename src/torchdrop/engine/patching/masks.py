@@ -1,4 +1,4 @@
-"""Element-wise dropout: fast masks on the CPU, torch's fused kernel elsewhere."""
+"""Random masks. Dropout draws fast masks on the CPU, and uses torch's kernel elsewhere."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from torchdrop.engine.torch_internals import in_function_transform
+
+__all__ = ["bernoulli", "draw_seed", "drop_slices", "dropout", "has_fast_path", "hits", "masked"]
 
 # Below this many elements, seeding a generator costs more than it saves.
 _SMALL = 8192
@@ -69,6 +73,7 @@ def masked(x: Tensor, keep: Tensor, scale: float) -> Tensor:
 
 
 def has_fast_path(x: Tensor) -> bool:
+    """Whether ``x`` is a plain CPU tensor in eager mode, which ``hits`` and ``masked`` need."""
     return (
         not torch.compiler.is_compiling()
         and type(x) in (Tensor, nn.Parameter)
@@ -76,7 +81,7 @@ def has_fast_path(x: Tensor) -> bool:
         and not x.is_nested
         and x.ndim > 0
         and x.numel() > 0
-        and not torch._C._are_functorch_transforms_active()
+        and not in_function_transform()
     )
 
 
@@ -86,15 +91,15 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return x
     if p < 1 and has_fast_path(x):
         return masked(x, keep_mask(x.shape, p), 1 / (1 - p))
-    # Not F.dropout, which a scope would take for a call by the model itself.
+    # Not F.dropout, which an interception would take for a call by the model itself.
     return torch.ops.aten.dropout(x, p, True)
 
 
-def coins(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
+def bernoulli(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
     """Booleans, each true with probability ``p``."""
     return torch.rand(tuple(shape), device=device, dtype=torch.float32) < p
 
 
 def drop_slices(x: Tensor, p: float, shape: Sequence[int]) -> Tensor:
     """Dropout with one draw for each element of ``shape``, which broadcasts to ``x``."""
-    return x * (coins(shape, 1 - p, x.device).to(x.dtype) / (1 - p))
+    return x * (bernoulli(shape, 1 - p, x.device).to(x.dtype) / (1 - p))

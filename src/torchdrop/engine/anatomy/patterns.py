@@ -11,10 +11,6 @@ from torchdrop.errors import TorchdropError, suggest
 Patterns = str | Sequence[str] | None
 
 
-def as_tuple(patterns: Patterns) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())
-
-
 def normalise(owner: str, name: str, patterns: object) -> Patterns:
     """Check the patterns, and make them hashable."""
     if patterns is None or (isinstance(patterns, str) and patterns):
@@ -43,7 +39,7 @@ def select(owner: str, name: str, patterns: Patterns, paths: Sequence[str]) -> l
     Every pattern must match something: a typo would otherwise change the method silently.
     """
     chosen: set[str] = set()
-    for pattern in as_tuple(patterns):
+    for pattern in (patterns,) if isinstance(patterns, str) else patterns or ():
         found = [path for path in paths if path and _matches(pattern, path)]
         if not found:
             names = {*paths, *(path.rpartition(".")[2] for path in paths)}

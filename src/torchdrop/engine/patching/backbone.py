@@ -1,10 +1,9 @@
-"""Running the backbone once for two passes that differ only at the last linear layer."""
+"""Computes the backbone once for passes that differ only from one module on."""
 
 from __future__ import annotations
 
 import copy
 from collections import defaultdict, deque
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,54 +11,48 @@ import torch
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.parts import Part
-from torchdrop.engine.autograd import uncompiled
-from torchdrop.engine.stage import Stage
-from torchdrop.engine.trees import main_input, tensors_in, with_input
+from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.tensors import main_input, tensors_in, with_input
+from torchdrop.engine.torch_internals import uncompiled, version_of
 
 
-def _callable(part: Part) -> Iterator[Part]:
-    if isinstance(part.module, nn.ModuleList | nn.ModuleDict):
-        for child in part.children:
-            yield from _callable(child)
-    else:
-        yield part
+class BackboneRecording:
+    """One pass's module calls up to the module ``head``, for a later pass to reuse.
 
-
-class Recording:
-    """The dense pass's module calls up to the head, for the sub-model's pass to reuse.
-
-    The model's own code then runs again around them, so its loss needs no imitation.
+    The model's own code then runs again around them, so its loss need not be imitated.
     """
 
     def __init__(self, head: Part) -> None:
         self.head = head
         line = {head, *head.ancestors()}
         siblings = [c for above in head.ancestors() for c in above.children if c not in line]
-        self._modules = [part.module for sibling in siblings for part in _callable(sibling)]
+        self._modules = [part.module for sibling in siblings for part in sibling.called_parts()]
         self._outputs: dict[nn.Module, deque[Any]] = defaultdict(deque)
         self._versions: list[tuple[Tensor, int]] = []
         self._features: Tensor | None = None
         self._overwritten = False
         self._depth = 0
 
-    def record(self, stage: Stage) -> None:
+    def record(self, patch: Patch) -> None:
         for module in self._modules:
-            stage.wrap(module, partial(self._record, module), replay=False)
-        stage.wrap(self.head.module, self._record_features, replay=False)
+            patch.wrap(module, partial(self._record, module), in_backward=False)
+        patch.wrap(self.head.module, self._record_features, in_backward=False)
 
-    def replay(self, stage: Stage) -> bool:
+    def replay(self, patch: Patch) -> bool:
         """False if the model wrote into a recorded tensor, and would do so a second time."""
         self._check()
         if self._overwritten:
             return False
         for module in self._modules:
-            stage.wrap(module, partial(self._replay, module), replay=False)
-        stage.wrap(self.head.module, self._replay_features, replay=False)
+            patch.wrap(module, partial(self._replay, module), in_backward=False)
+        patch.wrap(self.head.module, self._replay_features, in_backward=False)
         return True
 
     @uncompiled
     def _check(self) -> None:
-        self._overwritten |= any(tensor._version != version for tensor, version in self._versions)
+        self._overwritten |= any(
+            version_of(tensor) != version for tensor, version in self._versions
+        )
 
     @uncompiled
     def _keep(self, module: nn.Module, output: Any) -> None:
@@ -67,8 +60,8 @@ class Recording:
             copy.copy(output) if isinstance(output, dict | list) else output
         )
         # A recorded module may write in place, as a ReLU does: it will not run again.
-        tensors = [tensor for tensor, _ in self._versions] + list(tensors_in(output))
-        self._versions = [(t, t._version) for t in tensors if not t.is_inference()]
+        tensors = [tensor for tensor, _ in self._versions] + tensors_in(output)
+        self._versions = [(t, version_of(t)) for t in tensors if not t.is_inference()]
 
     def _record(self, module: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._features is not None or self._depth:

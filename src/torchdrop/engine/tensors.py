@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
 
+__all__ = ["is_cache", "main_input", "map_output", "tensors_in", "with_input"]
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, SimpleNamespace):
-        yield from tensors_in(vars(value))
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from tensors_in([getattr(value, f.name, None) for f in dataclasses.fields(value)])
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Every tensor in nested dicts, lists, tuples, namespaces and dataclasses, in order."""
+    found, waiting = [], [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, list | tuple):
+            waiting += reversed(item)
+        elif isinstance(item, Mapping):
+            waiting.append(list(item.values()))
+        elif isinstance(item, SimpleNamespace):
+            waiting.append(vars(item))
+        elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+            waiting.append([getattr(item, f.name, None) for f in dataclasses.fields(item)])
+    return found
 
 
 def with_item(sequence: Any, index: int, item: Any) -> Any:
@@ -40,13 +46,14 @@ def map_output(change: Callable[[Tensor], Tensor], output: Any) -> Any:
 
 
 def has_main_output(output: Any) -> bool:
+    """Whether ``map_output`` would find a floating-point tensor to change."""
     if isinstance(output, list | tuple) and output:
         return has_main_output(output[0])
     return isinstance(output, Tensor) and output.is_floating_point()
 
 
 def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int | str, Tensor] | None:
-    """Where a call's first tensor is, and the tensor."""
+    """The position or keyword of a call's first tensor argument, and that tensor."""
     named = [("hidden_states", kwargs["hidden_states"])] if "hidden_states" in kwargs else []
     for key, value in [*enumerate(args), *named, *kwargs.items()]:
         if isinstance(value, Tensor):
@@ -57,6 +64,7 @@ def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int | str
 def with_input(
     args: tuple[Any, ...], kwargs: dict[str, Any], key: int | str, value: Any
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Copies of a call's arguments, with the one at that position or keyword replaced."""
     if isinstance(key, int):
         return with_item(args, key, value), kwargs
     return args, {**kwargs, key: value}

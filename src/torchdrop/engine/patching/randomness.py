@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from torchdrop.engine.masks import draw_seed
+from torchdrop.engine.patching.masks import draw_seed
 
 
 def world_size() -> int:
@@ -42,13 +42,10 @@ def forked(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def seeded(model: nn.Module, seed: int | None) -> Iterator[None]:
-    """Give a pass masks of its own: those of ``seed``, and other ones on each rank.
+    """Run a pass under ``seed``, or a freshly drawn one, plus this process's rank.
 
     Trainers seed all ranks alike, which would make them all drop the same units.
     """
-    if seed is None and world_size() == 1:
-        yield
-        return
     seed = (draw_seed() if seed is None else seed) + (dist.get_rank() if world_size() > 1 else 0)
     with forked(model):
         torch.default_generator.manual_seed(seed)

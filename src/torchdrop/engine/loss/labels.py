@@ -10,8 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchdrop.engine.anatomy import Anatomy
-from torchdrop.engine.method.result import CLASSIFICATION, MULTILABEL, REGRESSION, Result, widen
+from torchdrop.engine.anatomy.view import ModelView
+from torchdrop.engine.method.result import (
+    CLASSIFICATION,
+    HALF_PRECISION,
+    MULTILABEL,
+    REGRESSION,
+    Result,
+    to_float32,
+)
 
 IGNORED = -100
 LossFn = Callable[[Tensor, Tensor], Tensor]
@@ -50,8 +57,9 @@ def _prefixed(labels: Tensor, logits: Tensor) -> Tensor:
 def call_loss_fn(loss_fn: LossFn, logits: Tensor, labels: Tensor) -> Tensor:
     labels = labels.to(logits.device)
     # Class weights in half precision would refuse float32 logits.
-    if getattr(getattr(loss_fn, "weight", None), "dtype", None) != logits.dtype:
-        logits, labels = widen(logits), widen(labels)
+    is_half = logits.dtype in HALF_PRECISION or labels.dtype in HALF_PRECISION
+    if is_half and getattr(getattr(loss_fn, "weight", None), "dtype", None) != logits.dtype:
+        logits, labels = to_float32(logits), to_float32(labels)
     if _is_per_token(logits, labels):
         logits, labels = logits.flatten(0, 1), labels.flatten()
     if labels.is_floating_point() and logits.shape == (*labels.shape, 1):
@@ -60,8 +68,13 @@ def call_loss_fn(loss_fn: LossFn, logits: Tensor, labels: Tensor) -> Tensor:
     return loss_fn(logits, labels)
 
 
-class Labelling:
-    """What one model's labels mean. Learnt from its first batch, where its loss can tell."""
+class LabelReader:
+    """What one model's labels and loss mean. The first batch that can show a fact settles it."""
+
+    tuple_holds_loss = False
+    """Whether the scalar in the model's output tuple is known to be its loss."""
+    divides_by_items: bool | None = None
+    """Whether the model divides its loss by ``num_items_in_batch``."""
 
     def __init__(self, loss_fn: LossFn | None) -> None:
         self.loss_fn = loss_fn
@@ -72,21 +85,21 @@ class Labelling:
 
     def targets(
         self,
-        anatomy: Anatomy,
+        view: ModelView,
         inputs: dict[str, Any],
         logits: Tensor | None,
         mean_loss: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor | None:
         """The labels, each at the position of the logits that predict it.
 
-        ``mean_loss`` gives the model's own loss on mean scale, were these its targets.
+        ``mean_loss`` gives the model's own loss as a mean, if these were its targets.
         """
         if isinstance(shifted := inputs.get("shift_labels"), Tensor):
             return shifted
         labels = next((inputs[key] for key in _LABEL_NAMES if key in inputs), None)
         if not isinstance(labels, Tensor):
             return None
-        causal = anatomy.generates and not anatomy.config("is_encoder_decoder")
+        causal = view.generates and not view.is_encoder_decoder
         if logits is None:
             return _next_tokens(labels) if causal else labels
         labels = (_prefixed(labels, logits) if causal else labels).to(logits.device)
@@ -95,13 +108,13 @@ class Labelling:
         if self.shifts is None and mean_loss is not None:
             self.shifts = _loss_shifts(logits, labels, mean_loss, default=causal)
         elif self.shifts is None:
-            self.shifts = causal or (anatomy.wraps_causal_model and _repeats_input(labels, inputs))
+            self.shifts = causal or (view.wraps_causal_model and _repeats_input(labels, inputs))
         return _next_tokens(labels, self.ignored) if self.shifts else labels
 
     def result(
-        self, anatomy: Anatomy, loss: Tensor, logits: Tensor | None, targets: Tensor | None
+        self, view: ModelView, loss: Tensor, logits: Tensor | None, targets: Tensor | None
     ) -> Result:
-        declared = PROBLEM_TYPES.get(anatomy.config("problem_type"))
+        declared = PROBLEM_TYPES.get(view.config("problem_type"))
         if logits is None or targets is None:
             return Result(loss, logits, kind=declared)
         labelled = (targets != IGNORED) & (targets != self.ignored)
@@ -124,12 +137,12 @@ class Labelling:
 
     @torch.no_grad()
     def _kind_of(self, loss: Tensor, logits: Tensor, targets: Tensor) -> str:
-        """Tell the kind from the loss, where there is a target for each logit."""
+        """Infer the kind of task from the loss, where there is a target for each logit."""
         exact = targets.reshape(logits.shape).to(logits.dtype)
         known = exact[exact != IGNORED]
         if ((known < 0) | (known > 1)).any():
             return REGRESSION
-        outputs, wanted = classes_last(widen(logits)), classes_last(widen(exact))
+        outputs, wanted = classes_last(to_float32(logits)), classes_last(to_float32(exact))
         if outputs.shape[-1] > 1 and outputs.logsumexp(-1).abs().max() < 1e-2:
             return CLASSIFICATION  # log-probabilities
         if self.loss_fn is None:
@@ -167,7 +180,7 @@ def _loss_shifts(
         labelled = (targets >= 0) & (targets < logits.shape[-1])
         # Row by row, as a language model's logits may fill the memory that is left.
         total = sum(
-            F.cross_entropy(widen(row[keep]), wanted[keep].long(), reduction="sum")
+            F.cross_entropy(to_float32(row[keep]), wanted[keep].long(), reduction="sum")
             for row, wanted, keep in zip(logits, targets, labelled, strict=True)
         )
         errors.append(float((total / labelled.sum() - mean_loss(targets)).abs()))

@@ -1,0 +1,191 @@
+"""A read-only view of a model, found from its structure, names and code."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from torch import nn
+
+from torchdrop.engine.anatomy.attention import Attention, as_attention, find_attentions
+from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.ends import find_head, find_patch_embedding, find_token_embeddings
+from torchdrop.engine.anatomy.layers import Layer, find_layers
+from torchdrop.engine.anatomy.maps import find_feature_maps
+from torchdrop.engine.anatomy.own_noise import OwnNoise, RateAttribute
+from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
+from torchdrop.engine.torch_internals import children_of
+
+_TORCH_LAYERS = (
+    nn.MultiheadAttention,
+    nn.TransformerEncoderLayer,
+    nn.TransformerDecoderLayer,
+    nn.RNNBase,
+)
+# Code that uses one of these most likely takes the batch first, and transposes it for torch layers.
+_TRANSPOSES = {"transpose", "permute", "swapaxes", "movedim", "t", "T", "rearrange", "batch_first"}
+
+
+def _batch_first_flags(part: Part) -> set[object]:
+    return {vars(inner.module).get("batch_first") for inner in part.walk()} - {None}
+
+
+def _holds_linear_weights(part: Part) -> bool:
+    plain = part.features and not part.children and not part.is_convolution
+    return bool(plain) or isinstance(part.module, nn.MultiheadAttention)
+
+
+class ModelView:
+    """A read-only view of a model, from which a noise picks its sites.
+
+    Each property is computed once, when it is first read.
+
+    Attributes:
+        name: The name of the model's class.
+        root: The model itself, as the top of a tree of ``Part`` objects.
+        parts: Every part, by its path.
+    """
+
+    def __init__(self, model: nn.Module, head_path: str | None = None) -> None:
+        self._model = model
+        self.name = type(model).__name__
+        self.root = Part.of(model)
+        self.parts = {part.path: part for part in self.root.walk()}
+        self._head_path = head_path
+        self._children = list(filter(None, map(children_of, model.modules())))
+        self._children_seen = list(map(dict, self._children))
+
+    def is_current(self) -> bool:
+        """False once a submodule was swapped, as peft does when it adds adapters."""
+        return self._children == self._children_seen
+
+    @cached_property
+    def attentions(self) -> list[Attention]:
+        """The modules that project their input and take a softmax over keys."""
+        return find_attentions(self.root)
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The repeated residual blocks of a Transformer or a ResNet, in order."""
+        return find_layers(self.root, self.attentions)
+
+    def as_attention(self, part: Part) -> Attention:
+        """Read any module as attention, as when ``target=`` names one that was not found."""
+        return as_attention(part)
+
+    def as_layer(self, part: Part) -> Layer:
+        """Read any module as a residual layer without attention."""
+        return Layer(part, [])
+
+    @cached_property
+    def linear_layers(self) -> list[Part]:
+        """The modules that hold a linear layer's weights. ``nn.MultiheadAttention`` is one."""
+        found = [part for part in self.root.walk() if _holds_linear_weights(part)]
+        return [p for p in found if not (p.parent and _holds_linear_weights(p.parent))]
+
+    @cached_property
+    def token_embeddings(self) -> list[Part]:
+        """The embedding tables of the input tokens."""
+        return find_token_embeddings(self.root)
+
+    @cached_property
+    def patch_embedding(self) -> Part | None:
+        """The module that transposes an image into patches, or sound into frames."""
+        return find_patch_embedding(self.root)
+
+    def feature_maps(
+        self, convolutions: tuple[type[nn.Module], ...] = CONVOLUTIONS, *, everywhere: bool = False
+    ) -> list[Part]:
+        """The modules that output feature maps: in the last two stages, or ``everywhere``."""
+        return find_feature_maps(self.root, self.layers, convolutions, everywhere)
+
+    @property
+    def lone_layer(self) -> list[Layer]:
+        """The model as one layer, for a Transformer block that stands in no stack."""
+        return [Layer(self.root, self.attentions)] if self.attentions else []
+
+    def is_time_first(self, part: Part) -> bool:
+        """Whether sequences run along the first axis there, as by default in torch's layers."""
+        for holder in (part, *part.ancestors()):
+            if isinstance(holder.module, _TORCH_LAYERS):
+                return _batch_first_flags(holder) == {False}
+        return self._is_time_first_throughout
+
+    @cached_property
+    def _is_time_first_throughout(self) -> bool:
+        own = (
+            p.module for p in self.root.walk() if not type(p.module).__module__.startswith("torch.")
+        )
+        transposes = any(code_of(module).names & _TRANSPOSES for module in own)
+        return _batch_first_flags(self.root) == {False} and not transposes
+
+    @cached_property
+    def own_noise(self) -> OwnNoise:
+        return OwnNoise(self.root)
+
+    @property
+    def rates(self) -> list[RateAttribute]:
+        """The attributes that hold the rates of the model's own noise."""
+        return self.own_noise.rates
+
+    @property
+    def hard_coded_dropouts(self) -> list[Part]:
+        """The modules that call ``F.dropout`` with a rate that no attribute holds."""
+        return self.own_noise.hard_coded_elementwise
+
+    @property
+    def dropout_placeholders(self) -> list[Part]:
+        """The ``nn.Identity`` modules that the model built in place of dropout at rate 0."""
+        return self.own_noise.placeholders
+
+    @cached_property
+    def head(self) -> Part | None:
+        """The last linear layer: as a pass showed it, or else as the structure suggests."""
+        if self._head_path in self.parts:
+            return self.parts[self._head_path]
+        return find_head(self.root, self.layers)
+
+    @cached_property
+    def head_width(self) -> int | None:
+        return self.head.features[1] if self.head and self.head.features else None
+
+    @cached_property
+    def task_model(self) -> nn.Module:
+        """The model itself, or the one inside a peft wrapper."""
+        unwrap = getattr(self._model, "get_base_model", None)
+        return unwrap() if callable(unwrap) else self._model
+
+    @cached_property
+    def _backbone(self) -> nn.Module:
+        """The outermost Hugging Face model, which a user's own module may wrap."""
+        inside = (m for m in self.task_model.modules() if hasattr(m, "can_generate"))
+        return next(inside, self.task_model)
+
+    def config(self, name: str, default: Any = None) -> Any:
+        """A field of the model's Hugging Face config. Token ids also come from a wrapped one."""
+        holder = self._backbone if name.endswith("_token_id") else self.task_model
+        config = getattr(holder, "config", None)
+        value = getattr(config, name, None)
+        if value is None:
+            value = getattr(getattr(config, "text_config", None), name, None)
+        return default if value is None else value
+
+    @cached_property
+    def generates(self) -> bool:
+        """Whether the model is a Hugging Face model that can write text."""
+        return self._backbone is self.task_model and self._backbone_generates
+
+    @cached_property
+    def is_encoder_decoder(self) -> bool:
+        """Whether it generates text with a decoder that reads an encoder."""
+        return self.generates and bool(self.config("is_encoder_decoder"))
+
+    @cached_property
+    def wraps_causal_model(self) -> bool:
+        two_stacks = getattr(getattr(self._backbone, "config", None), "is_encoder_decoder", False)
+        return self._backbone_generates and not self.generates and not two_stacks
+
+    @property
+    def _backbone_generates(self) -> bool:
+        can_generate = getattr(self._backbone, "can_generate", None)
+        return callable(can_generate) and bool(can_generate())

@@ -1,0 +1,70 @@
+"""Finds the functional dropouts that a real pass calls, and that the bytecode did not show.
+
+An alias, a closure, a static method or a helper in another file can each hide one.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from torchdrop.engine.patching.intercept import DROPOUTS, ELEMENTWISE_DROPOUTS, Interception
+from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.placement import Placement
+from torchdrop.engine.torch_internals import DropoutModule, only_inlined, running_module, uncompiled
+
+
+class HiddenDropoutFinder(TorchFunctionMode):
+    """Sees every torch call of one pass. What it finds is under control from that same call on.
+
+    Attributes:
+        must_repeat: Whether it came too late for this pass, which must then run again.
+    """
+
+    def __init__(self, placement: Placement, patch: Patch, progress: float) -> None:
+        super().__init__()
+        # Compiled by itself, it would answer one tensor attribute with the graph of another.
+        only_inlined(self.__torch_function__)
+        self._placement, self._patch, self._progress = placement, patch, progress
+        self._parts = {part.module: part for part in placement.view.parts.values()}
+        self.must_repeat = False
+        patch.own_dropout.observer = self._interception_for
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not torch.compiler.is_compiling() and func in DROPOUTS:
+            interception = self._interception_for(func, args, kwargs)
+            if interception is not None:
+                return interception.call_dropout(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    @uncompiled
+    def _interception_for(self, func: Any, args: Any, kwargs: Any) -> Interception | None:
+        """The interception that should run this dropout, if it was a hidden one."""
+        module, functions = running_module(sys._getframe())
+        if module is None or module not in self._parts or isinstance(module, DropoutModule):
+            return None
+        part, own = self._parts[module], self._placement.view.own_noise
+        if module not in own.observed_methods:
+            p = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
+            # A rate that comes from one of the module's attributes is under control already.
+            settable = [rate.value for rate in own.rates if part in (rate.part, rate.part.parent)]
+            if not p or p in settable or part in own.functional or part in own.dropouts:
+                return None
+            methods = tuple(name for name in functions if _is_method(module, name))
+            elementwise = func in ELEMENTWISE_DROPOUTS
+            self._placement.add_observed_dropout(
+                part, methods, elementwise, self._patch, self._progress
+            )
+            # A checkpoint holds the function as it was, and a forced pass must set its mode first.
+            self.must_repeat |= "checkpoint" in functions or self._patch.is_forced
+        return self._patch.interceptions[module]
+
+
+def _is_method(module: torch.nn.Module, name: str) -> bool:
+    return not name.startswith("__") and callable(getattr(type(module), name, None))

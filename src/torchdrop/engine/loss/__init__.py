@@ -1,0 +1,1 @@
+"""Reading a model's loss, logits and labels."""

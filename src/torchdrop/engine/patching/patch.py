@@ -1,0 +1,250 @@
+"""Temporary changes to a model for one forward pass: recording, making and undoing them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchdrop.engine import torch_internals
+from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.patching import randomness
+from torchdrop.engine.patching.intercept import Interception, Mode, OwnDropout
+
+Inputs = dict[str, Any]
+_ABSENT = object()
+
+
+class Changes:
+    """Assignments to dicts, such as a module's ``__dict__``, with the values that they replaced."""
+
+    def __init__(self) -> None:
+        self._before: list[tuple[dict[str, Any], str, Any]] = []
+
+    def set(self, store: dict[str, Any], key: str, value: Any) -> None:
+        self._before.append((store, key, store.get(key, _ABSENT)))
+        store[key] = value
+
+    def freeze_statistics(self, norms: Iterable[nn.Module]) -> None:
+        """Make norms update copies of their running statistics.
+
+        Turning ``track_running_stats`` off would change what a checkpoint saves, and
+        InstanceNorm would update them all the same.
+        """
+        for buffers, name, buffer in running_statistics(norms):
+            self.set(buffers, name, buffer.clone())
+
+    def undo(self) -> None:
+        """Put every value back. If this is interrupted, calling it again finishes the job."""
+        while self._before:
+            store, key, value = self._before[-1]
+            if value is _ABSENT:
+                store.pop(key, None)
+            else:
+                store[key] = value
+            self._before.pop()
+
+
+def running_statistics(norms: Iterable[nn.Module]) -> list[tuple[dict[str, Any], str, Tensor]]:
+    """The buffers that these norms will update: each one's dict, name and value."""
+    return [
+        (buffers, name, buffer)
+        for buffers in [torch_internals.buffers_of(norm) for norm in norms if norm.training]
+        for name, buffer in buffers.items()
+        if buffer is not None and not nn.parameter.is_lazy(buffer)
+    ]
+
+
+@contextmanager
+def without_graph() -> Iterator[None]:
+    """``torch.no_grad``, made safe for a later pass with gradients in the same autocast region."""
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        # Autocast would reuse the weights that it cast here, and they have no gradient.
+        torch.clear_autocast_cache()
+
+
+def _around(wrapper: Callable[..., Any], inner: Callable[..., Any]) -> Callable[..., Any]:
+    # A closure, since torch.compile compiles anew for each partial that stands in for a forward.
+    def outer(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(inner, *args, **kwargs)
+
+    outer.__wrapped__ = inner  # type: ignore[attr-defined]  # some models read the signature
+    return outer
+
+
+class Patch:
+    """Temporary changes to a model for one forward pass: attributes to set, methods to wrap.
+
+    Sites only record changes here. The engine makes them for the pass, undoes them after it, and
+    makes them again if a checkpoint recomputes the pass in backward.
+
+    Attributes:
+        inputs: The arguments of the model's latest call in this pass, by name.
+        notes: A place for sites to leave values for each other, until the pass ends.
+    """
+
+    def __init__(
+        self,
+        modes: defaultdict[nn.Module, Mode],
+        norms: list[nn.Module],
+        *,
+        own_noise: bool,
+        on_cpu: bool,
+        updates_statistics: bool,
+        is_forced: bool,
+    ) -> None:
+        self.inputs: Inputs = {}
+        self.notes: dict[str, Any] = {}
+        self.own_dropout = OwnDropout(own_noise, on_cpu)
+        self.input_rewrites: list[Callable[[Inputs], Inputs]] = []
+        self.interceptions: dict[nn.Module, Interception] = {}
+        self.is_forced = is_forced
+        self._modes = modes
+        self._norms = norms
+        self._updates_statistics = updates_statistics
+        self._values: list[tuple[dict[str, Any], str, Any]] = []
+        self._wrappers: list[tuple[nn.Module, str, Callable[..., Any], bool]] = []
+
+    def set(self, owner: object, name: str, value: Any) -> None:
+        """Give a plain attribute of a module, or of its config, another value."""
+        self._values.append((vars(owner), name, value))
+
+    def wrap(
+        self,
+        module: nn.Module,
+        wrapper: Callable[..., Any],
+        *,
+        method: str = "forward",
+        in_backward: bool = True,
+    ) -> None:
+        """Run ``wrapper(forward, *args, **kwargs)`` in place of the module's ``forward``.
+
+        Args:
+            method: Another method of the module to wrap.
+            in_backward: Whether a checkpoint's recomputation runs the wrapper too.
+        """
+        self._wrappers.append((module, method, wrapper, in_backward))
+
+    def intercept(
+        self, module: nn.Module, *, attention: bool = False, methods: tuple[str, ...] = ()
+    ) -> Interception:
+        """Return the object that changes this module's calls to torch's functions.
+
+        Args:
+            attention: Intercept softmax, ``F.linear`` and fused attention, beside dropout.
+            methods: Methods to intercept in, beside ``forward`` and those seen to call dropout.
+        """
+        code = code_of(module)
+        found = self.interceptions.get(module)
+        if found is None:
+            found = Interception(self.own_dropout, module, self._modes[module])
+            self.interceptions[module] = found
+            self.set(found.mode, "interception", found)
+            for name in dict.fromkeys(("forward", *code.dropping_methods, *methods)):
+                self.wrap(module, found.run, method=name)
+            # transformers checkpoints a layer inside its forward, so inside the wrapper above.
+            if "_gradient_checkpointing_func" in vars(module):
+                self.wrap(module, found.run_checkpoint, method="_gradient_checkpointing_func")
+        found.attends |= attention or "scaled_dot_product_attention" in code.names
+        return found
+
+    def dropout(self, x: Tensor, p: float) -> Tensor:
+        """Dropout that counts as the model's own, so that a ``DropoutSite`` can replace it."""
+        return self.own_dropout.apply(x, p)
+
+    @contextmanager
+    def dry_run(self, module: nn.Module) -> Iterator[None]:
+        """Run a module without a trace: no gradients, running statistics or used random numbers."""
+        frozen = Changes()
+        try:
+            frozen.freeze_statistics(self._norms)
+            with without_graph(), randomness.forked(module):
+                yield
+        finally:
+            frozen.undo()
+
+    def make(self, changes: Changes, in_backward: bool) -> None:
+        """Make the recorded changes, for the pass itself or for its recomputation."""
+        for store, key, value in self._values:
+            changes.set(store, key, value)
+        for module, name, wrapper, always in self._wrappers:
+            if always or not in_backward:
+                changes.set(vars(module), name, _around(wrapper, getattr(module, name)))
+        if self._norms and (in_backward or not self._updates_statistics):
+            changes.freeze_statistics(self._norms)
+
+    def release(self) -> None:
+        """Free what only the forward pass needs, since the autograd graph keeps the patch alive."""
+        dropout = self.own_dropout
+        dropout.latest = dropout.replaced_shape = dropout.observer = None
+        self.notes.clear()
+        # A recomputed site may read flags, ids and masks, but not images or activations.
+        self.inputs = {
+            name: value
+            for name, value in self.inputs.items()
+            if isinstance(value, int)
+            or (isinstance(value, Tensor) and not value.is_floating_point())
+        }
+        self._wrappers = [entry for entry in self._wrappers if entry[3]]
+
+
+class PatchSwitch:
+    """Keeps at most one patch active. With none, the model is exactly as its user built it."""
+
+    def __init__(self) -> None:
+        self.open: list[Patch] = []
+        """The patches of the passes that have begun and not ended, innermost last."""
+        self.active: Patch | None = None
+        self.for_model_call: Patch | None = None
+        """The patch that a call of the model belongs to now. With None, a call is a new step."""
+        self._changes = Changes()
+
+    def push(self, patch: Patch) -> None:
+        self.open.append(patch)
+        self.restore()
+
+    def pop(self, patch: Patch) -> None:
+        """End a pass. It is safe to call again, and after a ``push`` that was interrupted."""
+        if patch in self.open:
+            self.open.remove(patch)
+        self.restore()
+        patch.release()
+
+    def restore(self) -> None:
+        """Activate the innermost open patch, or none."""
+        self._changes.undo()
+        self.active = self.for_model_call = self.open[-1] if self.open else None
+        if self.active is not None:
+            self.active.make(self._changes, in_backward=False)
+
+    def repeat_in_backward(
+        self, patch: Patch, outputs: list[Tensor], since: int, *, encloses_call: bool
+    ) -> None:
+        """Activate a patch again when backward reaches its outputs, for checkpoints to recompute.
+
+        Autograd runs newer nodes first, so it finishes one pass before it enters the one before.
+
+        Args:
+            encloses_call: Whether the pass was open around the model's call, as in
+                ``handle.loss``. A checkpoint around the model then recomputes this pass. Otherwise
+                it recomputes the whole step.
+        """
+
+        def activate() -> None:
+            if self.active is patch and not self.open:
+                return
+            torch_internals.after_backward(self.restore)
+            self._changes.undo()
+            self.active = patch
+            innermost = self.open[-1] if self.open else None
+            self.for_model_call = patch if encloses_call else innermost
+            patch.make(self._changes, in_backward=True)
+
+        torch_internals.on_backward(outputs, activate, since)

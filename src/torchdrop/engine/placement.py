@@ -1,0 +1,239 @@
+"""Decides where each method acts on one model, and builds the patch for each pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from torchdrop.engine.anatomy import patterns
+from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.anatomy.patterns import is_within, within_any
+from torchdrop.engine.anatomy.view import ModelView
+from torchdrop.engine.method.noise import Noise
+from torchdrop.engine.method.objective import Default, Objective, Pass
+from torchdrop.engine.method.sites import DropoutSite, Site
+from torchdrop.engine.patching.intercept import Mode
+from torchdrop.engine.patching.patch import Patch
+from torchdrop.errors import TorchdropError
+
+_Claims = dict[tuple[str, str], tuple[Site, Noise]]
+
+
+def _select_sites(noise: Noise, view: ModelView) -> list[Site]:
+    """The sites of a noise, after its ``target`` and ``exclude``."""
+    owner, paths = noise.display_name, list(view.parts)
+    sites = list(noise.find_sites(view))
+    if noise.target is not None:
+        targets = patterns.select(owner, "target", noise.target, paths)
+        sites = [site for site in sites if within_any(site.path, targets)]
+        # Innermost first, so that a module and its parent do not both become sites.
+        for path in reversed(targets):
+            if not any(is_within(site.path, path) for site in sites):
+                for part in view.parts[path].called_parts():
+                    sites += noise.sites_at(view, part)
+        order = {path: index for index, path in enumerate(paths)}
+        sites.sort(key=lambda site: order[site.part.path])
+    excluded = patterns.select(owner, "exclude", noise.exclude, paths)
+    return [site for site in sites if not within_any(site.path, excluded)]
+
+
+def _keep_mode(module: nn.Module, training: bool, train: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = train(*args, **kwargs)
+    module.training = training
+    return result
+
+
+def _in_mode(module: nn.Module, training: bool, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    before, module.training = module.training, training
+    try:
+        return forward(*args, **kwargs)
+    finally:
+        module.training = before
+
+
+class Placement:
+    """The sites of some methods on one model. Making one changes nothing in the model.
+
+    Attributes:
+        problems: Why the methods do not fit, if they do not.
+        warnings: Where they fit only in part.
+        lacks_sites: Whether a noise found no site at all.
+        regularizes: Whether the objective changes the loss, so that a step needs one.
+        changes_nothing: Whether the model trains exactly as it would without torchdrop.
+    """
+
+    def __init__(self, view: ModelView, noises: Sequence[Noise], objective: Objective) -> None:
+        self.view = view
+        self.noises = tuple(noises)
+        self.objective = objective
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self.lacks_sites = False
+        self._modes: defaultdict[nn.Module, Mode] = defaultdict(Mode)
+        claims: _Claims = {}
+        for method in noises:
+            for field, noise in method.component_noises().items():
+                for site in self._sites_of(method, noise, field):
+                    self._claim(claims, site, noise)
+        self.sites = [site for site, _ in claims.values()]
+        self.regularizes = not isinstance(objective, Default)
+        self.changes_nothing = not self.sites and type(objective) is Default
+        # The model's own rates go first, so that a more specific site has the last word.
+        self._in_install_order = sorted(self.sites, key=lambda site: not site.is_own_noise)
+        # A rate that was set to 0 on purpose counts as noise: it may be one end of a sweep.
+        if self.regularizes and not (self.problems or self.sites or view.own_noise.is_active):
+            name = type(objective).__name__
+            self.problems.append(
+                f"{name} compares sub-models, but nothing would drop: {view.name} has no noise "
+                f"of its own above 0, and none was added. Give a rate, as in {name}(p=0.1), "
+                "or add a noise."
+            )
+
+    def _sites_of(self, method: Noise, noise: Noise, field: str) -> list[Site]:
+        try:
+            sites = _select_sites(noise, self.view)
+            warning = noise.review_sites(self.view, sites) if sites else None
+        except TorchdropError as error:
+            self.problems.append(str(error))
+            return []
+        if not sites:
+            self.lacks_sites = True
+            self.problems.append(self._no_sites_message(method, noise, field))
+        if warning:
+            self.warnings.append(warning)
+        for site in sites:
+            site.noise_name = method.display_name
+        return sites
+
+    def _no_sites_message(self, method: Noise, noise: Noise, field: str) -> str:
+        name, is_component = method.display_name, method is not noise
+        narrowed = noise.target is not None or noise.exclude is not None
+        message = f"{name}'s {noise.display_name}" if is_component else name
+        message += f" found no {noise.looks_for} in {self.view.name}"
+        message += " within its target= and exclude=." if narrowed else "."
+        if is_component:
+            message += f" {name}({field}=0) leaves that part out."
+        if not narrowed:
+            message += f" If it has one, name it: {noise.display_name}(target='path.to.module')."
+        return message
+
+    def _claim(self, claims: _Claims, site: Site, noise: Noise) -> None:
+        """Of two noises that want one site, the one with a target gets it."""
+        key = (site.kind, site.path)
+        rival_site, rival = claims.get(key, (site, noise))
+        if rival_site is site or (noise.target is not None and rival.target is None):
+            claims[key] = (site, noise)
+        elif (noise.target is None) == (rival.target is None):
+            problem = (
+                f"{rival_site.noise_name.lower()} and {site.noise_name.lower()} both set the rate "
+                f"of the same {site.kind} sites. Remove one, or give them different modules with "
+                "target= or exclude=."
+            )
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+    @property
+    def head_site(self) -> Site | None:
+        """The site that depends on a guess at the last linear layer."""
+        replacing = (site for site in self.sites if isinstance(site, DropoutSite))
+        return next((site for site in replacing if site.part is self.view.head), None)
+
+    @property
+    def effective_sites(self) -> list[Site]:
+        """The sites, less the general ones that a more specific one replaces."""
+        replaced = {path for site in self.sites for path in site.overrides}
+        replaced.update(rate.path for site in self.sites for rate in site.replaces)
+        return [site for site in self.sites if not (site.is_own_noise and site.path in replaced)]
+
+    def patch(
+        self, step: Pass, progress: float, *, updates_statistics: bool, forced: bool = False
+    ) -> Patch:
+        """Build the patch for one pass.
+
+        Args:
+            forced: Set the noise on or off whatever mode a module is in, or is put in meanwhile.
+        """
+        own = self.view.own_noise
+        first = next(self.view.root.module.parameters(), None)
+        untouched = self.changes_nothing and not forced
+        patch = Patch(
+            self._modes,
+            [] if untouched else own.running_norms,
+            own_noise=step.noisy and not step.shares_backbone,
+            on_cpu=first is None or first.is_cpu,
+            updates_statistics=updates_statistics,
+            is_forced=forced,
+        )
+        if untouched:
+            return patch
+        for part in own.functional:
+            methods = own.observed_methods.get(part.module, ())
+            interception = patch.intercept(part.module, methods=methods)
+            interception.rate = None if patch.own_dropout.enabled else 0.0
+        if patch.own_dropout.enabled:
+            self._keep_own_noise(patch, forced)
+        else:
+            self._silence_own_noise(patch, forced)
+        if step.noisy:
+            self._install(self._in_install_order, patch, progress, forced)
+        return patch
+
+    def _install(self, sites: list[Site], patch: Patch, progress: float, forced: bool) -> None:
+        for site in sites:
+            rate = site.rate(progress)
+            if (rate > 0 or site.acts_at_zero) and (forced or site.part.module.training):
+                for own in site.replaces:
+                    patch.set(own.owner, own.name, 0.0)
+                site.install(patch, rate)
+
+    def _keep_own_noise(self, patch: Patch, forced: bool) -> None:
+        view = self.view
+        for part in view.own_noise.dropouts:
+            patch.wrap(part.module, partial(patch.own_dropout.run_module, part.module))
+        for attention in view.attentions:
+            patch.intercept(attention.part.module, attention=True)
+        if forced:
+            # In eval mode, torch's Transformer layers take a fused path that skips their children.
+            blocks = [layer.part for layer in view.layers] + [a.part for a in view.attentions]
+            self._hold_mode(patch, [*view.own_noise.readers, *blocks], training=True)
+
+    def _silence_own_noise(self, patch: Patch, forced: bool) -> None:
+        # Not model.eval(): that would also freeze BatchNorm and turn checkpointing off.
+        own = self.view.own_noise
+        for rate in own.rates:
+            patch.set(rate.owner, rate.name, 0.0)
+        if forced:
+            self._hold_mode(patch, own.stateless, training=False)
+        else:
+            for part in own.stateless:
+                patch.set(part.module, "training", False)
+
+    def _hold_mode(self, patch: Patch, parts: list[Part], *, training: bool) -> None:
+        """Keep modules in one mode, even if a framework's loop calls ``eval()`` or ``train()``."""
+        for part in dict.fromkeys(parts):
+            patch.set(part.module, "training", training)
+            if part.parent is not None:
+                patch.wrap(part.module, partial(_keep_mode, part.module, training), method="train")
+            else:  # the model's own flag must still show what mode the user last asked for
+                patch.wrap(part.module, partial(_in_mode, part.module, training))
+
+    def add_observed_dropout(
+        self, part: Part, methods: tuple[str, ...], elementwise: bool, patch: Patch, progress: float
+    ) -> None:
+        """Take in a functional dropout that a pass has just met, for that pass and later ones."""
+        self.view.own_noise.add_observed(part, methods, elementwise)
+        known = {(site.kind, site.path) for site in self.sites}
+        again = Placement(self.view, self.noises, self.objective)
+        new = [s for s in again.sites if s.is_own_noise and (s.kind, s.path) not in known]
+        self.sites += new
+        self._in_install_order[:0] = new
+        interception = patch.intercept(part.module, methods=methods)
+        if patch.own_dropout.enabled:
+            self._install(new, patch, progress, forced=True)
+            self._hold_mode(patch, [part] if patch.is_forced else [], training=True)
+        else:
+            interception.rate = 0.0
