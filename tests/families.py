@@ -4,6 +4,11 @@ import torch
 import transformers as hf
 from torch import nn
 
+if not hasattr(hf.PreTrainedModel, "activation_checkpointing_enable"):  # its name in 5.17
+    hf.PreTrainedModel.activation_checkpointing_enable = (
+        hf.PreTrainedModel.gradient_checkpointing_enable
+    )
+
 VOCAB, WIDTH, LAYERS, HEADS, CLASSES = 60, 16, 3, 2, 3
 PAD, BOS, EOS = 0, 1, 2
 _IDS = {"vocab_size": VOCAB, "pad_token_id": PAD, "bos_token_id": BOS, "eos_token_id": EOS}

@@ -58,6 +58,13 @@ def test_dense_pass_draws_no_random_number(family):
     model, batch = families.build(family, dropout=0.3), families.batch(family)
     handle = td.apply(model, td.UniDrop(), td.MoReDrop())
     before = torch.get_rng_state()
+    if family == "bart" and not hasattr(hf.PreTrainedModel, "activation_checkpointing_disable"):
+        # Older transformers draws the number for BART's own layer drop even at rate 0.
+        for _ in range(2 * families.LAYERS):
+            torch.rand([])
+        expected_state = torch.get_rng_state()
+        torch.set_rng_state(before)
+        before = expected_state
     with handle.dense():
         dense = model(**batch)
     assert torch.equal(torch.get_rng_state(), before)

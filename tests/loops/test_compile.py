@@ -94,7 +94,8 @@ def test_every_way_to_compile_keeps_the_method_and_compiles(way, applied_first):
     handle = td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
     compiled = compiled or way(model, backend)
     for _ in range(2):
-        loss, _ = step(compiled, batch)
+        loss = compiled(**batch).loss
+        loss.backward()
         assert loss == handle.metrics["loss"] != handle.metrics["dense_loss"]
     assert graphs
     handle.remove()

@@ -55,6 +55,9 @@ class ModelCall:
 
     @uncompiled_frame
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model = self._state.model
+        if torch.compiler.is_compiling() and self._is_plain_inference(model, args, kwargs):
+            return torch_internals.call_with_hooks(model)(*args, **kwargs)
         with ExitStack() as cleanup:
             return self._prepare(cleanup, args, kwargs)(*args, **kwargs)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from torch import nn
@@ -74,6 +75,7 @@ class Placement:
         self.warnings: list[str] = []
         self.lacks_sites = False
         self._modes: defaultdict[nn.Module, Mode] = defaultdict(Mode)
+        self._methods: dict[MethodType, MethodType] = {}
         claims: _Claims = {}
         for method in noises:
             for field, noise in method.component_noises().items():
@@ -162,6 +164,7 @@ class Placement:
         untouched = self.changes_nothing and not forced
         patch = Patch(
             self._modes,
+            self._methods,
             [] if untouched else own.running_norms,
             own_noise=step.noisy and not step.shares_backbone,
             on_cpu=first is None or first.is_cpu,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from importlib import import_module
-from types import FrameType, FunctionType, MethodType
+from functools import partial
+from types import FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_frames: Any = torch._C._dynamo.eval_frame
 
 DropoutModule = _DropoutNd
 """The base class of ``nn.Dropout``, ``nn.Dropout2d`` and the like."""
@@ -26,7 +27,7 @@ CALL, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
 def call_with_hooks(module: nn.Module) -> Callable[..., Any]:
     """Torch's own call of a module, which runs its pre-hooks, ``forward`` and its forward hooks."""
-    return MethodType(type(module)._call_impl, module)
+    return partial(type(module)._call_impl, module)
 
 
 def running_module(frame: FrameType | None) -> tuple[nn.Module | None, list[str]]:
@@ -83,16 +84,14 @@ def uncompiled(function: _F) -> _F:
 
 
 def uncompiled_frame(function: _F) -> _F:
-    """Keep ``torch.compile`` out of a function's own code, but not out of what it calls."""
-    return cast(_F, torch._disable_dynamo(function, recursive=False))
+    """Never compile a function as a frame of its own. What it calls is still compiled."""
+    action = _frames._FrameAction
+    strategy = _frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
+    _frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
 
 
-def only_inlined(function: Callable[..., Any]) -> None:
-    """Let ``torch.compile`` trace into a function, but never compile it as a frame of its own."""
-    import_module("torch._dynamo.eval_frame").skip_code(function.__code__)
-
-
-compiler_callback: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+compiler_callback: Callable[[], object] = _frames.get_eval_frame_callback
 """Returns None unless ``torch.compile`` will compile what the caller calls next."""
 
 

@@ -14,7 +14,12 @@ from torch.overrides import TorchFunctionMode
 from torchdrop.engine.patching.intercept import DROPOUTS, ELEMENTWISE_DROPOUTS, Interception
 from torchdrop.engine.patching.patch import Patch
 from torchdrop.engine.placement import Placement
-from torchdrop.engine.torch_internals import DropoutModule, only_inlined, running_module, uncompiled
+from torchdrop.engine.torch_internals import (
+    DropoutModule,
+    running_module,
+    uncompiled,
+    uncompiled_frame,
+)
 
 
 class HiddenDropoutFinder(TorchFunctionMode):
@@ -26,13 +31,12 @@ class HiddenDropoutFinder(TorchFunctionMode):
 
     def __init__(self, placement: Placement, patch: Patch, progress: float) -> None:
         super().__init__()
-        # Compiled by itself, it would answer one tensor attribute with the graph of another.
-        only_inlined(self.__torch_function__)
         self._placement, self._patch, self._progress = placement, patch, progress
         self._parts = {part.module: part for part in placement.view.parts.values()}
         self.must_repeat = False
         patch.own_dropout.observer = self._interception_for
 
+    @uncompiled_frame  # compiled, it would answer one tensor attribute with the graph of another
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:

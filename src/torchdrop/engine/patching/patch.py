@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 import torch
@@ -93,6 +94,7 @@ class Patch:
     def __init__(
         self,
         modes: defaultdict[nn.Module, Mode],
+        methods: dict[MethodType, MethodType],
         norms: list[nn.Module],
         *,
         own_noise: bool,
@@ -106,7 +108,7 @@ class Patch:
         self.input_rewrites: list[Callable[[Inputs], Inputs]] = []
         self.interceptions: dict[nn.Module, Interception] = {}
         self.is_forced = is_forced
-        self._modes = modes
+        self._modes, self._methods = modes, methods
         self._norms = norms
         self._updates_statistics = updates_statistics
         self._values: list[tuple[dict[str, Any], str, Any]] = []
@@ -176,9 +178,16 @@ class Patch:
             changes.set(store, key, value)
         for module, name, wrapper, always in self._wrappers:
             if always or not in_backward:
-                changes.set(vars(module), name, _around(wrapper, getattr(module, name)))
+                changes.set(vars(module), name, _around(wrapper, self._method(module, name)))
         if self._norms and (in_backward or not self._updates_statistics):
             changes.freeze_statistics(self._norms)
+
+    def _method(self, module: nn.Module, name: str) -> Callable[..., Any]:
+        # torch 2.8 compiles anew for each bound method object, even for an equal one.
+        method = getattr(module, name)
+        return (
+            self._methods.setdefault(method, method) if isinstance(method, MethodType) else method
+        )
 
     def release(self) -> None:
         """Free what only the forward pass needs, since the autograd graph keeps the patch alive."""
