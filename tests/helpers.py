@@ -1,7 +1,11 @@
 """Small steps that many tests share."""
 
+import copy
+
 import torch
 from torch.testing import assert_close
+
+import torchdrop as td
 
 NOISES = [
     "dropout:p=0.2",
@@ -12,6 +16,7 @@ NOISES = [
     "droppath:p=0.5",
     "dropconnect",
     "drophead:p=0.3",
+    "mixout",
 ]
 IMAGE_NOISES = ["dropblock:p=0.3", "spatialdropout", "cutout"]
 OBJECTIVES = [
@@ -39,6 +44,17 @@ def step(model, inputs, seed=0):
     torch.manual_seed(seed)
     loss = model(**inputs).loss
     return loss.detach().clone(), gradients(model, loss)
+
+
+def apply_then_move(model, spec):
+    """Apply a method to other weights than the model ends with, as if it had trained since."""
+    weights = copy.deepcopy(model.state_dict())
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.mul_(0.9)
+    handle = td.apply(model, spec)
+    model.load_state_dict(weights)
+    return handle
 
 
 def assert_same(actual, expected):

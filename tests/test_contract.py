@@ -11,7 +11,15 @@ import torch
 
 import torchdrop as td
 from tests import families
-from tests.helpers import IMAGE_NOISES, METHODS, assert_same, gradients, snapshot, step
+from tests.helpers import (
+    IMAGE_NOISES,
+    METHODS,
+    apply_then_move,
+    assert_same,
+    gradients,
+    snapshot,
+    step,
+)
 
 CASES = [(family, spec) for family in families.TRANSFORMERS for spec in METHODS]
 CASES += [("resnet", spec) for spec in (*IMAGE_NOISES, "droppath:p=0.5+moredrop", "moredropl")]
@@ -44,7 +52,7 @@ def test_method_acts_and_follows_the_seed(family, spec):
     model, batch = families.build(family, dropout=0), families.batch(family)
     plain, _ = step(model, batch)
     before = copy.deepcopy(batch)
-    handle = td.apply(model, spec)
+    handle = apply_then_move(model, spec)
     steps, state = [], handle.state_dict()
     for seed in (0, 1, 2, 3, 0):
         handle.load_state_dict(state)
@@ -70,7 +78,7 @@ def test_remove_restores_the_model_exactly(family, spec):
 @every_case
 def test_copies_are_independent_and_train_alike(family, spec):
     model, batch = families.build(family), families.batch(family)
-    handle = td.apply(model, spec)
+    handle = apply_then_move(model, spec)
     step(model, batch, seed=2)
     twins = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
     expected, metrics = step(model, batch), handle.metrics
@@ -93,7 +101,7 @@ def test_checkpointing_changes_no_gradient(family, spec):
         model = families.build(family)
         if reentrant is not None:
             model.activation_checkpointing_enable({"use_reentrant": reentrant})
-        td.apply(model, spec)
+        apply_then_move(model, spec)
         results.append([step(model, batch, seed) for seed in (0, 1)])
     assert_same(results[1], results[0])
     assert_same(results[2], results[0])
@@ -131,6 +139,7 @@ ZERO_RATES = [
     "droppath:p=0",
     "dropconnect:p=0",
     "drophead:p=0",
+    "mixout:p=0",
     "moredrop:p=0,single_pass=true",
     "fraternal:p=0",
     "eld:p=0",
@@ -145,7 +154,7 @@ ZERO_RATES = [
 def test_zero_rates_give_the_untouched_loss_and_gradients(family, spec):
     model, batch = families.build(family, dropout=0), families.batch(family)
     expected = step(model, batch)
-    td.apply(model, spec)
+    apply_then_move(model, spec)
     assert_same(step(model, batch), expected)
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from torchdrop.noises.dropout import Dropout as Dropout
     from torchdrop.noises.feature_dropout import FeatureDropout as FeatureDropout
     from torchdrop.noises.layer_drop import LayerDrop as LayerDrop
+    from torchdrop.noises.mixout import Mixout as Mixout
     from torchdrop.noises.spatial_dropout import SpatialDropout as SpatialDropout
     from torchdrop.noises.token_dropout import TokenDropout as TokenDropout
     from torchdrop.noises.unidrop import UniDrop as UniDrop
@@ -70,6 +71,7 @@ _HOMES = {
     "DropConnect": "noises.drop_connect",
     "DropHead": "noises.drop_head",
     "Cutout": "noises.cutout",
+    "Mixout": "noises.mixout",
     "MoReDrop": "objectives.moredrop",
     "MoReDropL": "objectives.moredropl",
     "RDrop": "objectives.rdrop",

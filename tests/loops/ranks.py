@@ -22,6 +22,7 @@ CASES = [
     ("ddp", "bart", "layerdrop:p=0.9+worstcasedrop"),
     ("fsdp", "bert", "layerdrop:p=0.5+moredrop"),
     ("fsdp", "llama", "unidrop:structure=0.5+dropconnect+moredrop:stop_gradient=true"),
+    ("fsdp", "bert", "mixout"),
     ("fsdp", "resnet", "dropblock+moredrop"),
     ("fsdp", "resnet", "moredropl"),
     ("fsdp", "bert", "unidrop+moredrop:single_pass=true"),

@@ -31,7 +31,7 @@ def test_inductor_compiles_both_passes_and_the_noise_stays_random():
     [
         ("llama", "unidrop+drophead+rdrop"),
         ("vit", "droppath:p=0.5+dropconnect+cutout+worstcasedrop:candidates=2"),
-        ("bart", "dropout:p=0.2+moredrop:stop_gradient=true"),
+        ("bart", "dropout:p=0.2+mixout+moredrop:stop_gradient=true"),
         ("resnet", "dropblock+spatialdropout+moredrop"),
         ("bert", "moredropl:p=0.3"),
     ],

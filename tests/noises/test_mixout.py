@@ -1,0 +1,68 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+import torchdrop as td
+from tests import families
+from tests.helpers import assert_same, step
+
+
+def moved(layer, spec):
+    """A layer under the method, with its weight at the start and after some training."""
+    model, start = nn.Sequential(layer), layer.weight.detach().clone()
+    handle = td.apply(model, spec)
+    with torch.no_grad():
+        layer.weight += 1 + torch.rand_like(start)
+        layer.bias.zero_()
+    return model, handle, start
+
+
+@given(p=st.floats(0.1, 0.9), transposed=st.booleans())
+def test_each_input_column_is_its_start_or_its_scaled_change(p, transposed):
+    layer = Conv1D(5, 1000) if transposed else nn.Linear(1000, 5)
+    model, _, start = moved(layer, td.Mixout(p))
+    used = model(torch.eye(1000))  # one row for each input column
+    w, w0 = (x if transposed else x.T for x in (layer.weight, start))
+    mask = (used - w0).abs().amax(1, keepdim=True) > 0.5
+    assert_same(used, w0 + mask * (w - w0) / (1 - p))
+    assert 1 - mask.float().mean().item() == pytest.approx(p, abs=0.06)
+    used.sum().backward()
+    gradient = layer.weight.grad if transposed else layer.weight.grad.T
+    assert_same(gradient, (mask / (1 - p)).expand_as(w))
+
+
+def test_the_start_stays_through_a_new_module_a_cast_and_a_loaded_state():
+    model, handle, start = moved(nn.Linear(40, 3), "mixout:p=0.5")
+    model.append(nn.Identity()).double()
+    handle.load_state_dict(handle.state_dict())
+    used = model(torch.eye(40).double())
+    assert 5 < used.isclose(start.T.double()).all(1).sum() < 35
+    assert "sites" not in handle.state_dict()
+
+
+def test_frozen_weights_are_not_copied_until_they_train():
+    model = nn.Sequential(nn.Linear(40, 40).requires_grad_(False), nn.Linear(40, 3))
+    td.apply(model, td.Mixout(0.5), loss_fn=F.cross_entropy)
+    x, labels = torch.randn(4, 40), torch.arange(4) % 3
+    model(x, labels=labels)
+    assert sum(map(len, td.handle_of(model)._state.site_memory.values())) == 1
+    model[0].requires_grad_(True)
+    model(x, labels=labels).loss.backward()
+    assert 5 < model[0].weight.grad.eq(0).all(0).sum() < 35
+
+
+def test_a_resumed_model_trains_alike_if_the_method_is_applied_before_the_weights_are_loaded():
+    model, batch = families.build("bert"), families.batch("bert")
+    resumed = copy.deepcopy(model)
+    td.apply(model, "mixout")
+    step(model, batch)
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    td.apply(resumed, "mixout")
+    resumed.load_state_dict(model.state_dict())
+    torch.testing.assert_close(step(resumed, batch), step(model, batch), rtol=0, atol=0)
