@@ -14,10 +14,12 @@ from torchdrop.errors import TorchdropError, suggest
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 ClassWeight = Literal["balanced"]
 Keep = Literal["best", "last"]
+Head = Literal["random", "probe"]
 Optimizer = Literal["adamw", "adam", "sgd"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "constant"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
+HOLDOUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,25 @@ class Settings:
     plugin: Annotated[
         tuple[str, ...],
         Flag("Python file or module that defines your own methods. May repeat.", "FILE_OR_MODULE"),
+    ] = ()
+    head: Annotated[
+        Head,
+        Flag("How the head starts: at random, or fitted on the frozen model's features (probe)."),
+    ] = "random"
+    holdout: Annotated[
+        float,
+        Flag("Share of --train to validate on, without --eval. 0 trains on all.", "X", _FRACTION),
+    ] = HOLDOUT
+    unlabelled: Annotated[
+        Path | None, Flag("Rows without labels, for a method with consistency.", "PATH")
+    ] = None
+    strength: Annotated[
+        str | None,
+        Flag("Factor on the method's rates. auto measures one that suits the model.", "X|auto"),
+    ] = None
+    report_to: Annotated[
+        tuple[str, ...],
+        Flag("Also log to tensorboard, wandb, mlflow or another of Trainer's loggers.", "NAME"),
     ] = ()
 
     def __post_init__(self) -> None:

@@ -29,7 +29,8 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[s
 
 def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     """Return what must be unchanged for a resume. Files count by their content, not their path."""
-    left_out = ("train", "eval", "test", "text", "label", "task", "workers", "plugin")
+    data = ("train", "eval", "test", "unlabelled", "text", "label", "task")
+    left_out = (*data, "workers", "plugin", "report_to")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity[DATA_KEY] = corpus.digest()
     identity["its number of processes"] = ranks.count()
