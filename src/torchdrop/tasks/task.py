@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import Examples
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.settings import Settings
+from torchdrop.tasks.outcomes import Outcome
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
@@ -119,6 +121,25 @@ class Task(ABC):
     def describe_result(self, result: Mapping[str, Any]) -> dict[str, str]:
         """Return the lines that follow a finished run's scores, by their topic."""
         return {}
+
+    def outcomes(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        """Return the model's answers beside the true ones. Without any, a report lists no mistakes.
+
+        ``answers`` is what ``TaskModel.answers`` returned for ``examples``, in the same order.
+        """
+        return []
+
+    def decisions(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[tuple[float, bool]]:
+        """Return each confidence that ``--abstain-below`` tests, and if its answer is right."""
+        return [
+            (outcome.confidence, outcome.predicted == outcome.truth)
+            for outcome in self.outcomes(corpus, examples, answers)
+            if outcome.predicted is not None and outcome.confidence is not None
+        ]
 
     @abstractmethod
     def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
