@@ -27,7 +27,9 @@ def select(answers: Answers, rows: Any) -> Answers:
 
 def pool(folds: Sequence[Answers]) -> Answers:
     """Join the answers to held-out folds, in the order of the file that they were taken from."""
-    joined = {name: np.concatenate([fold[name] for fold in folds]) for name in folds[0]}
+    # Folds that an older release stored have fewer arrays.
+    shared = [name for name in folds[0] if all(name in fold for fold in folds)]
+    joined = {name: np.concatenate([fold[name] for fold in folds]) for name in shared}
     return select(joined, np.argsort(joined["row"], kind="stable"))
 
 

@@ -1,12 +1,17 @@
-"""Log loss and calibration error, which measure how good a model's probabilities are."""
+"""Measures how good a model's probabilities are, and finds the temperature that mends them."""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 _BINS = 15
+_LARGEST_TEMPERATURE = 20
 
 
 def judge_rows(logits: Tensor, labels: Tensor) -> Tensor:
@@ -14,11 +19,7 @@ def judge_rows(logits: Tensor, labels: Tensor) -> Tensor:
 
     Labels with the logits' shape are a yes or no for each class, and each counts as an answer.
     """
-    logits = logits.float()
-    if labels.shape == logits.shape:
-        logits, labels = torch.stack([torch.zeros_like(logits), logits], -1), labels.long()
-    known = labels != -100
-    log_p, labels = logits[known].log_softmax(-1), labels[known]
+    log_p, labels = _known_answers(logits, labels)
     top, answer = log_p.max(-1)
     loss = -log_p.gather(1, labels[:, None])[:, 0]
     return torch.stack([loss, top.exp(), (answer == labels).float()], 1).cpu()
@@ -32,3 +33,39 @@ def calibration(judged: Tensor) -> dict[str, float | None]:
         "log_loss": float(loss.mean()),
         "calibration_error": float(np.abs(excess).sum() / len(loss)),
     }
+
+
+def fit_temperature(logits: Any, labels: Any) -> float:
+    """Return the temperature, from 0.05 to 20, that gives held-out logits the least log loss.
+
+    It takes arrays or tensors, shaped as for ``judge_rows``, and ignores labels of -100. With no
+    label at all it returns 1. As in Platt scaling, each label is trusted a little less than fully,
+    so that a few rows that are all right do not drive the temperature to 0.
+    """
+    log_p, labels = _known_answers(torch.as_tensor(logits), torch.as_tensor(labels))
+    if not len(labels):
+        return 1.0
+    log_p, doubt = log_p.double(), 1 / (len(labels) + 2)
+    right = log_p.gather(1, labels[:, None])[:, 0]
+    # The doubt goes to the strongest rival, since a wrong answer is seldom a far-fetched one.
+    rival = log_p.scatter(1, labels[:, None], -math.inf).amax(1)
+    target = ((1 - doubt) * right + doubt * rival).mean()
+
+    def loss(log_temperature: float) -> float:
+        scale = math.exp(-log_temperature)
+        # The small second term keeps the temperature at 1 where the logits say nothing.
+        return float((scale * log_p).logsumexp(1).mean() - scale * target) + (
+            1e-6 * log_temperature**2
+        )
+
+    limit = math.log(_LARGEST_TEMPERATURE)
+    return math.exp(minimize_scalar(loss, bounds=(-limit, limit), method="bounded").x)
+
+
+def _known_answers(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the log probabilities and the label of each answer whose label is not -100."""
+    logits = logits.float()
+    if labels.shape == logits.shape:
+        logits = torch.stack([torch.zeros_like(logits), logits], -1)
+    known = labels != -100
+    return logits[known].log_softmax(-1), labels[known].long()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from torchdrop.data.examples import Examples
+from torchdrop.errors import TorchdropError
 from torchdrop.tasks.defaults import TrainingDefaults
 from torchdrop.tasks.pretrained import quietly
 
@@ -28,6 +31,39 @@ class EncodedSplit:
     """Orders the rows of one length, so that both sides of a translation need little padding."""
     references: list[str] = field(default_factory=list)
     """The texts that generated ones are scored against."""
+
+
+@dataclass(frozen=True)
+class ProbeFit:
+    """How a probe answers each training row, in order, when it is fitted on the other folds.
+
+    Both arrays have the shapes of a Trainer's prediction, so ``TaskModel.answers`` takes this.
+    """
+
+    logits: Any
+    labels: Any
+
+    @property
+    def predictions(self) -> Any:
+        return self.logits
+
+    @property
+    def label_ids(self) -> Any:
+        return self.labels
+
+
+def last_linear(model: Any) -> nn.Linear:
+    """Return the linear layer that writes a classifier's logits.
+
+    Raises:
+        TorchdropError: If the model has no such layer.
+    """
+    for module in reversed(list(model.modules())):
+        if isinstance(module, nn.Linear) and module.out_features == model.config.num_labels:
+            return module
+    raise TorchdropError(
+        f"{type(model).__name__} does not end in a linear layer. Choose another --model."
+    )
 
 
 class TaskModel(ABC):
@@ -69,6 +105,67 @@ class TaskModel(ABC):
     def generate(self, batch: dict[str, Tensor], final: bool) -> Tensor:
         """Write the output tokens. Evaluations before the ``final`` one may search less."""
         raise TypeError(f"{type(self).__name__} writes no text.")
+
+    def probe_problem(self) -> str | None:
+        """Return why this model cannot have a probe, as a sentence, or None if it can.
+
+        A probe is a linear head that is fitted on the frozen model's features.
+        """
+        return "This task has no linear head to fit on frozen features."
+
+    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+        """Fit a probe, and put it into the model. Call it before a method is applied.
+
+        Args:
+            train: The training rows.
+            encoded: What ``encode`` made of them.
+            seed: Chooses the folds. No global random stream is used.
+
+        Raises:
+            TorchdropError: If ``probe_problem`` names a problem.
+        """
+        raise TorchdropError(self.probe_problem())
+
+    def encode_unlabelled(
+        self,
+        inputs: Sequence[tuple[Any, ...]],
+        path: Path,
+        notes: list[str],
+        numbers: Sequence[int] | None = None,
+    ) -> EncodedSplit:
+        """Encode rows whose labels are all -100. ``collate`` takes them mixed with labelled rows.
+
+        Messages name the rows by ``path``, and by their ``numbers`` in that file.
+
+        Raises:
+            TorchdropError: If this task cannot learn from rows without labels.
+        """
+        raise TorchdropError(
+            "Rows without labels help only where each row or token has one class. "
+            "Leave out --unlabelled."
+        )
+
+    @torch.no_grad()
+    def apply_temperature(self, temperature: float) -> None:
+        """Divide the logits by ``temperature`` for good, by scaling the last layer.
+
+        Raises:
+            TorchdropError: If the model does not predict classes, or ``temperature`` is not
+                a positive number.
+        """
+        if self.generates or getattr(self.model.config, "problem_type", None) == "regression":
+            raise TorchdropError("Only a model that predicts classes has a temperature.")
+        if not 0 < temperature < math.inf:
+            raise TorchdropError(f"A temperature must be above 0 and finite, not {temperature}.")
+        for parameter in last_linear(self.model).parameters():
+            parameter.div_(temperature)
+
+    def usage(self, folder: str) -> str:
+        """Return Python code that loads the model saved in ``folder``, without torchdrop.
+
+        Where the task has an example of prediction, the code also defines ``predict(inputs)``.
+        """
+        return f"from transformers import pipeline\n\npredict = pipeline(model={folder!r})\n"
 
     def resolved_settings(self) -> dict[str, Any]:
         """Return the values that it uses for the task's own fields of ``Settings``."""

@@ -52,6 +52,10 @@ class Head(ABC):
         """Return each row's uncertainty, from the result of ``td.mc_predict``."""
         return sampled.entropy
 
+    def confidence(self, logits: Any) -> Any:
+        """Return the probability of each row's answer, or None where answers have none."""
+        return None
+
     def per_class(self, predicted: Any, truth: Any) -> list[dict[str, Any]] | None:
         """Return each class's scores, or None where there are no classes."""
         return None
@@ -89,10 +93,13 @@ class ClassificationHead(Head):
         }
 
     def encode(self, targets: Sequence[Any]) -> list[Any]:
-        return [self.ids[name] for name in targets]
+        return [-100 if name is None else self.ids[name] for name in targets]
 
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         return logits.argmax(-1), labels
+
+    def confidence(self, logits: Any) -> Any:
+        return torch.as_tensor(logits).float().softmax(-1).amax(-1).numpy()
 
     @staticmethod
     def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
@@ -123,6 +130,10 @@ class MultilabelHead(ClassificationHead):
 
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         return logits > 0, labels > 0.5
+
+    def confidence(self, logits: Any) -> Any:
+        """Return the probability of each class in each row."""
+        return torch.as_tensor(logits).float().sigmoid().numpy()
 
     @staticmethod
     def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
@@ -196,7 +207,8 @@ def _cross_entropy(weights: Tensor, smoothing: float, logits: Tensor, labels: Te
     each = nn.functional.cross_entropy(
         logits.float(), labels, reduction="none", label_smoothing=smoothing
     )
-    return (each * weights.to(labels.device)[labels]).mean()
+    weighted = each * weights.to(labels.device)[labels.clamp(min=0)]
+    return weighted.sum() / (labels != -100).sum().clamp(min=1)
 
 
 def _binary_cross_entropy(weights: Tensor, logits: Tensor, labels: Tensor) -> Tensor:

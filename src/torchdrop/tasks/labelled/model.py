@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,22 @@ class LabelledModel(TaskModel):
 
     def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
         predicted, truth = self.head.answers(prediction.predictions, prediction.label_ids)
-        return {"predicted": predicted, "truth": truth}
+        answers = {"predicted": predicted, "truth": truth}
+        if (confidence := self.head.confidence(prediction.predictions)) is not None:
+            answers["confidence"] = confidence
+        return answers
+
+    def encode_unlabelled(
+        self,
+        inputs: Sequence[tuple[Any, ...]],
+        path: Path,
+        notes: list[str],
+        numbers: Sequence[int] | None = None,
+    ) -> EncodedSplit:
+        if self.head.kind != "classification":
+            return super().encode_unlabelled(inputs, path, notes, numbers)
+        numbers = numbers or range(1, len(inputs) + 1)
+        return self.encode(Examples(path, list(inputs), [None] * len(inputs), list(numbers)), notes)
 
     def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
         return {"per_class": self.head.per_class(answers["predicted"], answers["truth"])}
