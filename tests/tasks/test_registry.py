@@ -62,8 +62,8 @@ def test_two_tasks_can_give_one_name_to_different_metrics(marking):
         ("regression", "text", "beams", "translation"),
         ("translation", "text", "image_size", "image"),
         ("classification", "image", "max_length", "text"),
-        ("regression", "image", "class_weight", "classification or multilabel"),
-        ("multilabel", "text", "label_smoothing", "classification or translation"),
+        ("regression", "image", "class_weight", "classification or multilabel or tokens"),
+        ("multilabel", "text", "label_smoothing", "classification or translation or tokens"),
     ],
 )
 def test_a_flag_of_other_tasks_is_refused_with_their_names(name, modality, flag, readers):

@@ -21,7 +21,7 @@ class Examples:
     inputs: list[tuple[Any, ...]]
     """One text, two texts, or one image."""
     targets: list[Any]
-    """Class names, tuples of them, floats, or translations."""
+    """Class names, tuples of them, floats, translations, or tuples with each word's tag."""
     numbers: list[int]
     """Each row's number in its file."""
     hashes: list[bytes] | None = None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchdrop.data.formats import (
     cifar,
+    conll,
     delimited,
     excel,
     folders,
@@ -34,6 +35,7 @@ FORMATS: dict[tuple[str, ...] | Callable[[Path], bool], Reader] = {
     excel.ENDINGS: excel.read_excel,
     (".parquet",): parquet.read_parquet,
     (".label",): trec.read_trec,
+    conll.ENDINGS: conll.read_conll,
 }
 """Maps file endings, or a test of the path, to a reader. The first entry that matches is used."""
 

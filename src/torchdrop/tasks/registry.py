@@ -12,15 +12,18 @@ from torchdrop.settings import Settings, flag
 from torchdrop.tasks.images.task import IMAGE_TASKS
 from torchdrop.tasks.task import DataSource, Task
 from torchdrop.tasks.text.task import TEXT_TASKS
+from torchdrop.tasks.tokens.task import TokensTask
 from torchdrop.tasks.translation.task import TranslationTask
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
 
+_TOKENS = TokensTask()
 TASKS: tuple[Task, ...] = (
     *TEXT_TASKS,
     *IMAGE_TASKS,
     TranslationTask(),
+    _TOKENS,
 )
 """The first task reads the data that no task recognises."""
 
@@ -72,13 +75,27 @@ def load_corpus(
     labels = [label] if isinstance(label, str) else label or ()
     source = DataSource(paths, text, labels, task, languages)
     if task is None:
-        return next((t for t in TASKS if t.recognises(source)), TASKS[0]).read(source)
+        return _read_for_inferred_task(source)
     if task not in names():
         raise TorchdropError(
             f"There is no task {task!r}.{suggest(task, names())} "
             f"The choices are: {', '.join(names())}."
         )
     return next(t for t in TASKS if t.name == task).read(source)
+
+
+def _read_for_inferred_task(source: DataSource) -> Corpus:
+    if task := next((t for t in TASKS if t.recognises(source)), None):
+        return task.read(source)
+    # Tagged words can also be a valid table of texts and labels, and that reading comes first.
+    try:
+        corpus = TASKS[0].read(source)
+    except TorchdropError:
+        if not _TOKENS.holds_tagged_words(source):
+            raise
+        return _TOKENS.read(source)
+    corpus.notes.extend(_TOKENS.note_entity_tags(corpus))
+    return corpus
 
 
 def check_flags(task: Task, values: Mapping[str, Any]) -> None:

@@ -16,8 +16,14 @@ from torchdrop.errors import TorchdropError
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
 
 
-def read_jsonl(path: Path, expected: Collection[str]) -> Table:
+def read_jsonl(
+    path: Path, expected: Collection[str], lists: Collection[str] = (), trim: bool = True
+) -> Table:
     """Read each object as a row, and each key as a column.
+
+    Args:
+        lists: Keys whose cells are lists, so that a lone object with such a list is one row.
+        trim: Whether to clean each text. Without it, every character keeps its position.
 
     Raises:
         TorchdropError: If the JSON is invalid, or a row is not an object.
@@ -28,7 +34,8 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
     text = read_text(path, notes)
     values = list(_values(path, text))
     is_one_object = len(values) == 1 and not text.lstrip().startswith("[")
-    if is_one_object and (inner := _rows_within(path, values[0][1], expected)) is not None:
+    holds_rows = is_one_object and not _has_flat_list(values[0][1], lists)
+    if holds_rows and (inner := _rows_within(path, values[0][1], expected)) is not None:
         values = list(enumerate(inner, 1))
     for number, record in values:
         if not isinstance(record, dict):
@@ -36,7 +43,7 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
                 f'{path}, row {number}: expected an object such as {{"text": ..., "label": ...}}.'
             )
         cells = {
-            spellings.setdefault(name_key(name), name.strip()): _cell(value)
+            spellings.setdefault(name_key(name), name.strip()): _cell(value, trim)
             for name, value in record.items()
         }
         if len(cells) < len(record):
@@ -49,6 +56,17 @@ def read_jsonl(path: Path, expected: Collection[str]) -> Table:
             records.append(cells)
     columns = [Column(name, [row.get(name) for row in records]) for name in spellings.values()]
     return Table(path, columns, numbers, notes=notes)
+
+
+def _has_flat_list(whole: Any, keys: Collection[str]) -> bool:
+    """Return whether an object has a list of texts under one of these keys."""
+    wanted = set(map(name_key, keys))
+    return isinstance(whole, dict) and any(
+        name_key(key) in wanted
+        and isinstance(value, list)
+        and all(isinstance(v, str) for v in value)
+        for key, value in whole.items()
+    )
 
 
 def _rows_within(path: Path, whole: Any, expected: Collection[str]) -> list[Any] | None:
@@ -104,12 +122,13 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         yield number, value
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, trim: bool) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, list):
-        return [item if isinstance(item, list) else _cell(item) for item in value]
+        return [item if isinstance(item, list) else _cell(item, trim) for item in value]
     if isinstance(value, str):
         # Half an emoji, left by a text cut short, is valid JSON but crashes tokenizers.
-        return clean(value.encode("utf-8", "replace").decode().replace("\r\n", "\n"))
+        text = value.encode("utf-8", "replace").decode()
+        return clean(text.replace("\r\n", "\n")) if trim else text
     return value

@@ -1,0 +1,1 @@
+"""Token classification: finding the entities in a text."""

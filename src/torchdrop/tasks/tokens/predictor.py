@@ -1,0 +1,68 @@
+"""Runs a saved token classifier over new texts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForTokenClassification
+
+import torchdrop as td
+from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
+from torchdrop.tasks.tokenization import load_tokenizer
+from torchdrop.tasks.tokens.tags import find_entities
+from torchdrop.tasks.tokens.windows import Window, WindowCutter
+from torchdrop.tasks.tokens.words import Sentence, Word, find_words
+
+
+class TokensPredictor(Predictor):
+    def __init__(self, folder: str, max_length: int, trust: bool) -> None:
+        super().__init__(folder, AutoModelForTokenClassification, trust)
+        self.cutter = WindowCutter(load_tokenizer(folder, trust), max_length)
+
+    @torch.no_grad()
+    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+        words = [find_words(text) for (text,) in inputs]
+        pieces = self.cutter.pieces([[word.text for word in some] for some in words])
+        windows = [window for some in pieces for window in self.cutter.cut(some)]
+        # Long texts make more windows than one batch should hold.
+        batches = [windows[i : i + len(inputs)] for i in range(0, len(windows), len(inputs))]
+        scored = zip(*(self._score_words(batch, samples) for batch in batches), strict=True)
+        probabilities, entropies = (torch.cat(s).split(list(map(len, words))) for s in scored)
+        found = []
+        for (text,), some, p, entropy in zip(inputs, words, probabilities, entropies, strict=True):
+            if not some:
+                found.append(Prediction([]))
+                continue
+            uncertainty = float(entropy.mean()) if samples else None
+            found.append(
+                Prediction(self._spans(text, some, p), float(p.amax(-1).min()), uncertainty)
+            )
+        return found
+
+    def _score_words(self, windows: list[Window], samples: int | None) -> tuple[Tensor, Tensor]:
+        """Return each word's probabilities, and the entropy of its sub-models' mean, or else 0."""
+        padded = self.cutter.pad([window.input_ids for window in windows])
+        batch = {name: value.to(self.model.device) for name, value in padded.items()}
+        is_word = torch.zeros(padded["input_ids"].shape, dtype=torch.bool)
+        for row, window in zip(is_word, windows, strict=True):
+            row[window.positions] = True
+        probabilities = self.model(**batch).logits.float().cpu()[is_word].softmax(-1)
+        if samples is None:
+            return probabilities, torch.zeros(len(probabilities))
+        sampled = td.mc_predict(self.model, batch, samples, kind="classification")
+        return probabilities, sampled.entropy.cpu()[is_word]
+
+    def _spans(self, text: str, words: list[Word], probabilities: Tensor) -> list[dict[str, Any]]:
+        confidence, ids = probabilities.max(-1)
+        spans = []
+        for first, end, label in find_entities(
+            [self.model.config.id2label[i] for i in ids.tolist()]
+        ):
+            start, stop = words[first].start, words[end - 1].end
+            span = {"label": label, "text": text[start:stop], "start": start, "end": stop}
+            if isinstance(text, Sentence):
+                span |= {"start_word": first, "end_word": end}
+            spans.append(span | {"confidence": round(float(confidence[first:end].min()), 6)})
+        return spans

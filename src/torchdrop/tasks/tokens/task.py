@@ -1,0 +1,125 @@
+"""The token classification task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import Examples
+from torchdrop.data.formats import conll
+from torchdrop.data.readers import file_ending
+from torchdrop.data.table import Table, name_key
+from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
+from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.task import DataSource, InputsByRow, Task
+from torchdrop.tasks.tokens import columns, reading
+from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes
+from torchdrop.tasks.tokens.tags import OUTSIDE, list_labels, list_tags
+from torchdrop.tasks.tokens.unlabelled import read_texts
+from torchdrop.tasks.tokens.words import Sentence
+
+if TYPE_CHECKING:
+    from torchdrop.tasks.model import TaskModel
+    from torchdrop.tasks.predictor import Predictor
+
+
+class TokensTask(Task):
+    name = "tokens"
+    modality = "text"
+    metrics = ENTITY_METRICS
+    flags = ("max_length", "batch_tokens", "class_weight", "label_smoothing")
+    purpose = "tags words"
+    example_model = "sentence-transformers/all-MiniLM-L6-v2"
+
+    def recognises(self, source: DataSource) -> bool:
+        path = source.paths["train"]
+        return source.languages is None and file_ending(path) in conll.ENDINGS and path.is_file()
+
+    def holds_tagged_words(self, source: DataSource) -> bool:
+        """Whether the training file's content is for this task, whatever its ending."""
+        path = source.paths["train"]
+        with suppress(TorchdropError):
+            if columns.is_text_file(path):
+                return columns.is_conll(path)
+            if not path.is_dir():
+                table = columns.read_sentences(path, [*source.text, *source.labels])
+                words = table.columns[self._choose_columns(table, source)[0]]
+                is_named = bool(source.text) or name_key(words.name) in conll.WORD_NAMES
+                return is_named and any(isinstance(cell, list) for cell in words.cells)
+        return False
+
+    def note_entity_tags(self, corpus: Corpus) -> list[str]:
+        """Return a note if the classes that another task has read look like entity tags."""
+        classes = corpus.classes or []
+        tag = max(classes, key=len, default="")
+        if OUTSIDE not in classes or len(tag) == 1 or not all(map(conll.TAG.fullmatch, classes)):
+            return []
+        return [
+            f"The labels look like entity tags, such as {tag!r}, but were read as classes. "
+            "To find entities, pass --task tokens."
+        ]
+
+    def read(self, source: DataSource) -> Corpus:
+        if len(source.text) > 1 or len(source.labels) > 1:
+            raise TorchdropError(
+                "--task tokens reads one column of words and one of tags: pass --text and --label "
+                "once at most."
+            )
+        notes: list[str] = []
+        splits, names = {}, {}
+        for split, path in source.paths.items():
+            table = columns.read_sentences(path, [*source.text, *source.labels])
+            words, tags = self._choose_columns(table, source)
+            names[split] = table.columns[words].name, table.columns[tags].name
+            notes += table.notes
+            splits[split] = reading.take_sentences(table, words, tags, notes)
+        classes = list_tags(reading.list_entity_types(list(splits.values()), notes))
+        text, label = names["train"]
+        return Corpus(
+            splits, self.name, self.modality, [text], label, classes, notes, reading.rarest_types
+        )
+
+    @staticmethod
+    def _choose_columns(table: Table, source: DataSource) -> tuple[int, int]:
+        text, label = (next(iter(named), None) for named in (source.text, source.labels))
+        return columns.choose_columns(table, text, label)
+
+    def read_unlabelled(
+        self, path: Path, trained: Sequence[str], text: Sequence[str]
+    ) -> tuple[Table, tuple[int, ...]]:
+        table, position = read_texts(path, trained[0], text)
+        return table, (position,)
+
+    def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
+        texts = {
+            row: (cell if isinstance(cell, str) else Sentence.of(word or "" for word in cell),)
+            for row, (cell,) in inputs.items()
+        }
+        return super().arrange_inputs(table, texts, notes)
+
+    def describe_data(self, corpus: Corpus) -> dict[str, str]:
+        entities = reading.count_entities(corpus.splits["train"]).total()
+        types = len(list_labels(corpus.classes or []))
+        return {
+            "Task": f"tokens, {types:,} entity type(s), {entities:,} entities to train on",
+            "Columns": f"words {corpus.input_columns[0]!r}, tags {corpus.label_column!r}",
+        }
+
+    def outcomes(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        return entity_outcomes(examples, answers)
+
+    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+        from torchdrop.tasks.tokens.model import TokensModel
+
+        return TokensModel(settings, corpus)
+
+    def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
+        from torchdrop.tasks.tokens.predictor import TokensPredictor
+
+        return TokensPredictor(folder, settings["max_length"], trust)
