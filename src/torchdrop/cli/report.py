@@ -13,7 +13,7 @@ _Source = Annotated[
     Path,
     typer.Argument(
         metavar="DIR | SCORES.csv",
-        help="The --out of compare or train, a comparison.json, or a table of method, seed, score.",
+        help="The --out of fit, compare or train, a comparison.json, or a table of scores.",
     ),
 ]
 _Out = Annotated[
@@ -40,21 +40,20 @@ def report(
     baseline: _Baseline = None,
     lower_is_better: _Lower = None,
 ) -> None:
-    """Write the report of a comparison, of one run, or of your own table of scores."""
+    """Write the report of a fit, of a comparison, of one run, or of your own table of scores."""
     if not source.exists():
         raise TorchdropError(
-            f"There is no {source}. Give the --out of compare or train, or a table of scores."
+            f"There is no {source}. Give the --out of fit, compare or train, or a table of scores."
         )
     with explain_stops(None):
-        from torchdrop.report import as_text
         from torchdrop.study.redraw import redraw_report
 
         try:
-            comparison, page = redraw_report(
+            text, page = redraw_report(
                 source, out, metric=metric, baseline=baseline, lower_is_better=lower_is_better
             )
         except PermissionError as error:
             raise TorchdropError(
                 f"{error.filename}: {error.strerror}. Pass another --out."
             ) from None
-    print(f"{as_text(comparison)}\n\n{'Report':<9} {page}")
+    print(f"{text}\n\n{'Report':<9} {page}")

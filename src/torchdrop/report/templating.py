@@ -26,8 +26,8 @@ def _as_plain(value: object) -> str:
 
 
 def _breakable(text: object) -> Markup:
-    """Let a spec, which has no spaces, wrap after its separators."""
-    return Markup("<wbr>").join(re.split(r"(?<=[+:,])(?=\w)", plain(text)))
+    """Let a spec or a class name, which has no spaces, wrap after its separators."""
+    return Markup("<wbr>").join(re.split(r"(?<=[+:,_])(?=\w)", plain(text)))
 
 
 def _inline_svg(plot: Plot) -> Markup:

@@ -1,4 +1,4 @@
-"""Writes a report from what is on disk: a comparison, a single run, or a table of scores."""
+"""Writes a report from what is on disk: a fit, a comparison, a single run, or a table of scores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.errors import TorchdropError
-from torchdrop.report import write_report
+from torchdrop.report import as_text, fit_as_text, write_fit_page, write_report
 from torchdrop.study.comparison import outputs
 from torchdrop.study.comparison.collecting import collect, single_run
 from torchdrop.study.comparison.journal import JOURNAL
@@ -22,11 +22,11 @@ def redraw_report(
     metric: str | None = None,
     baseline: str | None = None,
     lower_is_better: bool | None = None,
-) -> tuple[dict[str, Any], Path]:
+) -> tuple[str, Path]:
     """Write the report of ``source``. The arguments are those of ``torchdrop report``.
 
     Returns:
-        The comparison, and the path of its page.
+        The report as text for the terminal, and the path of its page.
 
     Raises:
         TorchdropError: If ``source`` holds no scores, or the report would replace other files.
@@ -36,25 +36,34 @@ def redraw_report(
     saved = outputs.read_comparison(source / outputs.COMPARISON if source.is_dir() else source)
     if not source.is_dir() and saved is None:
         comparison = judge_table(source, metric, baseline, lower_is_better)
-        return comparison, _publish_elsewhere(comparison, out or _folder_beside(source))
+        return as_text(comparison), _publish_elsewhere(comparison, out or _folder_beside(source))
     if metric or baseline or lower_is_better is not None:
         raise TorchdropError(
             "--metric, --baseline and --lower-is-better are for a table of scores. To change a "
             "comparison's metric or baseline, repeat its command with that flag."
         )
-    plan = Plan.load(source) if _has_runs(source) else None
-    if plan is None and (result := read_result(source)) is not None:
-        comparison, out = single_run(source, result), out or source
-        with lock_comparison(out):
-            outputs.check_page(out)
-            return comparison, write_report(comparison, out, page_only=True)
+    result = read_result(source)
+    is_fit = result is not None and "fit" in result
+    plan = Plan.load(source) if _has_runs(source) and not is_fit else None
+    if plan is None and result is not None:
+        return _redraw_run(result, source, out or source)
     found = _most_complete(plan, source, saved) if plan else saved
     if found is None:
         raise _no_scores_error(source)
     home = _own_folder(source)
     if home is None or (out and out.resolve() != home.resolve()):
-        return found, _publish_elsewhere(found, out or _folder_beside(source))
-    return found, outputs.publish(found, home)  # unlocked, to show a comparison that is under way
+        return as_text(found), _publish_elsewhere(found, out or _folder_beside(source))
+    # There is no lock, so that a comparison that is under way can be shown.
+    return as_text(found), outputs.publish(found, home)
+
+
+def _redraw_run(result: dict[str, Any], folder: Path, out: Path) -> tuple[str, Path]:
+    with lock_comparison(out):
+        outputs.check_page(out)
+        if "fit" in result:
+            return fit_as_text(result, folder), write_fit_page(result, folder, out)
+        comparison = single_run(folder, result)
+        return as_text(comparison), write_report(comparison, out, page_only=True)
 
 
 def _most_complete(plan: Plan, folder: Path, saved: dict[str, Any] | None) -> dict[str, Any]:
@@ -99,6 +108,6 @@ def _no_scores_error(folder: Path) -> TorchdropError:
     if RunFolder(folder, overwrite=False).can_resume() or (folder / PLAN_FILE).exists():
         return TorchdropError(f"No run in {folder} has finished. Repeat its command to resume.")
     return TorchdropError(
-        f"{folder} holds no run and no comparison. Give the --out of torchdrop train or compare, "
-        "or a table of scores."
+        f"{folder} holds no run and no comparison. Give the --out of torchdrop fit, train or "
+        "compare, or a table of scores."
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data import targets
@@ -16,6 +16,7 @@ from torchdrop.tasks.labelled.metrics import (
     MULTILABEL_METRICS,
     NUMBER_METRICS,
 )
+from torchdrop.tasks.outcomes import Outcome, input_text
 from torchdrop.tasks.task import Metric
 
 if TYPE_CHECKING:
@@ -55,6 +56,15 @@ class LabelKind(ABC):
         return self.metrics[0].name
 
     @abstractmethod
+    def outcomes(
+        self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        """Return the model's answers beside the true ones, with classes by name."""
+
+    def decisions(self, answers: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        return []
+
+    @abstractmethod
     def head_class(self) -> type[Head]:
         """Return the class that encodes these labels for a model. This imports torch."""
 
@@ -75,6 +85,25 @@ class Classification(LabelKind):
     def default_metric(self, corpus: Corpus) -> str:
         counts = Counter(corpus.splits["eval"].targets).values()
         return "f1_macro" if max(counts) >= _IMBALANCE * min(counts) else "accuracy"
+
+    def outcomes(
+        self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        confidences = answers["confidence"].tolist() if "confidence" in answers else None
+        return [
+            Outcome(
+                examples.numbers[i],
+                input_text(examples, i),
+                examples.targets[i],
+                classes[predicted],
+                confidences[i] if confidences else None,
+            )
+            for i, predicted in enumerate(answers["predicted"])
+        ]
+
+    def decisions(self, answers: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        right = answers["predicted"] == answers["truth"]
+        return list(zip(answers["confidence"].tolist(), right.tolist(), strict=True))
 
     def head_class(self) -> type[Head]:
         from torchdrop.tasks.labelled.heads import ClassificationHead
@@ -97,6 +126,32 @@ class Multilabel(LabelKind):
         counts = Counter(name for names in split.targets for name in names)
         return [min(names, key=counts.__getitem__, default="") for names in split.targets]
 
+    def outcomes(
+        self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        predicted, truth = answers["predicted"], answers["truth"]
+        confidences = self._confidences(answers) if "confidence" in answers else None
+        return [
+            Outcome(
+                examples.numbers[i],
+                input_text(examples, i),
+                classes[label] if truth[i, label] else None,
+                classes[label] if predicted[i, label] else None,
+                None if confidences is None else float(confidences[i, label]),
+            )
+            for i, label in zip(*(predicted | truth).nonzero(), strict=True)
+        ]
+
+    def decisions(self, answers: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        """As in ``predict``, a row's confidence is the chance that all its labels are right."""
+        right = (answers["predicted"] == answers["truth"]).all(1)
+        return list(zip(self._confidences(answers).prod(1).tolist(), right.tolist(), strict=True))
+
+    @staticmethod
+    def _confidences(answers: Mapping[str, Any]) -> Any:
+        """Return the probability of the model's own yes or no, for each row and label."""
+        return 0.5 + abs(answers["confidence"] - 0.5)
+
     def head_class(self) -> type[Head]:
         from torchdrop.tasks.labelled.heads import MultilabelHead
 
@@ -111,6 +166,21 @@ class Regression(LabelKind):
         self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
     ) -> tuple[Splits, list[str] | None]:
         return targets.read_numbers(splits), None
+
+    def outcomes(
+        self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        pairs = zip(examples.targets, answers["predicted"].tolist(), strict=True)
+        return [
+            Outcome(
+                examples.numbers[i],
+                input_text(examples, i),
+                truth,
+                predicted,
+                error=abs(predicted - truth),
+            )
+            for i, (truth, predicted) in enumerate(pairs)
+        ]
 
     def head_class(self) -> type[Head]:
         from torchdrop.tasks.labelled.heads import RegressionHead

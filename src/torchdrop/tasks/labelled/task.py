@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from torchdrop.data.corpus import Corpus
+from torchdrop.data.examples import Examples
 from torchdrop.tasks.labelled.kinds import LabelKind
 from torchdrop.tasks.labelled.reading import read_labelled
+from torchdrop.tasks.outcomes import Outcome
 from torchdrop.tasks.task import DataSource, Metric, Task
 
 
@@ -26,3 +31,13 @@ class LabelledTask(Task):
 
     def default_metric(self, corpus: Corpus) -> str:
         return self.kind.default_metric(corpus)
+
+    def outcomes(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        return self.kind.outcomes(corpus.classes or [], examples, answers)
+
+    def decisions(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[tuple[float, bool]]:
+        return self.kind.decisions(answers) if "confidence" in answers else []

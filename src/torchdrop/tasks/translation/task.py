@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.columns import Roles
 from torchdrop.data.corpus import Corpus
-from torchdrop.data.examples import take_examples
+from torchdrop.data.examples import Examples, take_examples
 from torchdrop.data.readers import read_pairs
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
+from torchdrop.tasks.outcomes import Outcome, input_text
 from torchdrop.tasks.task import DataSource, Task
 from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
@@ -59,6 +60,22 @@ class TranslationTask(Task):
 
     def describe_result(self, result: Mapping[str, Any]) -> dict[str, str]:
         return {"BLEU": f"{result['bleu_signature']}, beam {result['settings']['beams']}"}
+
+    def outcomes(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[Outcome]:
+        """A sentence's error is what its chrF lacks of 100. BLEU is 0 for too many sentences."""
+        chrf = next(metric for metric in self.metrics if metric.name == "chrf")
+        return [
+            Outcome(
+                examples.numbers[i],
+                input_text(examples, i),
+                reference,
+                str(answers["predicted"][i]) if "predicted" in answers else None,
+                error=100 - (chrf.compute(answers["chrf"][i : i + 1]) or 0.0),
+            )
+            for i, reference in enumerate(examples.targets)
+        ]
 
     def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.translation.model import TranslationModel

@@ -1,0 +1,85 @@
+"""The layout of the fields that ``fit`` adds to a run's ``result.json``."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from torchdrop.report.reading import ClassScores
+
+
+class Step(TypedDict):
+    """One entry of ``ladder``."""
+
+    name: str
+    score: float | None
+    """On the held-out rows, except that the final model's is on ``--test`` if there is one."""
+    interval: list[float] | None
+    seconds: float
+    loss: float | None
+    """The held-out loss that steps are chosen by."""
+    kept: bool
+    detail: str
+    """What the step was, or why it was left out."""
+
+
+class Mistake(TypedDict):
+    """A stored ``Outcome`` that is wrong."""
+
+    row: int
+    input: str
+    truth: str | float | None
+    predicted: str | float | None
+    confidence: float | None
+    error: float | None
+
+
+class Level(TypedDict):
+    """The answers whose confidence is at least a threshold."""
+
+    threshold: float
+    answered: int
+    share: float
+    accuracy: float
+    interval: list[float]
+
+
+class Analysis(TypedDict):
+    """Where the model errs on the scored rows. A list that does not apply to the task is empty."""
+
+    path: str
+    """The file that row numbers refer to."""
+    classes: list[ClassScores]
+    """The lowest F1 comes first."""
+    confusions: list[dict[str, Any]]
+    """``truth``, ``predicted`` and ``count``, with the commonest first."""
+    mistakes: list[Mistake]
+    """The most confident comes first."""
+    worst: list[Mistake]
+    """The largest errors, for numbers and translations."""
+    coverage: list[Level]
+    """The first has a threshold of 0."""
+
+
+class Fit(TypedDict):
+    """The field ``fit``."""
+
+    finished: bool
+    budget: float
+    seconds: float
+    model_reason: str | None
+    """Why the model was chosen, or None if the user named it."""
+    score: float | None
+    interval: list[float] | None
+    scored_on: Literal["test", "held-out"]
+    scored_rows: int
+    optimistic: bool
+    held_out_rows: int
+    reference: dict[str, Any] | None
+    """The ``name`` and held-out ``score`` of a simpler model."""
+    temperature: float | None
+    calibration_error: float | None
+    trials: int
+    notes: list[str]
+    analysis: Analysis
+    arguments: NotRequired[list[str]]
+    """What followed ``torchdrop fit``, without ``--budget`` and ``--out``."""

@@ -1,0 +1,1 @@
+"""``torchdrop fit``: the best model that a few labelled rows and a time budget allow."""
