@@ -113,3 +113,11 @@ def test_state_survives_json():
         handles[1].load_state_dict(nn.Linear(1, 1).state_dict())
     with pytest.raises(td.TorchdropError, match="from 0 to 1"):
         handles[1].progress = 30
+
+
+def test_moredropls_sub_model_in_a_context_has_a_dense_backbone():
+    model, batch = families.build("bert").eval(), families.batch("bert")
+    pooled, expected = record_outputs(model.bert.pooler), model(**batch).logits
+    with td.apply(model, td.MoReDropL(0.5)).noisy():
+        assert not torch.allclose(model(**batch).logits, expected)
+    assert_same(pooled[1], pooled[0])

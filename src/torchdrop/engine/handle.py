@@ -127,9 +127,8 @@ class Handle:
         model = state.model
         with state.lock.exclusive(for_user=True), ExitStack() as stack:
             placement, was_training = state.placement(), model.training
-            patch = placement.patch(
-                Pass(noisy), state.progress, updates_statistics=True, forced=True
-            )
+            step = state.objective.sub_model_pass() if noisy else Pass(noisy=False)
+            patch = placement.patch(step, state.progress, updates_statistics=True, forced=True)
             if noisy and randomness.world_size() > 1:
                 stack.enter_context(randomness.seeded(model, None))
             try:

@@ -65,6 +65,9 @@ class MoReDropL(GapObjective):
     def plan(self) -> list[Pass]:
         return [replace(step, shares_backbone=True) for step in super().plan()]
 
+    def sub_model_pass(self) -> Pass:
+        return self.plan()[1]
+
     def own_noises(self) -> list[Noise]:
         return [_LastLayer(self.p, target=self.target)]
 

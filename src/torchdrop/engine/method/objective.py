@@ -121,6 +121,10 @@ class Objective:
         """If so, the metric ``regularizer`` is taken from the dense loss, not the sub-models'."""
         return any(step.grad and not step.noisy for step in plan)
 
+    def sub_model_pass(self) -> Pass:
+        """Return the pass that ``handle.noisy()`` and the diagnostics take for a sub-model."""
+        return Pass(noisy=True)
+
     def own_noises(self) -> list[Noise]:
         """Return noises that the objective brings. With none, its ``p`` stands for ``Dropout``."""
         return []
