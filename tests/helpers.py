@@ -28,6 +28,7 @@ OBJECTIVES = [
     "rdrop:p=0.2",
     "fraternal:p=0.2",
     "eld:p=0.2",
+    "consistency:p=0.2",
     "worstcasedrop:p=0.2,candidates=3",
 ]
 METHODS = [*NOISES, *OBJECTIVES, "unidrop+moredrop"]

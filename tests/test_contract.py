@@ -143,6 +143,7 @@ ZERO_RATES = [
     "moredrop:p=0,single_pass=true",
     "fraternal:p=0",
     "eld:p=0",
+    "consistency:p=0",
     "worstcasedrop:p=0",
     "none",
     "default",

@@ -15,6 +15,7 @@ from torchdrop.old_pickles import register_old_modules as _register_old_modules
 if TYPE_CHECKING:
     from torchdrop.applying import apply as apply
     from torchdrop.applying import handle_of as handle_of
+    from torchdrop.diagnostics.calibration import calibrate as calibrate
     from torchdrop.diagnostics.inspection import inspect as inspect
     from torchdrop.diagnostics.monte_carlo import mc_predict as mc_predict
     from torchdrop.diagnostics.monte_carlo import shift as shift
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from torchdrop.noises.spatial_dropout import SpatialDropout as SpatialDropout
     from torchdrop.noises.token_dropout import TokenDropout as TokenDropout
     from torchdrop.noises.unidrop import UniDrop as UniDrop
+    from torchdrop.objectives.consistency import Consistency as Consistency
     from torchdrop.objectives.eld import ELD as ELD
     from torchdrop.objectives.fraternal import Fraternal as Fraternal
     from torchdrop.objectives.moredrop import MoReDrop as MoReDrop
@@ -57,6 +59,7 @@ _HOMES = {
     "Result": "engine.method.result",
     "TorchdropError": "errors",
     "TorchdropWarning": "errors",
+    "calibrate": "diagnostics.calibration",
     "inspect": "diagnostics.inspection",
     "mc_predict": "diagnostics.monte_carlo",
     "shift": "diagnostics.monte_carlo",
@@ -78,6 +81,7 @@ _HOMES = {
     "Fraternal": "objectives.fraternal",
     "ELD": "objectives.eld",
     "WorstCaseDrop": "objectives.worst_case_drop",
+    "Consistency": "objectives.consistency",
 }
 __all__ = list(_HOMES)
 _register_old_modules()

@@ -15,6 +15,10 @@ class NothingDropsError(TorchdropError):
     """Sub-models were to be sampled from a model that has no noise."""
 
 
+class UnreachableGapError(TorchdropError):
+    """No strength gives the loss gap that ``td.calibrate`` was asked for."""
+
+
 class TorchdropWarning(UserWarning):
     """Training goes on, but probably not as the user meant."""
 

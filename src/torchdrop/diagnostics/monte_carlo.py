@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from torchdrop.applying import apply, find_handle, unwrapped
+from torchdrop.diagnostics.evaluating import call_on, evaluating
 from torchdrop.engine.handle import Handle
 from torchdrop.engine.loss.labels import PROBLEM_TYPES, classes_last
 from torchdrop.engine.loss.outputs import logits_of
@@ -22,9 +23,6 @@ from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, RE
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.patch import without_graph
 from torchdrop.errors import NothingDropsError, TorchdropError
-
-# Held while a model may have a temporary handle, which another thread must not find.
-_LOCKS: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -36,24 +34,8 @@ class Prediction:
     entropy: Tensor
 
 
-@contextmanager
-def _predicting(model: nn.Module) -> Iterator[Handle]:
-    """Eval mode without gradients, and a handle, all undone afterwards."""
-    with _LOCKS.setdefault(unwrapped(model), threading.RLock()), ExitStack() as stack:
-        handle = find_handle(model) or stack.enter_context(apply(model, "default"))
-        stack.enter_context(handle._state.lock.exclusive())
-        for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-        model.eval()
-        stack.enter_context(without_graph())
-        yield handle
-
-
 def _logits(model: nn.Module, batch: Any) -> Tensor:
-    if isinstance(batch, Mapping):
-        output = model(**batch)
-    else:
-        output = model(*batch) if isinstance(batch, tuple | list) else model(batch)
+    output = call_on(model, batch)
     logits = logits_of(output)
     if logits is None:
         raise TorchdropError(
@@ -102,7 +84,7 @@ def mc_predict(
     """
     validate.count("mc_predict", "samples", samples, 2)
     validate.choice("mc_predict", "kind", kind, *KINDS, None)
-    with _predicting(model) as handle:
+    with evaluating(model) as handle:
         state = handle._state
         declared = PROBLEM_TYPES.get(state.placement().view.config("problem_type"))
         kind = kind or state.labels.kind or declared
@@ -144,7 +126,7 @@ def shift(model: nn.Module, batch: Any, samples: int = 20) -> Tensor:
         TorchdropError: If nothing drops in the model, or its output has no logits.
     """
     validate.count("shift", "samples", samples, 1)
-    with _predicting(model) as handle:
+    with evaluating(model) as handle:
         with handle.dense():
             dense = _logits(model, batch)
         total = torch.zeros_like(dense)

@@ -23,7 +23,7 @@ from torchdrop.engine.placement import Placement
 from torchdrop.engine.state import State
 from torchdrop.engine.step import run_step
 from torchdrop.engine.torch_internals import graph_position, pre_hooks_of, uncompiled_frame
-from torchdrop.errors import TorchdropError
+from torchdrop.errors import TorchdropError, warn
 
 _Loss = TypeVar("_Loss", Tensor, Result)
 _FORMAT = 1
@@ -113,6 +113,21 @@ class Handle:
         self._state.progress = float(value)
         self._state.loop_checks.progress_was_set = True
 
+    @property
+    def strength(self) -> float:
+        """A factor on every rate that the applied methods set. It raises none above 0.9."""
+        return self._state.strength
+
+    @strength.setter
+    def strength(self, value: float) -> None:
+        validate.number("handle", "strength", value, 0)
+        if value != 1 and not self._live_state().placement().sites:
+            warn(
+                "handle.strength does nothing here: it scales the rates that the applied methods "
+                "set, and they set none. Give a rate, as in MoReDrop(p=0.1), or add a noise."
+            )
+        self._state.set_strength(float(value))
+
     def dense(self) -> AbstractContextManager[None]:
         """Return a context in which a call is one pass with no noise, not even the model's own."""
         return self._forced(noisy=False)
@@ -195,6 +210,7 @@ class Handle:
             "progress": state.progress,
             "memory": memory.to_json(state.memory),
             "head": state.head_path,
+            "strength": state.strength,
         }
         sites = {key: memory.to_json(kept) for key, kept in self._site_memory().items()}
         if any(sites.values()):
@@ -202,7 +218,7 @@ class Handle:
         return saved
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Restore the progress and the methods' state from what ``state_dict`` returned.
+        """Restore the progress, the strength and the methods' state from what ``state_dict`` returned.
 
         Raises:
             TorchdropError: If ``saved`` is no such state, or comes from a newer torchdrop.
@@ -213,6 +229,7 @@ class Handle:
                 "handle.state_dict() returned, or upgrade torchdrop."
             )
         self.progress = saved["progress"]
+        self._state.set_strength(float(saved.get("strength", 1.0)))
         self._state.set_head(saved["head"])
         memory.restore(self._state.memory, saved["memory"])
         for key, kept in self._site_memory().items():

@@ -74,6 +74,7 @@ class Placement:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.lacks_sites = False
+        self._strength = 1.0
         self._modes: defaultdict[nn.Module, Mode] = defaultdict(Mode)
         self._methods: dict[MethodType, MethodType] = {}
         claims: _Claims = {}
@@ -137,6 +138,11 @@ class Placement:
             )
             if problem not in self.problems:
                 self.problems.append(problem)
+
+    def set_strength(self, strength: float) -> None:
+        self._strength = strength
+        for site in self.sites:
+            site.strength = strength
 
     @property
     def head_site(self) -> Site | None:
@@ -233,6 +239,7 @@ class Placement:
         again = Placement(self.view, self.noises, self.objective)
         new = [s for s in again.sites if s.is_own_noise and (s.kind, s.path) not in known]
         self.sites += new
+        self.set_strength(self._strength)
         self._in_install_order[:0] = new
         interception = patch.intercept(part.module, methods=methods)
         if patch.own_dropout.enabled:

@@ -35,7 +35,7 @@ class State:
         self.model = placement.view.root.module
         self.noises, self.objective = placement.noises, placement.objective
         self.labels = LabelReader(loss_fn)
-        self.progress = 0.0
+        self.progress, self.strength = 0.0, 1.0
         self.memory: dict[str, Any] = {}
         self.site_memory: dict[tuple[str, nn.Module], dict[str, Any]] = {}
         self.metrics: dict[str, Tensor | float] = {}
@@ -57,7 +57,7 @@ class State:
         return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.site_memory, self.loop_checks = {}, LoopChecks()
+        self.site_memory, self.loop_checks, self.strength = {}, LoopChecks(), 1.0
         self.loop_checks.progress_was_set = state.get("progress_was_set", False)
         vars(self).update({_RENAMED.get(name, name): value for name, value in state.items()})
         self.switch, self.lock, self._placement = PatchSwitch(), ModelLock(), None
@@ -76,6 +76,11 @@ class State:
         self._set_placement(found)
         return found
 
+    def set_strength(self, strength: float) -> None:
+        self.strength = strength
+        if self._placement is not None:
+            self._placement.set_strength(strength)
+
     def set_head(self, path: str | None) -> None:
         if path != self.head_path:
             self.head_path, self._placement = path, None
@@ -90,6 +95,7 @@ class State:
                 site.setup()
             kept[key] = site.memory
         self.site_memory = kept
+        placement.set_strength(self.strength)
         self.remove_bypass_hooks()
         for module in modules_to_hook(placement):
             self._bypass_handles.append(module.register_forward_pre_hook(self._bypass_hook))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -132,8 +133,7 @@ class Step:
             self._output = output
         self._is_over = result is None
         if result is not None and (result.loss.ndim or result.loss.dtype != torch.float32):
-            loss = to_float32(result.loss).reshape(())
-            result = Result(loss, result.logits, result.mask, result.kind)
+            result = replace(result, loss=to_float32(result.loss).reshape(()))
         self._result = result
 
     @uncompiled

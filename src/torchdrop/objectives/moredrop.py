@@ -25,6 +25,8 @@ from torchdrop.extend import (
 
 _DECAY = 0.8
 _REFRESH_EVERY = 25
+# The gap is judged over the few steps before each of these, against tanh's slope at 0.
+_GAP_CHECKS, _GAP_STEPS, _FLAT_SLOPE = (3, 30, 300, 3000), 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,33 @@ class GapObjective(Objective):
 
     def loss(self, dense: Result, sub: Result) -> Tensor:
         return dense.loss + torch.tanh(self.alpha * (sub.loss - dense.loss) / 2)
+
+    def run_passes(self, memory: dict[str, Any]) -> Passes:
+        outcome = yield from super().run_passes(memory)
+        self.watch_gap(outcome.metrics["gap"], memory)
+        return outcome
+
+    def watch_gap(self, gap: Tensor | float, memory: dict[str, Any]) -> None:
+        """Warn once if the gap stays where tanh is flat. Only a few steps wait for the device."""
+        step = memory["_watched_steps"] = memory.get("_watched_steps", 0) + 1
+        check = next((check for check in _GAP_CHECKS if check >= step), 0)
+        if step > check - _GAP_STEPS and check and not memory.get("_warned"):
+            memory["_gaps"] = [*memory.get("_gaps", []), torch.as_tensor(gap).detach()]
+        if step != check or memory.get("_warned"):
+            return
+        gaps = torch.tensor([float(gap) for gap in memory.pop("_gaps")])
+        slope = float((1 - torch.tanh(self.alpha * gaps / 2) ** 2).mean())
+        if slope < _FLAT_SLOPE:
+            memory["_warned"] = True
+            warnings.warn(
+                f"{type(self).__name__}'s sub-models have a loss {gaps.mean():.2g} away from the "
+                f"dense model's. tanh is flat there, so they get {slope * self.alpha / 2:.1%} of "
+                f"the gradient in place of up to {self.alpha / 2:.0%}, and training is nearly "
+                "that without dropout. Lower the rates: td.calibrate(model, batches) or "
+                "--strength auto does it for you. Or lower alpha.",
+                TorchdropWarning,
+                stacklevel=2,
+            )
 
 
 @dataclass(frozen=True)
@@ -105,6 +134,7 @@ class MoReDrop(GapObjective):
         if step % _REFRESH_EVERY == 0 and stale:
             losses[other] = (yield Pass(not noisy, grad=False)).loss
         memory["step"] = step
+        self.watch_gap(gap, memory)
         for name, loss in losses.items():
             # Read at the start of the next step, so that this one never waits for the device.
             memory[f"{name}_latest"], memory[f"{name}_step"] = loss.detach().clone(), step

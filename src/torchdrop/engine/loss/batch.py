@@ -142,10 +142,7 @@ class Batch:
         labels, view = self._labels, self._view
         if self.uses_loss_fn:
             mean, logits, targets = self._call_loss_fn(output)
-            result = (
-                labels.result(view, mean, logits, targets) if self.regularizes else Result(mean)
-            )
-            return outputs.add_loss(output, mean, logits), result
+            return outputs.add_loss(output, mean, logits), self._result(mean, logits, targets)
         loss = outputs.loss_of(output)
         if loss is None or self._is_auxiliary(output, loss):
             return output, None
@@ -162,9 +159,17 @@ class Batch:
 
         targets = self._labels.targets(self._view, self.given, logits, mean_loss)
         self.scale = self._share_of_items(targets) if scaled else 1.0
+        return self._result(mean_loss(targets), logits, targets)
+
+    def _result(self, mean: Tensor, logits: Tensor | None, targets: Tensor | None) -> Result:
         if not self.regularizes:
-            return Result(mean_loss(targets))
-        return self._labels.result(self._view, mean_loss(targets), logits, targets)
+            return Result(mean)
+        result = self._labels.result(self._view, mean, logits, targets)
+        name = "decoder_attention_mask" if self._view.is_encoder_decoder else "attention_mask"
+        mask = self.given.get(name)
+        if isinstance(mask, Tensor) and result.mask is not None and mask.shape == result.mask.shape:
+            result.attention_mask = mask
+        return result
 
     def _call_loss_fn(self, output: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The mean loss, the logits and the targets."""

@@ -33,12 +33,14 @@ class Result:
         mask: True where a position is labelled, in the shape of ``logits`` less its last axis.
         kind: ``"classification"``, ``"regression"`` or ``"multilabel"``. By default, regression
             for a single output and classification for several.
+        attention_mask: For logits at each token: true, or 1, where a position is not padding.
     """
 
     loss: Tensor
     logits: Tensor | None = None
     mask: Tensor | None = None
     kind: str | None = None
+    attention_mask: Tensor | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.loss, Tensor) or self.loss.numel() != 1:

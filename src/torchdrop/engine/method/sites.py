@@ -19,6 +19,8 @@ from torchdrop.engine.tensors import has_main_output, main_input, map_output, wi
 from torchdrop.errors import TorchdropError
 
 Drop = Callable[[Tensor, float], Tensor]
+HIGHEST_SCALED_RATE = 0.9
+"""``handle.strength`` raises no rate above this."""
 
 
 @dataclass(eq=False)
@@ -54,6 +56,7 @@ class Site:
     method_name: str = "forward"
     required: bool = False
     noise_name: str = field(default="", init=False)
+    strength: float = field(default=1.0, init=False)
     fired: bool = field(default=False, init=False)
     memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -66,8 +69,9 @@ class Site:
         return self.part.path
 
     def rate(self, progress: float) -> float:
-        """The rate at a point of training, from 0 to 1."""
-        return self.scale * (self.p(progress) if isinstance(self.p, Schedule) else float(self.p))
+        """The rate at a point of training, from 0 to 1, and at the handle's strength."""
+        given = self.scale * (self.p(progress) if isinstance(self.p, Schedule) else float(self.p))
+        return min(given * self.strength, max(given, HIGHEST_SCALED_RATE))
 
     def setup(self) -> None:
         """Fill ``memory``. It is called once, by ``td.apply`` or when the module first appears."""
