@@ -47,13 +47,13 @@ def step(model, inputs, seed=0):
     return loss.detach().clone(), gradients(model, loss)
 
 
-def apply_then_move(model, spec):
+def apply_then_move(model, *specs, **keywords):
     """Apply a method to other weights than the model ends with, as if it had trained since."""
     weights = copy.deepcopy(model.state_dict())
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.mul_(0.9)
-    handle = td.apply(model, spec)
+    handle = td.apply(model, *specs, **keywords)
     model.load_state_dict(weights)
     return handle
 

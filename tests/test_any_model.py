@@ -36,7 +36,7 @@ def ids(*shape):
 def test_each_noise_works_under_each_objective(noise, objective):
     family = "resnet" if noise in IMAGE_NOISES else "bert"
     model, batch = families.build(family, dropout=0), families.batch(family)
-    handle = td.apply(model, noise, objective)
+    handle = apply_then_move(model, noise, objective)
     regularizers = []
     for seed in range(3):
         _, grads = step(model, batch, seed)
@@ -102,7 +102,7 @@ def test_every_site_fires_in_torchs_own_transformer(spec, batch_first):
     model, src, tgt = Translator(0.0, batch_first), ids(8, 8), ids(8, 8)
     with torch.no_grad():
         expected = model.eval()(src, tgt)
-    handle = td.apply(model.train(), spec, "moredrop", loss_fn=F.cross_entropy)
+    handle = apply_then_move(model.train(), spec, "moredrop", loss_fn=F.cross_entropy)
     gaps = []
     for _ in range(3):  # a site that did not fire would warn, and so fail
         model(src, tgt, labels=tgt).loss.backward()

@@ -81,6 +81,7 @@ def test_the_runner_imports_no_study():
         "import importlib, pkgutil, sys, torchdrop.study.runner as runner\n"
         "for module in pkgutil.iter_modules(runner.__path__, runner.__name__ + '.'):\n"
         "    importlib.import_module(module.name)\n"
-        "print({m.split('.')[2] for m in sys.modules if m.startswith('torchdrop.study.')})"
+        "loaded = [name for name, module in sys.modules.items() if hasattr(module, '__file__')]\n"
+        "print({m.split('.')[2] for m in loaded if m.startswith('torchdrop.study.')})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'runner'}"

@@ -17,7 +17,7 @@ from torchdrop.engine.torch_internals import parameters_of
 _NAMES = ("weight", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)  # not frozen, which torch.compile cannot carry across a graph break
 class Weight:
     """A weight matrix or kernel, by the attribute that its module reads."""
 
