@@ -15,6 +15,7 @@ from tests import families
 from tests.helpers import (
     IMAGE_NOISES,
     NOISES,
+    apply_then_move,
     assert_same,
     gradients,
     record_calls,
