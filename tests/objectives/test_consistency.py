@@ -29,7 +29,9 @@ def divergence(probabilities, logits, temperature):
 def test_the_loss_and_its_gradient_follow_the_formula(weight, temperature, threshold, align):
     torch.manual_seed(0)
     model = families.mlp(0.3)
-    method = td.Consistency(weight=weight, temperature=temperature, threshold=threshold, align=align)
+    method = td.Consistency(
+        weight=weight, temperature=temperature, threshold=threshold, align=align
+    )
     td.apply(model, method, loss_fn=F.cross_entropy)
     passes, mean = record_outputs(model[-1]), torch.full((3,), 1 / 3)
     for _ in range(2):

@@ -92,7 +92,9 @@ def _gap_function(model: nn.Module, handle: Handle, batches: list[Any]) -> Calla
         handle._state.set_strength(strength)
         gaps = []
         # The same seeds at every strength make the gap a smooth function of it.
-        for seed, (batch, loss) in enumerate(islice(cycle(zip(batches, dense, strict=True)), _PASSES)):
+        for seed, (batch, loss) in enumerate(
+            islice(cycle(zip(batches, dense, strict=True)), _PASSES)
+        ):
             with randomness.seeded(model, seed), handle.noisy():
                 gaps.append(_loss(model, handle, batch) - loss)
         mean = fmean(gaps)

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import math
-import threading
-import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchdrop.applying import apply, find_handle, unwrapped
 from torchdrop.diagnostics.evaluating import call_on, evaluating
 from torchdrop.engine.handle import Handle
 from torchdrop.engine.loss.labels import PROBLEM_TYPES, classes_last
@@ -21,7 +17,6 @@ from torchdrop.engine.loss.outputs import logits_of
 from torchdrop.engine.method import validate
 from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, to_float32
 from torchdrop.engine.patching import randomness
-from torchdrop.engine.patching.patch import without_graph
 from torchdrop.errors import NothingDropsError, TorchdropError
 
 

@@ -80,7 +80,9 @@ class Consistency(Objective):
         teacher = (guess.detach() / self.temperature).log_softmax(-1)
         divergence = (teacher.exp() * (teacher - student)).sum(-1)
         counted = positions & (guess.amax(-1).exp() >= self.threshold)
-        return sub.loss + self.weight * divergence.where(counted, 0).sum() / positions.sum().clamp(1)
+        return sub.loss + self.weight * divergence.where(counted, 0).sum() / positions.sum().clamp(
+            1
+        )
 
     def run_passes(self, memory: dict[str, Any]) -> Passes:
         plan = self.plan()
