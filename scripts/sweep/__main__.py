@@ -41,6 +41,7 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     warnings.simplefilter("ignore")
+    examine("transformers/bert")  # so that no process has to repeat the imports that this makes
     cached = options.cache and options.cache.exists()
     rows = json.loads(options.cache.read_text()) if cached else {}
     for name in options.names or [name for name in zoo.names() if name not in rows]:

@@ -88,10 +88,10 @@ def test_what_cannot_be_calibrated_is_an_error_that_changes_nothing(spec, batche
 
 def test_moredrop_warns_once_where_tanh_is_flat_and_not_once_calibrated(learnt):
     model, x, y = copy.deepcopy(learnt)
-    with td.apply(model, td.MoReDrop(0.95), loss_fn=F.cross_entropy):
-        with pytest.warns(td.TorchdropWarning, match=r"td\.calibrate") as caught:
-            for _ in range(30):
-                model(x, labels=y)
+    handle = td.apply(model, td.MoReDrop(0.95), loss_fn=F.cross_entropy)
+    with handle, pytest.warns(td.TorchdropWarning, match=r"td\.calibrate") as caught:
+        for _ in range(30):
+            model(x, labels=y)
     assert len(caught) == 1
     handle = td.apply(model, td.MoReDrop(0.95), loss_fn=F.cross_entropy)
     td.calibrate(model, [(x, y)])

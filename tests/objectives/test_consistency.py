@@ -79,10 +79,10 @@ def test_the_running_mean_resumes():
 
 def test_it_warns_if_no_row_is_ever_unlabelled_and_refuses_regression():
     model = families.mlp(0.3)
-    with td.apply(model, td.Consistency(), loss_fn=F.cross_entropy):
-        with pytest.warns(td.TorchdropWarning, match="no unlabelled row"):
-            for _ in range(20):
-                model(X, labels=LABELS.clamp(min=0))
+    handle = td.apply(model, td.Consistency(), loss_fn=F.cross_entropy)
+    with handle, pytest.warns(td.TorchdropWarning, match="no unlabelled row"):
+        for _ in range(20):
+            model(X, labels=LABELS.clamp(min=0))
     td.apply(model, td.Consistency(), loss_fn=F.mse_loss)
     with pytest.raises(td.TorchdropError, match="one label for each row"):
         model(X, labels=X[:, :3])

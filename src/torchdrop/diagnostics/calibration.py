@@ -85,7 +85,7 @@ def _gap_function(model: nn.Module, handle: Handle, batches: list[Any]) -> Calla
         dense = [_loss(model, handle, batch) for batch in batches]
     if not all(map(math.isfinite, dense)):
         raise TorchdropError(
-            "td.calibrate got a loss that is NaN or infinite. Give it batches that each have labels."
+            "td.calibrate got a loss that is NaN or infinite. Give it batches that have labels."
         )
 
     def gap_at(strength: float) -> float:

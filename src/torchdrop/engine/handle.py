@@ -218,7 +218,7 @@ class Handle:
         return saved
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Restore the progress, the strength and the methods' state from what ``state_dict`` returned.
+        """Restore the progress, the strength and the methods' state from a ``state_dict``.
 
         Raises:
             TorchdropError: If ``saved`` is no such state, or comes from a newer torchdrop.
