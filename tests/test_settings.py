@@ -39,6 +39,11 @@ def test_the_ends_of_a_range_are_accepted():
         ({"fold": "3/2"}, "such as 2/5"),
         ({"fold": "2/5", "eval": Path("dev.csv")}, "in place of --eval"),
         ({"source": "en", "target": "en"}, "both 'en'"),
+        ({"holdout": 0, "keep": "best"}, "--keep best needs rows to evaluate on"),
+        ({"holdout": 0, "eval_every": 5}, "--eval-every needs rows to evaluate on"),
+        ({"holdout": 0.3, "eval": Path("dev.csv")}, "--holdout and --eval"),
+        ({"strength": "strong"}, "auto or a number"),
+        ({"strength": "nan"}, "auto or a number"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(values, message):

@@ -4,6 +4,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from types import NoneType, UnionType
@@ -83,7 +84,7 @@ class Settings:
     ]
     eval: Annotated[
         Path | tuple[Path, ...] | None,
-        Flag("Validation data. May repeat. Default: a held-out fifth of --train.", "PATH"),
+        Flag("Validation data. May repeat. Default: rows held out of --train.", "PATH"),
     ] = None
     test: Annotated[Path | None, Flag("Test data, scored once at the end.", "PATH")] = None
     text: Annotated[
@@ -173,7 +174,8 @@ class Settings:
         bool, Flag("Allow a model to run its own code, or to load pickled weights.")
     ] = False
     eval_every: Annotated[
-        int | None, Flag("Updates between evaluations. Default: one epoch.", "N", _POSITIVE)
+        int | None,
+        Flag("Updates between evaluations. Default: one epoch, or a few short ones.", "N", _POSITIVE),
     ] = None
     split_seed: Annotated[
         int | None,
@@ -221,6 +223,29 @@ class Settings:
         if "none" in self.augment and len(set(self.augment)) > 1:
             raise TorchdropError("--augment none cannot be combined with other augmentations.")
         self._check_languages()
+        self._check_holdout()
+        self._check_strength()
+
+    def _check_holdout(self) -> None:
+        if self.holdout not in (0, HOLDOUT) and (self.eval or self.fold):
+            other = "--eval" if self.eval else "--fold"
+            raise TorchdropError(f"--holdout and {other} both choose the eval rows. Pass one.")
+        if not self.has_eval and (self.keep == "best" or self.eval_every):
+            needing = "--keep best" if self.keep == "best" else "--eval-every"
+            raise TorchdropError(
+                f"{needing} needs rows to evaluate on, and --holdout 0 leaves none. "
+                "Pass --eval, or leave one of the two out."
+            )
+
+    def _check_strength(self) -> None:
+        if self.strength is None or self.strength == "auto":
+            return
+        with suppress(ValueError):
+            if _NOT_NEGATIVE.accepts(float(self.strength)):
+                return
+        raise TorchdropError(
+            f"--strength must be auto or a number of 0 or more, not {self.strength!r}."
+        )
 
     def _check_languages(self) -> None:
         if self.source is None and self.target is None and self.task != "translation":
@@ -245,6 +270,11 @@ class Settings:
     def evals(self) -> tuple[Path, ...]:
         """The eval files. The first is also scored during training, and decides ``keep``."""
         return (self.eval,) if isinstance(self.eval, Path) else self.eval or ()
+
+    @property
+    def has_eval(self) -> bool:
+        """Whether the run has an eval split: a file, a fold, or held-out rows."""
+        return bool(self.eval or self.fold or self.holdout)
 
     @property
     def held_fold(self) -> tuple[int, int] | None:

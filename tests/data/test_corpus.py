@@ -108,3 +108,47 @@ def test_rows_in_both_train_and_eval_are_counted(load):
 def test_more_classes_than_the_limit_are_refused(load):
     with pytest.raises(TorchdropError, match="100,001 different labels, and the limit is 100,000"):
         load(labelled(*range(100_001)), task="classification")
+
+
+def tickets(header, *makers, rows=24):
+    """A file with a column for each function of the row's number."""
+    lines = (",".join(str(make(i)) for make in makers) for i in range(rows))
+    return "\n".join([header, *lines]) + "\n"
+
+
+def message(i):
+    return f"my card number {i} is lost"
+
+
+def team(i):
+    return ("billing", "cards", "fraud")[i % 3]
+
+
+@pytest.mark.parametrize("rows", [6, 24])
+@pytest.mark.parametrize("text", [message, "card lost{}".format])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("ticket_id", str),
+        ("ticket_id", "T-{:04}".format),
+        ("TicketID", lambda i: chr(97 + i) * 3),
+        ("sender", "user{}@example.com".format),
+        ("opened", lambda i: f"2024-05-0{1 + i // 8}"),
+    ],
+)
+def test_an_id_or_a_date_is_neither_the_text_nor_the_label(load, name, make, text, rows):
+    corpus = load(tickets(f"{name},message,team", make, text, team, rows=rows))
+    assert (corpus.input_columns, corpus.label_column) == (["message"], "team")
+
+
+@pytest.mark.parametrize("other", [lambda i: ("low", "high")[i % 2], lambda i: i / 7])
+def test_two_columns_that_could_be_the_label_are_asked_about(load, other):
+    content = tickets("ticket_id,message,team,urgency", "T-{}".format, message, team, other)
+    with pytest.raises(TorchdropError, match="pass --label"):
+        load(content)
+
+
+def test_a_class_with_one_row_is_noted_and_trained_on(load):
+    corpus = load(labelled(*"ab" * 5, "rare")).divide(None, 0)
+    assert "1 of the 3 classes have only one row, such as 'rare' (row 12)" in corpus.notes[0]
+    assert "rare" in corpus.splits["train"].targets

@@ -39,6 +39,10 @@ TEXT = f"{BASE} --model ./bert --train reviews.csv --eval eval.csv --epochs 3"
 EXACT = f"{TEXT} --method none --optimizer sgd"
 NOISY = f"{TEXT} --method unidrop+moredrop --batch-size 8 --keep best"
 WORDS = f"{BASE} --model ./t5 --train numbers --eval new --source de --target en --max-steps 12"
+TAUGHT = (
+    f"{TEXT} --method consistency:p=0.2 --unlabelled reviews.csv --head probe --strength auto "
+    "--batch-size 8 --max-steps 6"
+)
 COMMANDS = [
     (None, f"{EXACT} --batch-size 6 --out two"),
     (None, f"{NOISY} --out unbroken"),
@@ -47,6 +51,9 @@ COMMANDS = [
     (None, f"{WORDS} --method unidrop+rdrop --batch-tokens 60 --beams 2 --out words"),
     (None, f"{EXACT} --out two"),
     (None, f"{NOISY} --lr 1e30 --out diverged"),
+    (None, f"{TAUGHT} --out taught"),
+    (6, f"{TAUGHT} --out retaught"),
+    (None, f"{TAUGHT} --out retaught"),
 ]
 
 
@@ -107,6 +114,11 @@ def test_an_interrupted_run_of_two_resumes_exactly(launched):
     torch.testing.assert_close(weights(root / "broken"), weights(root / "unbroken"), atol=0, rtol=0)
 
 
+def test_two_processes_resume_exactly_with_a_probe_and_unlabelled_rows(launched):
+    root, _ = launched
+    torch.testing.assert_close(weights(root / "retaught"), weights(root / "taught"), atol=0, rtol=0)
+
+
 def test_translations_from_two_processes_meet_their_own_references(launched, monkeypatch):
     import sacrebleu
 
@@ -121,6 +133,7 @@ def test_translations_from_two_processes_meet_their_own_references(launched, mon
 def test_one_process_speaks_and_both_stop_on_an_error(launched):
     root, done = launched
     for rank in (0, 1):
-        assert json.loads((root / f"statuses{rank}.json").read_text()) == [0, 0, 130, 0, 0, 2, 2]
+        statuses = json.loads((root / f"statuses{rank}.json").read_text())
+        assert statuses == [0, 0, 130, 0, 0, 2, 2, 0, 130, 0]
     assert done.stdout.count("Saved     two") == 1
     assert done.stderr.count("holds a finished run") == done.stderr.count("NaN or infinite") == 1

@@ -25,11 +25,18 @@ def print_summary(result: dict[str, Any], out: Path) -> None:
 
     others = result["other_evals"]
     first_path = f" ({result['settings']['eval'][0]})" if others else ""
-    lines = [("Eval", listed(result["metrics"]) + first_path)]
+    lines = []
+    if result.get("frozen_metrics"):
+        lines.append(("Frozen", f"{listed(result['frozen_metrics'])} (on eval, before training)"))
+    if result["metrics"]:
+        lines.append(("Eval", listed(result["metrics"]) + first_path))
     lines += [("Eval", f"{listed(other['metrics'])} ({other['path']})") for other in others]
     if result["test_metrics"]:
         lines.append(("Test", listed(result["test_metrics"])))
-    lines += task.describe_result(result).items()
+    if result["metrics"] or result["test_metrics"]:
+        lines += task.describe_result(result).items()
+    else:
+        lines.append(("Eval", "none, since --holdout 0 trained on every row"))
     if result["settings"]["keep"] == "best":
         step = f"step {result['kept_step']:,} of {result['steps']:,}"
         lines.append(("Kept", f"{step}, chosen on eval, so the eval score is optimistic"))
@@ -38,10 +45,10 @@ def print_summary(result: dict[str, Any], out: Path) -> None:
     for topic, text in lines:
         print(f"{topic:<9} {text}")
     if result.get("per_class"):
-        _print_classes(result["per_class"])
+        _print_classes(result["per_class"], "eval" if result["metrics"] else "test")
 
 
-def _print_classes(classes: list[dict[str, Any]]) -> None:
+def _print_classes(classes: list[dict[str, Any]], split: str) -> None:
     from torchdrop.report import layout
 
     shown = [row for row in classes if row["rows"]]
@@ -58,4 +65,4 @@ def _print_classes(classes: list[dict[str, Any]]) -> None:
         ]
         for row in shown
     ]
-    print(layout.table(["class", *scores, "eval rows"], rows, numeric=range(1, 5)))
+    print(layout.table(["class", *scores, f"{split} rows"], rows, numeric=range(1, 5)))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
@@ -21,6 +24,7 @@ _SHOWN = {
     "eval_pearson": "pearson",
     "eval_bleu": "bleu",
 }
+_SECONDS_BETWEEN_LINES = 60
 
 
 class Terminal(Reporter):
@@ -39,7 +43,10 @@ class Terminal(Reporter):
             refresh_per_second=2,
             speed_estimate_period=300,
             disable=not self._console.is_interactive,
+            redirect_stdout=sys.stdout.isatty(),  # or results would leave a file for the terminal
         )
+        # A step and its time: where progress began, and where the last plain line was written.
+        self._first = self._last_line = (0, 0.0)
         self._latest: dict[str, str] = {}
 
     def fact(self, topic: str, text: str) -> None:
@@ -54,11 +61,26 @@ class Terminal(Reporter):
         if not self._bar.task_ids:
             self._bar.add_task(self._title, total=steps, completed=step, latest=latest)
             self._bar.start()
+            self._first = self._last_line = (step, time.monotonic())
             return
         self._bar.update(self._bar.task_ids[0], completed=step, latest=latest)
-        # A log file gets a line for each tenth, since it cannot show a bar.
-        if self._bar.disable and step * 10 // steps > (step - 1) * 10 // steps:
-            self._console.print(f"{self._title} {step}/{steps}  {latest}".rstrip(), emoji=False)
+        if self._bar.disable:
+            self._write_line(step, steps, latest)
+
+    def _write_line(self, step: int, steps: int, latest: str) -> None:
+        """Write a plain line at each tenth and each minute, since a file cannot show a bar."""
+        now, (last_step, last_time) = time.monotonic(), self._last_line
+        is_new_tenth = step * 10 // steps > last_step * 10 // steps
+        if step <= last_step or not (is_new_tenth or now - last_time >= _SECONDS_BETWEEN_LINES):
+            return
+        self._last_line = step, now
+        elapsed = now - self._first[1]
+        times = f"{timedelta(seconds=round(elapsed))} elapsed"
+        if step < steps:
+            left = elapsed * (steps - step) / (step - self._first[0])
+            times += f", {timedelta(seconds=round(left))} left"
+        parts = (f"{self._title} {step}/{steps}", latest, times)
+        print("  ".join(filter(None, parts)), file=sys.stderr, flush=True)
 
     def logged(self, values: dict[str, float | None]) -> None:
         for key, name in _SHOWN.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,10 @@ from torchdrop.data.images import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, holds_images, name_key
 from torchdrop.errors import TorchdropError
+
+# "ticket_id", "Ticket No.", "ticketId" and "UUID", but not "paid".
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr|number|ref)\.?$)|[a-z]I[Dd]$|#$")
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?")
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
         rest = [i for i in rest if len(rest) == 1 or not _is_id(table.columns[i])]
         if len(rest) > 1 and not table.has_header:  # as in CoLA, beside a source and a mark
             rest = [i for i in rest if set(_sample(table.columns[i])) == {"0", "1"}]
+        elif len(rest) > 1:
+            rest = [i for i in rest if _could_be_label(table.columns[i])]
         if len(rest) != 1:
             raise _unclear(table, "the label", "--label COL")
         target = rest[0]
@@ -153,6 +160,8 @@ def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
         and not all(map(is_number, _sample(table.columns[i])))
         and (len(candidates) == 1 or _distinct_share(table.columns[i]) > 0.5)
     )
+    if len(words) > 1:
+        words = tuple(i for i in words if not _identifies_rows(table.columns[i]))
     if len(words) != 1:
         raise _unclear(table, "the text", "--text COL (twice for pairs)")
     return words
@@ -182,6 +191,29 @@ def _is_id(column: Column) -> bool:
         and _distinct_share(column) > 0.9
         and all(cell.isdecimal() for cell in _sample(column))
     )
+
+
+def _identifies_rows(column: Column) -> bool:
+    """Return whether a column holds dates, or is mostly distinct and is named or made like ids."""
+    sample = _sample(column)
+    if sample and all(map(_DATE.fullmatch, sample)):
+        return True
+    are_codes = all(
+        " " not in cell and re.search(r"[\d@]", cell) and not is_number(cell) for cell in sample
+    )
+    is_named_so = _ID_NAME.search(column.name.strip()) is not None
+    return _distinct_share(column) > 0.5 and (is_named_so or are_codes)
+
+
+def _could_be_label(column: Column) -> bool:
+    """Return whether a column holds amounts, lists, or a few values that repeat."""
+    sample = _sample(column)
+    if not sample:
+        return True
+    if _identifies_rows(column):
+        return False
+    # A few rows cannot show that a label repeats.
+    return len(sample) <= 10 or _distinct_share(column) <= 0.9 or all(map(is_number, sample))
 
 
 def _unclear(table: Table, what: str, flag: str) -> TorchdropError:

@@ -27,10 +27,10 @@ def subset(targets: Sequence[Any], size: int, seed: int) -> list[int]:
     return sorted(stratified_order(targets, seed)[:size])
 
 
-def hold_out(targets: Sequence[Any], seed: int) -> tuple[list[int], list[int]]:
-    """Return the rows to train on, and the held-out fifth. Every class stays in the first."""
+def hold_out(targets: Sequence[Any], seed: int, share: float = 0.2) -> tuple[list[int], list[int]]:
+    """Return the rows to train on, and the held-out ``share``. Every class stays in the first."""
     order = stratified_order(targets, seed)
-    cut = max(len(order) - max(1, round(len(order) / 5)), len(_strata(targets)))
+    cut = max(len(order) - max(1, round(len(order) * share)), len(_strata(targets)))
     return sorted(order[:cut]), sorted(order[cut:])
 
 

@@ -71,6 +71,11 @@ class Probe:
             judged = [judge_rows(model(**b).logits, b["labels"]) for b in self._batches()]
         return calibration(torch.cat(judged))
 
+    def calibrated_strength(self) -> float:
+        """Run ``td.calibrate`` on these rows, which sets the handle's strength, and return it."""
+        with self._eval_with_fixed_rng():
+            return td.calibrate(self._task_model.model, list(self._batches()))
+
     def _batches(self) -> Iterator[dict[str, Any]]:
         for start in range(0, len(self._chosen), self._batch_size):
             rows = [self._rows[i] for i in self._chosen[start : start + self._batch_size]]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from torchdrop import private_names
 from torchdrop.errors import TorchdropError
+
+_Value = TypeVar("_Value")
 
 
 def count() -> int:
@@ -22,6 +25,17 @@ def rank() -> int:
 def is_writer() -> bool:
     """Whether this is the process that reports and writes the run folder."""
     return rank() == 0
+
+
+def from_writer(value: _Value) -> _Value:
+    """Return the writer's ``value`` in every process. All processes must call this together."""
+    if count() == 1:
+        return value
+    import torch.distributed as dist
+
+    values = [value]
+    dist.broadcast_object_list(values, src=0)
+    return values[0]
 
 
 class EchoedError(TorchdropError):

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-import platform
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-import torchdrop as td
 from torchdrop.data.corpus import Corpus
 from torchdrop.plugins import load_plugins
-from torchdrop.settings import Settings
-from torchdrop.tasks.answers import pack
+from torchdrop.settings import HOLDOUT, Settings
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.tasks.registry import check_flags, check_model, load_corpus, task_of
 from torchdrop.training import ranks
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.identity import identity
 from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.training.unlabelled import check_method, uses_unlabelled, with_unlabelled
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Training, TrainingResult
     from torchdrop.training.setup import Setup
-
-_LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "scikit-learn")
 
 
 def run(
@@ -38,7 +31,7 @@ def run(
     reporter: Reporter | None = None,
     whole: Corpus | None = None,
     save_model: bool = True,
-    pause: float = 0,
+    pause: float | None = None,
 ) -> dict[str, Any]:
     """Train, or resume an unfinished run of the same settings and data.
 
@@ -48,7 +41,7 @@ def run(
         out: The run folder.
         overwrite: Whether to replace a finished run, or an unfinished one of other settings.
         whole: What ``read`` returns for these settings, if the caller has it already.
-        pause: The fewest seconds between two checkpoints.
+        pause: The fewest seconds between two checkpoints. The default suits the model's size.
 
     Returns:
         The content of ``result.json``.
@@ -65,90 +58,62 @@ def run(
                 held.enter_context(folder.claim())
         try:
             with ranks.fail_together():
-                training = _prepare(settings, whole, reporter)
+                setup, loggers = _prepare(settings, whole, out, reporter)
         except StopRun:
             if overwrite:  # otherwise they may be another run's, which is not known yet
                 folder.discard_checkpoints()
             raise
-        setup = training.setup
+
+        from torchdrop.training.session import Training
+
+        with ranks.fail_together():
+            training = Training(setup, reporter)
         with ranks.fail_together():
             if ranks.is_writer():
                 folder.start(identity(setup.settings, setup.corpus))
         with ranks.fail_together():
             folder.check_shared()
-        trained = _fit(training, folder, pause)
-        result = _result(setup, trained)
-        if not ranks.is_writer():
-            return result
-        answers = {
-            name: {**split.answers, "row": np.array(setup.corpus.splits[name].numbers)}
-            for name, split in trained.splits.items()
-            if name in ("eval", "test")
-        }
-        save = setup.task_model.save if save_model else None
-        return folder.publish(result, trained.history, save, pack(answers))
+        trained = _fit(training, folder, pause, loggers)
+
+        from torchdrop.training.result import publish, result_of
+
+        result = result_of(setup, trained)
+        return publish(folder, setup, trained, result, save_model) if ranks.is_writer() else result
 
 
-def _prepare(settings: Settings, whole: Corpus | None, reporter: Reporter) -> Training:
+def _prepare(
+    settings: Settings, whole: Corpus | None, out: Path, reporter: Reporter
+) -> tuple[Setup, list[Any]]:
+    """Check the input, and return what the run trains with and the loggers that it reports to."""
     corpus = divide(whole or read(settings), settings)
     describe_data(settings, corpus, reporter)
-    settings = replace(settings, metric=choose_metric(corpus, settings.metric))
+    settings = resolve_metric(settings, corpus)
     load_plugins(settings.plugin)
-    td.parse(settings.method)
+    check_method(settings)
 
     # Importing transformers takes seconds, which a typing mistake should not wait for.
-    from torchdrop.training.session import Training
+    from torchdrop.training.loggers import make_loggers
     from torchdrop.training.setup import set_up
 
-    return Training(set_up(settings, corpus, reporter), reporter)
+    loggers = make_loggers(settings.report_to, out)
+    return set_up(settings, corpus, reporter), loggers
 
 
-def _fit(training: Training, folder: RunFolder, pause: float) -> TrainingResult:
+def _fit(
+    training: Training, folder: RunFolder, pause: float | None, loggers: list[Any]
+) -> TrainingResult:
     from torchdrop.training.trainer import DivergedError
 
     try:
         describe_training(training.setup, training.reporter, len(training.handle.sites))
-        return training.fit(folder.checkpoints, pause)
+        if training.strength is not None:
+            training.reporter.fact("Strength", f"{training.strength:.3g} times the method's rates")
+        return training.fit(folder.checkpoints, pause, loggers)
     except (DivergedError, StopRun) as error:
         if not ranks.is_writer():
             raise ranks.EchoedError(str(error)) from None
         folder.discard_checkpoints()  # neither kind of run is worth resuming
         raise
-
-
-def _result(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
-    import torch
-
-    settings, corpus, scored = setup.settings, setup.corpus, trained.splits
-    splits = corpus.splits
-    return {
-        "method": settings.method,
-        "seed": settings.seed,
-        "task": corpus.task,
-        "modality": corpus.modality,
-        "columns": {"inputs": corpus.input_columns, "label": corpus.label_column},
-        "rows": {name: len(splits.get(name, ())) for name in ("train", "eval", "test")},
-        "labels": corpus.classes,
-        "metric": settings.metric,
-        "metrics": scored["eval"].scores,
-        "test_metrics": scored["test"].scores if "test" in scored else None,
-        "other_evals": [
-            {"path": str(splits[name].path), "rows": len(splits[name]), "metrics": split.scores}
-            for name, split in scored.items()
-            if name not in ("eval", "test")
-        ],
-        **setup.task_model.result_fields(scored["eval"].answers),
-        "diagnostics": {name: s.diagnostics for name, s in scored.items() if s.diagnostics},
-        "steps": setup.steps,
-        "kept_step": trained.kept_step,
-        "seconds": trained.seconds,
-        "train_seconds": trained.train_seconds,
-        "device": setup.device,
-        "threads": torch.get_num_threads(),
-        "processes": ranks.count(),
-        "settings": {**settings.to_json(), "task": corpus.task},
-        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
-    }
 
 
 def read(settings: Settings) -> Corpus:
@@ -165,12 +130,21 @@ def read(settings: Settings) -> Corpus:
     )
     check_flags(task_of(corpus), vars(settings))
     check_model(task_of(corpus), settings.model)
-    return corpus
+    return corpus if settings.unlabelled is None else with_unlabelled(corpus, settings.unlabelled)
 
 
 def divide(whole: Corpus, settings: Settings) -> Corpus:
-    """Hold out the eval rows and apply ``--limit``."""
-    return whole.divide(settings.limit, settings.data_seed, settings.held_fold)
+    """Hold out the eval rows and apply ``--limit``. Unlabelled rows stay only if asked for."""
+    if settings.unlabelled is None:
+        whole = replace(whole, unlabelled=None)
+    return whole.divide(settings.limit, settings.data_seed, settings.held_fold, settings.holdout)
+
+
+def resolve_metric(settings: Settings, corpus: Corpus) -> Settings:
+    """Return the settings with a metric that is defined on this data."""
+    # The default depends on how even the eval classes are. Without any, the training rows decide.
+    judged = replace(corpus, splits={"eval": corpus.splits["train"], **corpus.splits})
+    return replace(settings, metric=choose_metric(judged, settings.metric))
 
 
 def describe_data(settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
@@ -180,8 +154,13 @@ def describe_data(settings: Settings, corpus: Corpus, reporter: Reporter) -> Non
     # A held-out eval split is added after the test split, and is shown before it.
     names = sorted(corpus.splits, key=lambda name: name == "test")
     rows = {name: f"{len(corpus.splits[name]):,} {name.rstrip('0123456789')}" for name in names}
-    if not settings.eval:
-        rows["eval"] += f" (fold {settings.fold})" if settings.fold else " (a held-out fifth)"
+    if settings.fold:
+        rows["eval"] += f" (fold {settings.fold})"
+    elif settings.holdout and not settings.eval:
+        share = "fifth" if settings.holdout == HOLDOUT else f"{100 * settings.holdout:g}%"
+        rows["eval"] += f" (a held-out {share})"
+    if corpus.unlabelled is not None:
+        rows["unlabelled"] = f"{len(corpus.unlabelled):,} unlabelled"
     reporter.fact("Rows", ", ".join(rows.values()))
     for note in corpus.notes:
         reporter.note(note)
@@ -191,9 +170,13 @@ def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:
     """Report the model, the method with the number of ``sites`` where it acts, and the schedule."""
     settings, parameters = setup.settings, setup.task_model.model.num_parameters()
     reporter.fact("Model", f"{settings.model}, {parameters:,} parameters")
+    if setup.probe is not None:
+        reporter.fact("Head", "a probe, fitted on the frozen model's features")
     reporter.fact("Method", settings.method + (f", at {sites:,} sites" if sites else ""))
     size = (settings.batch_tokens or setup.batch_size) * settings.accumulate * ranks.count()
     update = f"up to {size:,} tokens" if settings.batch_tokens else f"{size} rows"
+    if setup.unlabelled is not None and uses_unlabelled(settings.method):
+        update += " and twice as many unlabelled"
     reporter.fact(
         "Training",
         f"{setup.steps:,} steps of {update} "

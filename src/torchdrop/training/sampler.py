@@ -1,9 +1,9 @@
-"""The order of the training data."""
+"""The order of the training data, with and without labels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torchdrop.tasks.model import EncodedSplit
 
 # Sorting more batches at a time saves little more padding, and makes batches less random.
 _BATCHES_SORTED_TOGETHER = 50
+UNLABELLED_PER_ROW = 2
 
 
 class SeededSampler(Sampler[int]):
@@ -90,3 +91,48 @@ class SeededRows(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         (seed,) = np.random.SeedSequence([self.seed, self.epoch, index]).generate_state(1)
         return {**self.rows[index], "seed": int(seed)}
+
+
+class RowsWithUnlabelled(Dataset[list[dict[str, Any]]]):
+    """Gives each labelled row two unlabelled ones, which depend on the seed and the epoch alone.
+
+    They travel with their row, so an update has the same ones however it is split into batches
+    and over processes. All unlabelled rows are used before any comes again. Short ones go with
+    short labelled rows, so batches that are grouped by length still need little padding.
+    """
+
+    def __init__(self, labelled: EncodedSplit, unlabelled: EncodedSplit, seed: int) -> None:
+        self.labelled, self.unlabelled, self.seed = labelled, unlabelled, seed
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        for rows in self.labelled.rows, self.unlabelled.rows:
+            if isinstance(rows, SeededRows):
+                rows.set_epoch(epoch)
+        size, count = len(self.unlabelled.rows), UNLABELLED_PER_ROW * len(self)
+        # The epoch takes its stretch of an endless series of shuffles.
+        first, start = divmod(epoch * count, size)
+        shuffles = [
+            np.random.default_rng([self.seed, first + i, 1]).permutation(size)
+            for i in range(math.ceil((start + count) / size))
+        ]
+        drawn = np.concatenate(shuffles)[start : start + count]
+        places = np.arange(len(self))
+        if self.labelled.lengths is not None and self.unlabelled.lengths is not None:
+            drawn = drawn[np.argsort(np.asarray(self.unlabelled.lengths)[drawn], kind="stable")]
+            places = np.argsort(np.argsort(self.labelled.lengths, kind="stable"))
+        self._partners = drawn.reshape(len(self), UNLABELLED_PER_ROW)[places]
+
+    def __len__(self) -> int:
+        return len(self.labelled.rows)
+
+    def __getitem__(self, index: int) -> list[dict[str, Any]]:
+        partners = (self.unlabelled.rows[i] for i in self._partners[index].tolist())
+        return [self.labelled.rows[index], *partners]
+
+
+def collate_with_unlabelled(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+    """Batch the items of ``RowsWithUnlabelled``, labelled rows first. Plain rows pass as well."""
+    if isinstance(items[0], list):
+        items = [row for rows in zip(*items, strict=True) for row in rows]
+    return collate(items)

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import DefaultFlowCallback, Trainer, TrainingArguments
+from transformers import DefaultFlowCallback, Trainer
 from transformers.trainer_callback import PrinterCallback
 
 from torchdrop import private_names
@@ -22,7 +22,7 @@ from torchdrop.training.flow import Flow
 from torchdrop.training.folder import commit
 from torchdrop.training.history import best_step
 from torchdrop.training.probe import Probe
-from torchdrop.training.sampler import SeededRows, SeededSampler, TokenBatches
+from torchdrop.training.sampler import RowsWithUnlabelled, SeededRows, SeededSampler, TokenBatches
 
 _WEIGHTS = "model.safetensors"
 
@@ -37,16 +37,6 @@ class DivergedError(TorchdropError):
         )
 
 
-class RunArguments(TrainingArguments):
-    """The Trainer's arguments, with a CPU device that has no index."""
-
-    @property
-    def device(self) -> torch.device:
-        # Under several processes it is "cpu:0", onto which transformers 5.17 cannot resume.
-        device = super().device
-        return torch.device("cpu") if device.type == "cpu" else device
-
-
 class RunTrainer(Trainer):
     """The Trainer of a run. It keeps the last checkpoint, and the best by ``keep_best_by``."""
 
@@ -57,7 +47,7 @@ class RunTrainer(Trainer):
         *,
         task_model: TaskModel,
         flow: Flow,
-        probe: Probe,
+        probe: Probe | None,
         sampler: SeededSampler | TokenBatches,
         keep_best_by: Metric | None,
         **kwargs: Any,
@@ -106,7 +96,7 @@ class RunTrainer(Trainer):
     def _run_epoch(self, model: Any, epoch: int, *args: Any, **kwargs: Any) -> None:
         # Whether the Trainer's own call gets through depends on how the loader was wrapped.
         self._sampler.set_epoch(epoch)
-        if isinstance(self.train_dataset, SeededRows):
+        if isinstance(self.train_dataset, SeededRows | RowsWithUnlabelled):
             self.train_dataset.set_epoch(epoch)
         self._steps_began = self._step_clock()
         super()._run_epoch(model, epoch, *args, **kwargs)
@@ -159,7 +149,7 @@ class RunTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         self._stop_if_diverged()
-        if "eval_loss" in logs:
+        if "eval_loss" in logs and self._probe is not None:
             logs |= self._probe.losses()
         # Counted on from the last entry, which may come from before a resume.
         before, now = (self.state.log_history or [{}])[-1], time.monotonic()

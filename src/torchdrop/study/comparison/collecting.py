@@ -49,7 +49,13 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         split="folds" if plan.folds and not has_test else split,
         rows=rows,
         about=plan.about,
-        notes=[*_caveats(plan, out, results), *_other_eval_notes(plan, results), *plan.notes],
+        notes=[
+            *_caveats(plan, out, results),
+            *_other_eval_notes(plan, results),
+            *_strength_notes(plan, results),
+            *plan.notes,
+            *_frozen_notes(plan, list(arms.values())),
+        ],
         settings=plan.settings,
         versions=results[0]["versions"],
     )
@@ -57,14 +63,23 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
 
 
 def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
-    """Return a run of ``torchdrop train`` as a comparison with one arm."""
+    """Return a run of ``torchdrop train`` as a comparison with one arm.
+
+    Raises:
+        TorchdropError: If the run was scored on no rows.
+    """
+    if not result["metrics"] and not result["test_metrics"]:
+        raise TorchdropError(
+            f"The run in {folder} has no score to report, since --holdout 0 trained on every row. "
+            "Give such a run --test, or hold some rows out."
+        )
     metric, seed, settings = result["metric"], result["seed"], result["settings"]
     split = "test" if result["test_metrics"] else "eval"
     arm = Arm(result["method"], diagnostics=result["diagnostics"][split])
     arm.curves = _mean_curves([folder], metric)
     if (score := (result["test_metrics"] or result["metrics"])[metric]) is not None:
         arm.scores[seed] = score
-    if split == "test" and result["metrics"][metric] is not None:
+    if split == "test" and result["metrics"] and result["metrics"][metric] is not None:
         arm.eval_scores[seed] = result["metrics"][metric]
     context = Context(
         metric=metric,
@@ -143,9 +158,16 @@ def _mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | Non
     keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
     keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
     runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
-    points = list(zip(*runs, strict=False))  # folds may differ by a step
+    # Folds may differ by a step, and an earlier release evaluated more often.
+    fewest = min(runs, key=len, default=[])
+    points = [[_nearest(run, line["step"] / fewest[-1]["step"]) for run in runs] for line in fewest]
     curves = {name: [mean(x.get(key) for x in at) for at in points] for name, key in keys.items()}
     return curves if points else None
+
+
+def _nearest(lines: list[dict[str, Any]], share: float) -> dict[str, Any]:
+    """Return the line that is nearest to a share of the way through its run."""
+    return min(lines, key=lambda line: abs(line["step"] / lines[-1]["step"] - share))
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:
@@ -184,6 +206,31 @@ def _other_eval_notes(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
                 means.append(f"{arm} {score:.4g}")
         notes.append(f"Mean {plan.metric} on {other['path']}: {'; '.join(means)}.")
     return notes
+
+
+def _strength_notes(plan: Plan, results: list[dict[str, Any]]) -> list[str]:
+    if plan.settings.get("strength") is None:
+        return []
+    means = {
+        arm: mean(result["strength"] for result in results if result["method"] == arm)
+        for arm in plan.arms
+    }
+    listed = "; ".join(f"{arm} {value:.3g}" for arm, value in means.items() if value is not None)
+    return [f"--strength multiplied the rates. Its mean for each arm: {listed}."] if listed else []
+
+
+def _frozen_notes(plan: Plan, arms: list[Arm]) -> list[str]:
+    """Give the frozen model's score, and say what to do if no arm reaches it."""
+    score = (plan.frozen or {}).get(plan.metric)
+    if score is None:
+        return []
+    note = f"For reference, a linear head on the frozen model has {plan.metric} {score:.4g}."
+    sign = -1 if plan.metric in LOWER_IS_BETTER else 1
+    means = (mean(arm.scores.values()) for arm in arms)
+    if all(sign * score > sign * other for other in means if other is not None):
+        start = "" if plan.settings["head"] == "probe" else "start from it with --head probe, or "
+        note += f" That is ahead of every arm, so {start}let `torchdrop fit` find the best recipe."
+    return [note]
 
 
 def _selection_bias_notes(settings: dict[str, Any]) -> list[str]:

@@ -78,6 +78,8 @@ class Plan:
     same: dict[str, str] = field(default_factory=dict)
     """Maps an arm that would repeat another arm's runs exactly to that arm, whose runs it uses."""
     published: dict[str, float] = field(default_factory=dict)
+    frozen: dict[str, float | None] | None = None
+    """The scores of a linear head on the frozen model, by metric, if they were measured."""
 
     def runs(self, arm: str, seed: int) -> list[RunId]:
         """Return the runs that give an arm its score for a seed: one, or one for each fold."""

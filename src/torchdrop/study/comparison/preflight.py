@@ -22,6 +22,7 @@ from torchdrop.training.flow import evaluation_period
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import TokenBatches
 from torchdrop.training.setup import set_up
+from torchdrop.training.unlabelled import uses_unlabelled
 
 # From each group, the first method that fits the model is suggested.
 _SUGGESTED = (
@@ -31,6 +32,7 @@ _SUGGESTED = (
     ("moredropl",),
     ("rdrop", "dropblock+rdrop", "rdrop:p=0.1"),
 )
+_FOR_UNLABELLED = ("unidrop:structure=0+consistency", "dropblock+consistency", "consistency:p=0.1")
 _TIMED_BATCHES = 3
 # Writing a translation takes about this many times as long as reading one, for each beam.
 _SEARCH_COST = 4
@@ -44,7 +46,7 @@ class Preflight:
         load_plugins(settings.plugin)
         self.training = set_up(replace(settings, method="default"), corpus, reporter)
         self.model = self.training.task_model.model
-        self._seconds: dict[str, float] = {}
+        self._timings: dict[str, tuple[float, float, float] | None] = {}
 
     @property
     def model_bytes(self) -> int:
@@ -52,7 +54,8 @@ class Preflight:
 
     def suggest(self) -> list[str]:
         """Return a few methods that apply to the model without an error or a warning."""
-        firsts = (next(filter(self._fits, group), None) for group in _SUGGESTED)
+        groups = [*_SUGGESTED, _FOR_UNLABELLED] if self.training.unlabelled else _SUGGESTED
+        firsts = (next(filter(self._fits, group), None) for group in groups)
         return [spec for spec in firsts if spec]
 
     def check(self, arms: list[str]) -> None:
@@ -68,7 +71,7 @@ class Preflight:
 
     def has_noise(self) -> bool:
         """Whether the untouched model drops anything in training."""
-        _, batch = next(self._batches())
+        _, batch = next(self._batches(with_unlabelled=False))
         self.model.cpu().train()
         before = torch.get_rng_state(), np.random.get_state(legacy=False)["state"]["pos"]
         with torch.no_grad():
@@ -77,28 +80,34 @@ class Preflight:
         return numpy_drew or not torch.equal(before[0], torch.get_rng_state())
 
     def seconds(self, arm: str) -> float:
-        """Estimate how long one run takes. The settings of a sweep share one measurement."""
+        """Estimate how long one run takes."""
+        if (timing := self._timing(arm)) is None:
+            return _SECONDS_TO_SET_UP
+        per_batch, per_update, per_row = timing
+        training, settings = self.training, self.training.settings
+        sizes = {name: len(split.rows) for name, split in training.splits.items()}
+        during = sizes["eval"] * np.ceil(training.steps / evaluation_period(training))
+        final = sum(sizes.values()) - sizes["train"]
+        if training.task_model.generates:
+            during, final = during * _SEARCH_COST, final * _SEARCH_COST * (settings.beams or 1)
+        for_probe = 0 if training.probe is None else sizes["train"] + sizes["eval"]
+        steps = training.steps * (settings.accumulate * per_batch + per_update)
+        return _SECONDS_TO_SET_UP + steps + per_row * (for_probe + during + final)
+
+    def seconds_to_score_a_row(self) -> float:
+        """Estimate the time of one row's forward pass. It is infinite if it cannot be measured."""
+        timing = self._timing("default")
+        return np.inf if timing is None else timing[-1]
+
+    def _timing(self, arm: str) -> tuple[float, float, float] | None:
+        """Return what ``_time`` measures. The settings of a sweep share one measurement."""
         name, _ = family(arm)
-        if name not in self._seconds:
-            training, settings = self.training, self.training.settings
+        if name not in self._timings:
             try:
-                per_batch, per_update, per_row = self._time(arm)
+                self._timings[name] = self._time(arm)
             except RuntimeError:  # such as too little memory. Its runs will say so
-                return self._seconds.setdefault(name, _SECONDS_TO_SET_UP)
-            period = evaluation_period(
-                training.steps, training.steps_per_epoch, settings.eval_every
-            )
-            sizes = {name: len(split.rows) for name, split in training.splits.items()}
-            during = sizes["eval"] * np.ceil(training.steps / period)
-            final = sum(sizes.values()) - sizes["train"]
-            if training.task_model.generates:
-                during, final = (
-                    during * _SEARCH_COST,
-                    final * _SEARCH_COST * (settings.beams or 1),
-                )
-            steps = training.steps * (settings.accumulate * per_batch + per_update)
-            self._seconds[name] = _SECONDS_TO_SET_UP + steps + per_row * (during + final)
-        return self._seconds[name]
+                self._timings[name] = None
+        return self._timings[name]
 
     def _time(self, arm: str) -> tuple[float, float, float]:
         """Measure the seconds for a batch's passes, for an update, and for scoring a row."""
@@ -109,7 +118,7 @@ class Preflight:
         optimizer = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
         times: list[list[float]] = []
         with _torchdrop_warnings("ignore"), td.apply(model, arm, loss_fn=self.training.loss_fn):
-            for loading, batch in self._batches():
+            for loading, batch in self._batches(uses_unlabelled(arm)):
                 batch, marks = {k: v.to(device) for k, v in batch.items()}, [_now(device)]
                 with autocast:
                     loss = model.train()(**batch).loss
@@ -125,15 +134,16 @@ class Preflight:
         # The first batch also pays for what is set up once.
         return tuple(np.median(times[1:] or times, axis=0).tolist())
 
-    def _batches(self) -> Iterator[tuple[float, dict[str, Any]]]:
+    def _batches(self, with_unlabelled: bool) -> Iterator[tuple[float, dict[str, Any]]]:
         """Yield the run's first few batches, each with the time that it took to make."""
         training, size = self.training, self.training.batch_size
         order: Any = list(training.sampler)
         if not isinstance(training.sampler, TokenBatches):
             order = [order[start : start + size] for start in range(0, len(order), size)]
+        rows, collate = training.training_rows(with_unlabelled)
         for indices in order[:_TIMED_BATCHES]:
             started = time.perf_counter()
-            batch = training.task_model.collate([training.splits["train"].rows[i] for i in indices])
+            batch = collate([rows[i] for i in indices])
             yield time.perf_counter() - started, batch
 
     def _fits(self, spec: str) -> bool:

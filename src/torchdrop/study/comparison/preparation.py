@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
-from torchdrop.settings import Settings
+from torchdrop.settings import HOLDOUT, Settings
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, RunId
@@ -24,6 +24,7 @@ from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.identity import DATA_KEY, differences, identity
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import describe_data, describe_training, divide, read
+from torchdrop.training.unlabelled import check_method, uses_unlabelled
 
 if TYPE_CHECKING:
     from torchdrop.study.comparison.preflight import Preflight
@@ -56,6 +57,13 @@ class CompareRequest:
             raise TorchdropError(f"The last seed must be below {2**32}. Lower --seed or --seeds.")
         if self.folds and self.settings.split_seed is not None:
             raise TorchdropError("Each seed draws its own --folds. Leave --split-seed out.")
+        if self.folds and self.settings.holdout != HOLDOUT:
+            raise TorchdropError("--holdout and --folds both choose the eval rows. Pass one.")
+        if not self.settings.has_eval:
+            raise TorchdropError(
+                "compare needs rows to evaluate on, and --holdout 0 leaves none. "
+                "Pass --eval, or leave --holdout out."
+            )
         if ranks.count() > 1:
             raise TorchdropError(
                 "compare starts its own processes. Run it without a launcher, with --jobs or --ray."
@@ -101,7 +109,9 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
         raise TorchdropError("--baseline is one arm. Give it one value for each parameter.")
     baseline = request.baseline or (earlier.baseline if earlier else "default")
     specs = [*(earlier.arms if earlier else ()), *request.methods]
-    gather([*specs, baseline])  # a typing mistake should not wait for the data
+    for arm in gather([*specs, baseline]):  # a mistake in a spec should not wait for the data
+        if uses_unlabelled(arm):
+            check_method(replace(given, method=arm))
 
     first_fold = f"1/{request.folds}" if request.folds else None
     first = replace(given, split_seed=given.data_seed, fold=first_fold)
@@ -111,8 +121,11 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
     describe_data(first, corpus, recorder)
     metric = choose_metric(corpus, given.metric or (earlier.metric if earlier else None))
 
+    from torchdrop.study.comparison.frozen import frozen_scores
     from torchdrop.study.comparison.preflight import Preflight
+    from torchdrop.training.loggers import make_loggers
 
+    make_loggers(given.report_to, out)  # to refuse a missing one now
     preflight = Preflight(replace(first, metric=metric), corpus, recorder)
     describe_training(preflight.training, recorder)
     if request.preset:
@@ -124,6 +137,8 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
         _check_unchanged(earlier, fixed, out)
     arms = gather([*(specs or preflight.suggest()), baseline])
     preflight.check(arms)
+    if given.unlabelled is not None and not any(map(uses_unlabelled, arms)):
+        reporter.note("No arm uses --unlabelled. Add one with consistency, as --method.")
 
     seeds = _choose_seeds(request, earlier, reporter)
     notes = [*(earlier.notes if earlier else ()), *recorder.notes]
@@ -142,14 +157,20 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
         notes=list(dict.fromkeys(notes)),
         same=earlier.same if earlier else _identical_arms(preflight),
         published={arm: figure for arm, figure in published.items() if arm},
+        frozen=earlier.frozen if earlier else None,
     )
+    if plan.frozen is None:
+        one_seed = [_settings_of(run, shared, plan.folds) for run in plan.runs("default", seeds[0])]
+        plan = replace(plan, frozen=frozen_scores(preflight, whole, one_seed))
     runs = [run for run in plan.all_runs() if _is_pending(run, out)]
     if request.save_models:
         _check_disk_space(len(runs), preflight, out)
     pending = []
+    labelled_digest = replace(whole, unlabelled=None).digest()
     for run in runs:
         settings = _settings_of(run, shared, plan.folds)
-        job = TrainingJob(settings, run.path(out), fixed[DATA_KEY], request.save_models)
+        digest = labelled_digest if settings.unlabelled is None else fixed[DATA_KEY]
+        job = TrainingJob(settings, run.path(out), digest, request.save_models)
         pending.append(PendingRun(run, job, preflight.seconds(run.method)))
     return plan, pending
 
@@ -181,6 +202,8 @@ def _identical_arms(preflight: Preflight) -> dict[str, str]:
 
 def _settings_of(run: RunId, shared: Settings, folds: int | None) -> Settings:
     settings = replace(shared, method=run.method, seed=run.seed)
+    if not uses_unlabelled(run.method):
+        settings = replace(settings, unlabelled=None)
     if run.fold is None:
         return settings
     # Each seed draws its own folds, so that a lucky division counts as noise between seeds.

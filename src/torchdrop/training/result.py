@@ -1,0 +1,96 @@
+"""What a finished training stores: ``result.json``, the answers, and the model with its card."""
+
+from __future__ import annotations
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.tasks.answers import pack
+from torchdrop.tasks.card import write_card
+from torchdrop.training import ranks
+from torchdrop.training.folder import RunFolder
+from torchdrop.training.session import TrainingResult
+from torchdrop.training.setup import Setup
+
+_LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "scikit-learn")
+
+
+def result_of(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
+    """Return the content of ``result.json``, except its ``format`` and ``files``."""
+    settings, corpus, scored = setup.settings, setup.corpus, trained.splits
+    splits, detailed = corpus.splits, scored.get("eval") or scored.get("test")
+    return {
+        "method": settings.method,
+        "seed": settings.seed,
+        "task": corpus.task,
+        "modality": corpus.modality,
+        "columns": {"inputs": corpus.input_columns, "label": corpus.label_column},
+        "rows": {name: len(splits.get(name, ())) for name in ("train", "eval", "test")},
+        "unlabelled": _unlabelled_counts(corpus),
+        "labels": corpus.classes,
+        "metric": settings.metric,
+        "metrics": scored["eval"].scores if "eval" in scored else None,
+        "test_metrics": scored["test"].scores if "test" in scored else None,
+        "frozen_metrics": trained.frozen_scores,
+        "other_evals": [
+            {"path": str(splits[name].path), "rows": len(splits[name]), "metrics": split.scores}
+            for name, split in scored.items()
+            if name not in ("eval", "test")
+        ],
+        **(setup.task_model.result_fields(detailed.answers) if detailed else {}),
+        "diagnostics": {name: s.diagnostics for name, s in scored.items() if s.diagnostics},
+        "strength": trained.strength,
+        "steps": trained.steps,
+        "kept_step": trained.kept_step,
+        "seconds": trained.seconds,
+        "train_seconds": trained.train_seconds,
+        "device": setup.device,
+        "threads": torch.get_num_threads(),
+        "processes": ranks.count(),
+        "settings": {**settings.to_json(), "task": corpus.task},
+        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+    }
+
+
+def _unlabelled_counts(corpus: Corpus) -> dict[str, int] | None:
+    if corpus.unlabelled is None:
+        return None
+    shared = {f"in_{name}": len(corpus.unlabelled_in(name)) for name in ("eval", "test")}
+    return {"rows": len(corpus.unlabelled), **shared}
+
+
+def packed_answers(setup: Setup, trained: TrainingResult) -> bytes:
+    """Return the content of ``answers.npz``: the answers on eval and test, with row numbers."""
+    return pack(
+        {
+            name: {**split.answers, "row": np.array(setup.corpus.splits[name].numbers)}
+            for name, split in trained.splits.items()
+            if name in ("eval", "test")
+        }
+    )
+
+
+def publish(
+    folder: RunFolder,
+    setup: Setup,
+    trained: TrainingResult,
+    result: dict[str, Any],
+    save_model: bool = True,
+) -> dict[str, Any]:
+    """Fill a claimed folder with a finished run, and return ``result`` as it was stored.
+
+    Saving may change the model's head, so it is the last use of the model.
+    """
+
+    def save(model: Path) -> None:
+        setup.task_model.save(model)
+        write_card(model, setup.task_model, result)
+
+    answers = packed_answers(setup, trained)
+    return folder.publish(result, trained.history, save if save_model else None, answers)

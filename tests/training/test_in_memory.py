@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import torchdrop as td
+from tests.training.test_run import Scores
+from torchdrop.errors import TorchdropError, TorchdropWarning
+from torchdrop.tasks.answers import unpack
+from torchdrop.training.folder import RunFolder, read_result
+from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.training.result import publish, result_of
+from torchdrop.training.run import divide, read, resolve_metric, run
+from torchdrop.training.session import Training
+from torchdrop.training.setup import set_up
+
+
+def prepare(settings, reporter=None, **changes):
+    settings = replace(settings, **changes)
+    corpus = divide(read(settings), settings)
+    setup = set_up(resolve_metric(settings, corpus), corpus, Reporter())
+    return Training(setup, reporter or Reporter())
+
+
+def test_the_weights_do_not_depend_on_which_epochs_are_evaluated(setups, tmp_path):
+    settings, few, each = replace(setups["bert"], method="unidrop", epochs=6), Scores(), Scores()
+    run(settings, tmp_path / "few", reporter=few)
+    run(replace(settings, eval_every=3), tmp_path / "each", reporter=each)
+    assert [[step for step, *_ in seen.seen] for seen in (few, each)] == [
+        [6, 12, 18],
+        [3, 6, 9, 12, 15, 18],
+    ]
+    never = Scores()
+    quick = prepare(settings, never)
+    quick.predict("eval")
+    quick.train_quickly()
+    trained, folder = quick.score(), RunFolder(tmp_path / "quick", overwrite=False)
+    with folder.claim():
+        publish(folder, quick.setup, trained, result_of(quick.setup, trained))
+    assert never.seen == []
+
+    first, *others = (tmp_path / name for name in ("each", "few", "quick"))
+    for other in others:
+        weights = [load_file(out / "model/model.safetensors") for out in (first, other)]
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
+        for field in "metrics", "steps", "kept_step", "files":
+            assert read_result(other)[field] == read_result(first)[field]
+        np.testing.assert_equal(unpack(other / "answers.npz"), unpack(first / "answers.npz"))
+    assert "model/README.md" in read_result(first)["files"]
+
+
+def test_an_untrained_model_predicts_in_the_order_of_the_split(setups):
+    training = prepare(setups["bert"], holdout=0)
+    task_model, rows = training.setup.task_model, training.setup.splits["train"].rows
+    prediction, batch = training.predict("train"), task_model.collate(list(rows))
+    assert prediction.label_ids.tolist() == batch["labels"].tolist()
+    expected = task_model.model(**batch).logits.detach().numpy()
+    np.testing.assert_allclose(prediction.predictions, expected, atol=1e-5)
+    trained = training.score()
+    assert (trained.steps, trained.splits, trained.history) == (0, {}, [])
+
+
+def test_a_quick_training_reports_log_loss_and_is_clean_after_a_stop(setups):
+    scores = Scores(stop_at=4)
+    training = prepare(setups["bert"], scores, method="rdrop", eval_every=2)
+    with pytest.raises(StopRun):
+        training.train_quickly()
+    with pytest.raises(TorchdropError):
+        td.handle_of(training.setup.task_model.model)
+    assert [step for step, *_ in scores.seen] == [2, 4]
+    unscaled = training.score().splits["eval"].diagnostics["log_loss"]
+    assert scores.seen[-1][2]["log_loss"] < unscaled
+
+
+def test_a_probe_is_the_start_and_shortens_the_run(setups):
+    training = prepare(setups["bert"], head="probe", epochs=None)
+    assert 100 <= training.setup.steps <= 150
+    assert len(training.setup.probe.logits) == 48
+    assert training.scores_of(training.answers("train"))["accuracy"] > 0.8
+
+
+def test_a_probe_is_refused_where_there_can_be_none(setups):
+    with pytest.raises(TorchdropError, match="--head probe cannot be used"):
+        prepare(setups["t5"], head="probe")
+
+
+def test_strength_scales_the_rates_of_a_method_that_sets_any(setups):
+    halved = prepare(setups["bert"], method="dropout:p=0.4", strength="0.5")
+    assert {site.rate for site in halved.handle.sites} == {0.2}
+    assert prepare(setups["bert"], method="default", strength="auto").strength is None
+
+
+def test_auto_strength_is_repeatable_and_says_when_it_fails(setups):
+    settings = replace(setups["bert"], method="dropout:p=0.1", strength="auto")
+    first, second = (prepare(settings, head="probe") for _ in range(2))
+    assert first.strength == second.strength == first.handle.strength != 1
+    with pytest.warns(TorchdropWarning, match="--head probe"):
+        assert prepare(settings).strength == 1
