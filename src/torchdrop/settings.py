@@ -175,7 +175,9 @@ class Settings:
     ] = False
     eval_every: Annotated[
         int | None,
-        Flag("Updates between evaluations. Default: one epoch, or a few short ones.", "N", _POSITIVE),
+        Flag(
+            "Updates between evaluations. Default: one epoch, or a few short ones.", "N", _POSITIVE
+        ),
     ] = None
     split_seed: Annotated[
         int | None,

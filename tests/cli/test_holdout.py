@@ -9,7 +9,10 @@ def train(setups, tmp_path):
     def train(*flags):
         setup = setups["bert"]
         shared = ["--model", setup.model, "--train", setup.train, "--method", "default"]
-        assert main(list(map(str, ["train", *shared, "--max-steps", 2, "--out", tmp_path, *flags]))) == 0
+        assert (
+            main(list(map(str, ["train", *shared, "--max-steps", 2, "--out", tmp_path, *flags])))
+            == 0
+        )
         return read_result(tmp_path)
 
     return train

@@ -10,7 +10,9 @@ from torchdrop.errors import TorchdropError
 from torchdrop.training.run import run
 
 
-def test_a_logger_gets_the_losses_and_scores_and_may_join_at_a_resume(setups, tmp_path, monkeypatch):
+def test_a_logger_gets_the_losses_and_scores_and_may_join_at_a_resume(
+    setups, tmp_path, monkeypatch
+):
     class FileLogger(TrainerCallback):
         def on_log(self, args, state, control, logs, **_):
             with (tmp_path / "log").open("a") as file:

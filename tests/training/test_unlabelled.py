@@ -31,7 +31,9 @@ def partners(epoch, seed=0, labelled=(3, 9, 1, 5), pool=12):
 
 @pytest.mark.parametrize("pool", [3, 12])
 def test_every_unlabelled_row_is_used_as_often_as_any_other(pool):
-    used = Counter(row for epoch in range(3) for _, *two in partners(epoch, pool=pool) for row in two)
+    used = Counter(
+        row for epoch in range(3) for _, *two in partners(epoch, pool=pool) for row in two
+    )
     assert used == dict.fromkeys(range(pool), 24 // pool)
 
 
@@ -114,7 +116,10 @@ def test_an_unlabelled_file_without_the_text_column_is_refused(settings, rows):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"method": "unidrop"}, "would not use the rows"), ({"unlabelled": None}, "--unlabelled PATH")],
+    [
+        ({"method": "unidrop"}, "would not use the rows"),
+        ({"unlabelled": None}, "--unlabelled PATH"),
+    ],
 )
 def test_the_method_and_the_file_need_each_other(settings, tmp_path, change, message):
     with pytest.raises(TorchdropError, match=message):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torchdrop as td
+from torchdrop.data import names
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples, readable_images
 from torchdrop.data.numbers import is_number
@@ -75,12 +76,13 @@ def _check_columns(table: Table, positions: tuple[int, ...], trained: list[str])
     """Refuse a guess at the input. Unlike a prediction, training would not show a wrong one."""
     columns = [table.columns[i] for i in positions]
     both_have_headers = table.has_header and not all(map(str.isdecimal, trained))
-    is_renamed = [name_key(column.name) for column in columns] != list(map(name_key, trained))
-    if both_have_headers and is_renamed and len(table.columns) > 1:
+    keys = [name_key(column.name) for column in columns]
+    is_guess = keys != list(map(name_key, trained)) and not set(keys) <= set(names.INPUTS)
+    if both_have_headers and is_guess and len(table.columns) > 1:
         raise TorchdropError(
             f"{table.path} lacks that column. Name its input the same. {table.listing()}"
         )
     filled = [cell for cell in columns[0].cells if cell]
     numbers = sum(isinstance(cell, str) and is_number(cell) for cell in filled)
-    if is_renamed and numbers > len(filled) / 2:
+    if len(table.columns) == 1 and numbers > len(filled) / 2:
         raise TorchdropError(f"{table.path} holds numbers, and no texts.")
