@@ -84,7 +84,9 @@ def test_a_run_with_every_new_part_resumes_exactly(settings, tmp_path, monkeypat
 
 def test_unlabelled_images_are_augmented_and_counted_by_content(setups, tmp_path):
     given = setups["resnet"]
-    given = replace(given, method="consistency:p=0.1", unlabelled=given.train / "red", max_steps=2)
+    given = replace(
+        given, method="droppath+consistency", unlabelled=given.train / "red", max_steps=2
+    )
     result = run(given, tmp_path, save_model=False)
     assert result["unlabelled"] == {"rows": 20, "in_eval": 4, "in_test": 0}
 
