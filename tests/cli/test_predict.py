@@ -174,3 +174,42 @@ def test_bad_input_gets_one_message_and_status_2(predict, run, flags, message):
     error = predict(run, flags, status=2)
     assert message in error
     assert error.count("Error:") == 1
+
+
+def test_top_adds_the_likeliest_labels_in_order(predict):
+    rows = predict("text", "reviews.csv --top 9")
+    assert list(rows[0])[4:] == [f"{n}_{k}" for k in (1, 2, 3) for n in ("label", "probability")]
+    for row in rows:
+        chances = [float(row[f"probability_{k}"]) for k in (1, 2, 3)]
+        assert chances == sorted(chances, reverse=True)
+        assert (sum(chances), chances[0]) == pytest.approx((1, float(row["confidence"])))
+        assert row["label_1"] == row["prediction"]
+    for row in predict("tags", "tagged.jsonl --top 3"):
+        likely = {row[f"label_{k}"] for k in (1, 2, 3) if float(row[f"probability_{k}"]) > 0.5}
+        assert likely == set(row["prediction"].split("|")) - {""}
+
+
+def test_rows_below_a_confidence_are_left_unanswered_and_counted(predict, capsys):
+    plain = predict("text", "reviews.csv")
+    least = sorted(column(plain, "confidence", float))[20]
+    unsure = [row for row in plain if float(row["confidence"]) < least]
+    assert main(["predict", "text", "reviews.csv", "--abstain-below", str(least)]) == 0
+    printed = capsys.readouterr()
+    assert f"Left {len(unsure)} of 60 rows unanswered" in printed.err
+    expected = [row | {"prediction": ""} if row in unsure else row for row in plain]
+    assert list(csv.DictReader(io.StringIO(printed.out))) == expected != plain
+
+
+@pytest.mark.parametrize(
+    ("run", "flags", "cause"),
+    [
+        ("price", "prices.csv --top 2", "text regression"),
+        ("words", "new.de --abstain-below 0.5", "translation"),
+        ("text", "reviews.csv --top 0", "1 or more"),
+        ("text", "reviews.csv --top 2 --out top.txt", "no room"),
+        ("text", "reviews.csv --abstain-below 80", "from 0 to 1"),
+        ("text", "reviews.csv --abstain-below nan", "from 0 to 1"),
+    ],
+)
+def test_top_and_abstaining_refuse_what_they_cannot_do(predict, run, flags, cause):
+    assert cause in predict(run, flags, status=2)

@@ -27,6 +27,10 @@ _Samples = Annotated[
     int | None, option("N", "Estimate uncertainty from N passes with dropout on.", min=2)
 ]
 _Method = Annotated[str | None, option("SPEC", "Noise for --samples. Default: the run's method.")]
+_Top = Annotated[int | None, option("K", "Add the K likeliest labels and their probabilities.")]
+_AbstainBelow = Annotated[
+    float | None, option("C", "Give no prediction where the confidence is below C, from 0 to 1.")
+]
 _Beams = Annotated[int | None, option("N", "Beam search width. Default: the run's.", min=1)]
 _BatchSize = Annotated[int, option("N", "Rows per batch.", min=1)]
 _Seed = Annotated[int, option("N", "Random seed for --samples.", min=0, max=2**32 - 1)]
@@ -43,6 +47,8 @@ def predict(
     beams: _Beams = None,
     batch_size: _BatchSize = 32,
     seed: _Seed = 0,
+    top: _Top = None,
+    abstain_below: _AbstainBelow = None,
 ) -> None:
     """Label or translate new rows with a trained model."""
     from torchdrop.cli.terminal import terminal
@@ -60,6 +66,8 @@ def predict(
         batch_size=batch_size,
         seed=seed,
         out=out,
+        top=top,
+        abstain_below=abstain_below,
         **given,
     )
     with explain_stops(None):

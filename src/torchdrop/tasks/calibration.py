@@ -35,28 +35,32 @@ def calibration(judged: Tensor) -> dict[str, float | None]:
     }
 
 
-def fit_temperature(logits: Any, labels: Any) -> float:
+def fit_temperature(logits: Any, labels: Any, weights: Any = None) -> float:
     """Return the temperature, from 0.05 to 20, that gives held-out logits the least log loss.
 
     It takes arrays or tensors, shaped as for ``judge_rows``, and ignores labels of -100. With no
     label at all it returns 1. As in Platt scaling, each label is trusted a little less than fully,
-    so that a few rows that are all right do not drive the temperature to 0.
+    so that a few rows that are all right do not drive the temperature to 0. ``weights``, in the
+    shape of ``labels``, says how much each counts.
     """
-    log_p, labels = _known_answers(torch.as_tensor(logits), torch.as_tensor(labels))
+    labels = torch.as_tensor(labels)
+    weights = torch.ones(labels.shape) if weights is None else torch.as_tensor(weights)
+    shares = weights[labels != -100].double()
+    shares = shares / shares.sum()
+    log_p, labels = _known_answers(torch.as_tensor(logits), labels)
     if not len(labels):
         return 1.0
     log_p, doubt = log_p.double(), 1 / (len(labels) + 2)
     right = log_p.gather(1, labels[:, None])[:, 0]
     # The doubt goes to the strongest rival, since a wrong answer is seldom a far-fetched one.
     rival = log_p.scatter(1, labels[:, None], -math.inf).amax(1)
-    target = ((1 - doubt) * right + doubt * rival).mean()
+    target = ((1 - doubt) * right + doubt * rival) @ shares
 
     def loss(log_temperature: float) -> float:
         scale = math.exp(-log_temperature)
+        log_loss = float((scale * log_p).logsumexp(1) @ shares - scale * target)
         # The small second term keeps the temperature at 1 where the logits say nothing.
-        return float((scale * log_p).logsumexp(1).mean() - scale * target) + (
-            1e-6 * log_temperature**2
-        )
+        return log_loss + 1e-6 * log_temperature**2
 
     limit = math.log(_LARGEST_TEMPERATURE)
     return math.exp(minimize_scalar(loss, bounds=(-limit, limit), method="bounded").x)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchdrop.data.examples import Examples
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.pretrained import quietly
+from torchdrop.tasks.pretrained import find_last_linear, quietly
 
 LossFn = Callable[[Tensor, Tensor], Tensor]
 
@@ -58,9 +58,8 @@ def last_linear(model: Any) -> nn.Linear:
     Raises:
         TorchdropError: If the model has no such layer.
     """
-    for module in reversed(list(model.modules())):
-        if isinstance(module, nn.Linear) and module.out_features == model.config.num_labels:
-            return module
+    if (layer := find_last_linear(model)) is not None:
+        return layer
     raise TorchdropError(
         f"{type(model).__name__} does not end in a linear layer. Choose another --model."
     )
@@ -163,9 +162,15 @@ class TaskModel(ABC):
     def usage(self, folder: str) -> str:
         """Return Python code that loads the model saved in ``folder``, without torchdrop.
 
-        Where the task has an example of prediction, the code also defines ``predict(inputs)``.
+        The code defines ``predict``, which takes a list of inputs and returns their answers.
         """
-        return f"from transformers import pipeline\n\npredict = pipeline(model={folder!r})\n"
+        load = f"pipeline(model=folder{self.trust_argument()})"
+        return f"from transformers import pipeline\n\nfolder = {folder!r}\npredict = {load}\n"
+
+    def trust_argument(self) -> str:
+        """Return the end of a loading call in ``usage``, if the model brings code of its own."""
+        is_stock = type(self.model).__module__.startswith("transformers.")
+        return "" if is_stock else ", trust_remote_code=True"
 
     def resolved_settings(self) -> dict[str, Any]:
         """Return the values that it uses for the task's own fields of ``Settings``."""

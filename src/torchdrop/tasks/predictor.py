@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchdrop.tasks.pretrained import load_config, load_weights
@@ -13,11 +13,13 @@ Inputs = Sequence[tuple[Any, ...]]
 
 
 class Prediction(NamedTuple):
-    """The cells that ``predict`` adds to one row."""
+    """A model's answer to one row, from which ``predict`` makes the cells that it adds."""
 
     prediction: Any = None
     confidence: float | None = None
     uncertainty: float | None = None
+    probabilities: Mapping[str, float] | None = None
+    """The probability of each class, where the classes are those of the whole row."""
 
 
 class Predictor(ABC):

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForImageClassification
+from torch import nn
+from transformers import (
+    AutoConfig,
+    AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
+)
 from transformers.utils import logging
 
 from torchdrop.errors import TorchdropError
@@ -64,22 +70,32 @@ def load_config(name: str, trust: bool) -> Any:
         if not (path / "config.json").is_file():
             cause = "it has no config.json" if path.is_dir() else "there is no such folder"
             raise TorchdropError(f"The model {name!r} cannot be loaded: {cause}.")
-    _register_built_in()
+    register_built_in()
     with loading(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=trust)
 
 
-def _register_built_in() -> None:
-    """Make a saved scratch/resnet18 run this package's code, and not the copy in its folder."""
+def register_built_in() -> None:
+    """Make saved models that bring code run this package's classes, not their folder's copies."""
     from torchdrop.tasks.images.cifar_resnet import (
         CifarResNetConfig,
         CifarResNetForImageClassification,
     )
-
-    AutoConfig.register(CifarResNetConfig.model_type, CifarResNetConfig, exist_ok=True)
-    AutoModelForImageClassification.register(
-        CifarResNetConfig, CifarResNetForImageClassification, exist_ok=True
+    from torchdrop.tasks.text.pooled_classifier import (
+        PooledConfig,
+        PooledForSequenceClassification,
     )
+
+    built_in: list[tuple[Any, Any, Any]] = [
+        (CifarResNetConfig, CifarResNetForImageClassification, AutoModelForImageClassification),
+        (PooledConfig, PooledForSequenceClassification, AutoModelForSequenceClassification),
+    ]
+    for config, model, auto_class in built_in:
+        AutoConfig.register(config.model_type, config, exist_ok=True)
+        auto_class.register(config, model, exist_ok=True)
+        # This makes save_pretrained copy their file into the folder.
+        config.register_for_auto_class()
+        model.register_for_auto_class(auto_class.__name__)
 
 
 def load_classifier(
@@ -97,16 +113,47 @@ def load_classifier(
             f"The data holds {reads}, and {name!r}, a {config.model_type} model, cannot "
             f"classify {reads}. Choose another --model."
         )
+    trained = [str(label) for _, label in sorted(config.id2label.items())]
     with loading(name):
         config.num_labels = len(head["id2label"])
         if hasattr(config, "label_names"):  # timm's own list, which it prefers when loading
             config.label_names = list(head["id2label"].values())
         config.update(head)
-    return load_weights(name, auto_class, config, trust)
+    model = load_weights(name, auto_class, config, trust)
+    _match_classes(model, trained, list(head["id2label"].values()))
+    return model
+
+
+def find_last_linear(model: Any) -> nn.Linear | None:
+    """Return the linear layer that writes a classifier's logits, or None if it has none."""
+    linears = (m for m in reversed(list(model.modules())) if isinstance(m, nn.Linear))
+    return next((m for m in linears if m.out_features == model.config.num_labels), None)
+
+
+@torch.no_grad()
+def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) -> None:
+    """Reorder a head that was kept, so that each class gets the row that has its name."""
+    layer = find_last_linear(model)
+    if layer is None or len(trained) != len(wanted):
+        return
+    free = dict(enumerate(trained))
+    rows: dict[str, int] = {}
+    for spelling in (str, str.casefold):
+        by_name = {spelling(name): row for row, name in free.items()}
+        for name in wanted:
+            if name not in rows and spelling(name) in by_name:
+                rows[name] = by_name.pop(spelling(name))
+                del free[rows[name]]
+    others = iter(free)
+    order = [rows[name] if name in rows else next(others) for name in wanted]
+    for parameter in layer.parameters():
+        parameter.copy_(parameter[order])
 
 
 def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:
     """Load in full precision. A pickle can hold code, so it too is read only on request."""
+    # Otherwise transformers asks an outside service to convert a Hub model's pickled weights.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     with loading(name):
         model, report = auto_class.from_pretrained(
             name,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.reporter import Reporter
 
 if TYPE_CHECKING:
-    from torchdrop.tasks.predictor import Predictor
+    from torchdrop.tasks.predictor import Prediction, Predictor
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class PredictionRequest:
     trust_remote_code: bool = False
     out: Path | None = None
     plugin: Sequence[str] = ()
+    top: int | None = None
+    abstain_below: float | None = None
 
 
 def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
@@ -48,6 +51,7 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
     if request.method is not None and request.samples is None:
         raise TorchdropError("--method chooses the noise for --samples: pass that too.")
     task = registry.find(result["task"], result["modality"])
+    _check_label_flags(request, task, result)
     overrides = {} if request.beams is None else {"beams": request.beams}
     registry.check_flags(task, overrides)
     table, positions = task.read_unlabelled(
@@ -58,8 +62,10 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
     load_plugins(request.plugin)
     method = None if request.samples is None else _sampling_method(request, result)
     predictor = _load_predictor(task, request, result["settings"] | overrides, method)
-    order = list(inputs)
-    answers: dict[int, Any] = {}
+    order, top = list(inputs), min(request.top or 0, len(result["labels"] or ()))
+    if request.top and top < request.top:
+        reporter.note(f"--top is {request.top:,}, and the model has only {top:,} labels.")
+    answers: dict[int, dict[str, Any]] = {}
     reporter.progress(0, len(starts := range(0, len(order), request.batch_size)))
     for done, start in enumerate(starts, 1):
         rows = order[start : start + request.batch_size]
@@ -70,14 +76,58 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
                 f"Nothing drops in this model under {method!r}, so all samples would be the same. "
                 "Leave out --samples, or choose a noise with --method."
             ) from None
-        answers.update(zip(rows, found, strict=True))
+        answers.update((row, _cells(one, top)) for row, one in zip(rows, found, strict=True))
         reporter.progress(done, len(starts))
+    if request.abstain_below is not None:
+        _abstain(list(answers.values()), request.abstain_below, reporter)
     names = ["prediction", "confidence", "uncertainty"][: 3 if request.samples else 2]
+    names += [f"{name}_{rank}" for rank in range(1, top + 1) for name in ("label", "probability")]
     added = [
-        Column(name, [_rounded(answers[r][i]) if r in answers else None for r in range(len(table))])
-        for i, name in enumerate(names)
+        Column(name, [answers[r][name] if r in answers else None for r in range(len(table))])
+        for name in names
     ]
     return [*_without_name_clashes(table.columns, names), *added]
+
+
+def _check_label_flags(request: PredictionRequest, task: Task, result: dict[str, Any]) -> None:
+    """Refuse a ``--top`` or an ``--abstain-below`` that cannot be honoured."""
+    top, least = request.top, request.abstain_below
+    for flag, value in (("--top", top), ("--abstain-below", least)):
+        if value is not None and not result["labels"]:
+            raise TorchdropError(
+                f"{flag} is for models that choose among labels, and this run's task is {task}. "
+                "Leave it out."
+            )
+    if top is not None and top < 1:
+        raise TorchdropError(f"--top must be 1 or more, not {top}.")
+    if top and request.out is not None and request.out.suffix.lower() == ".txt":
+        raise TorchdropError("A .txt file has no room for the columns of --top. Write a .csv file.")
+    if least is not None and not 0 <= least <= 1:
+        raise TorchdropError(
+            f"--abstain-below takes a probability from 0 to 1, such as 0.8, and not {least:g}."
+        )
+
+
+def _cells(found: Prediction, top: int) -> dict[str, Any]:
+    """Return the cells that one row gains, with its ``top`` likeliest labels, by their column."""
+    cells = {name: getattr(found, name) for name in ("prediction", "confidence", "uncertainty")}
+    if top and found.probabilities is None:
+        raise TorchdropError("--top is for models that label a whole row. Leave it out.")
+    chances = found.probabilities or {}
+    for rank, label in enumerate(heapq.nlargest(top, chances, key=chances.__getitem__), 1):
+        cells |= {f"label_{rank}": label, f"probability_{rank}": chances[label]}
+    return {name: _rounded(value) for name, value in cells.items()}
+
+
+def _abstain(answers: list[dict[str, Any]], least: float, reporter: Reporter) -> None:
+    """Remove the predictions whose confidence is below ``least``, and report how many they are."""
+    unsure = [a for a in answers if a["confidence"] is not None and a["confidence"] < least]
+    for answer in unsure:
+        answer["prediction"] = None
+    reporter.note(
+        f"Left {len(unsure):,} of {len(answers):,} rows unanswered, "
+        f"as their confidence is below {least:g}."
+    )
 
 
 def _read_finished(run: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -20,14 +21,34 @@ from torchdrop.data.images import image_size, load_image
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.frozen import frozen_features, head_input, probe_defaults
 from torchdrop.tasks.images.augment import Augmenter
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, LARGEST_SIDE, build_image_model
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.labelled.model import LabelledModel
-from torchdrop.tasks.model import EncodedSplit
-from torchdrop.tasks.pretrained import load_classifier, loading
+from torchdrop.tasks.model import EncodedSplit, last_linear
+from torchdrop.tasks.pretrained import find_last_linear, load_classifier, loading
 
 _PIXELS_AT_ONCE = 2**24
+_USAGE = '''\
+import torch
+from PIL import Image, ImageOps
+from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+folder = {folder!r}
+processor = AutoImageProcessor.from_pretrained(folder{trust})
+model = AutoModelForImageClassification.from_pretrained(folder{trust})
+
+
+@torch.no_grad()
+def predict(inputs):
+    """Take a list of paths to images."""
+    images = [ImageOps.exif_transpose(Image.open(path)).convert("RGBA") for path in inputs]
+    images = [Image.alpha_composite(Image.new("RGBA", i.size, "white"), i) for i in images]
+    batch = processor([image.convert("RGB") for image in images], return_tensors="pt")
+    logits = model(pixel_values=batch["pixel_values"]).logits
+    {answer}
+'''
 
 
 class _Rows(Dataset[dict[str, Any]]):
@@ -51,7 +72,10 @@ class ImageModel(LabelledModel):
             model, processor, self.defaults = build_image_model(settings.model, side, head.config())
         else:
             model, processor, self.defaults = _load_pretrained(settings, head)
-        super().__init__(model, processor, head)
+        super().__init__(model, processor, head, settings)
+        self._name = settings.model
+        if settings.head == "probe" and not self.probe_problem():
+            self.defaults = probe_defaults(last_linear(model).in_features)
         self.augment = settings.augment or self.defaults.augment
         self.augmenter = Augmenter(self.augment, _blank_batch(processor).shape[-1])
         self.augments = bool(self.augmenter.steps)
@@ -67,6 +91,23 @@ class ImageModel(LabelledModel):
             "pixel_values": to_pixels(self.processor, map(self._image, rows)),
             "labels": torch.tensor([row["labels"] for row in rows]),
         }
+
+    def probe_problem(self) -> str | None:
+        if self._name in IMAGE_MODELS:
+            return f"{self._name} starts from random weights, so it has no features to probe."
+        layer = find_last_linear(self.model)
+        if layer is None or layer.bias is None:
+            return f"{self._name} does not end in a linear layer with a bias, as a probe must."
+        return None
+
+    def probe_features(self, train: Examples, encoded: EncodedSplit) -> tuple[torch.Tensor, None]:
+        embed, variant = partial(head_input, self.model), self.processor.to_dict()
+        vectors = frozen_features(self, encoded, train.contents(), embed, variant)
+        return torch.stack(vectors).flatten(1), None
+
+    def usage(self, folder: str) -> str:
+        trust, answer = self.trust_argument(), self.head.answer_code
+        return _USAGE.format(folder=folder, trust=trust, answer=answer)
 
     def _image(self, row: dict[str, Any]) -> Image.Image:
         image = load_image(row["image"], row["where"])

@@ -56,12 +56,12 @@ def _resnet(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Train
     from transformers import ResNetForImageClassification
 
     from torchdrop.tasks.images.cifar_resnet import CifarResNetForImageClassification
+    from torchdrop.tasks.pretrained import register_built_in
 
     kind: Any = ResNetForImageClassification
     if side <= _LARGEST_FOR_CIFAR_STEM:
         kind = CifarResNetForImageClassification
-        kind.config_class.register_for_auto_class()
-        kind.register_for_auto_class("AutoModelForImageClassification")
+        register_built_in()
     width = _RESNETS[name]
     config = kind.config_class(
         embedding_size=width,

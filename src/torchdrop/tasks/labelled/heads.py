@@ -24,6 +24,8 @@ class Head(ABC):
 
     kind: str
     """How ``td.mc_predict`` is to read the logits."""
+    answer_code: str
+    """The line of a model card's code that turns ``logits`` into a list of answers."""
 
     @classmethod
     @abstractmethod
@@ -64,6 +66,15 @@ class Head(ABC):
         """Return the loss, or None where the model's own will do."""
         return None
 
+    def balancing_weights(self, train: Sequence[Any]) -> Tensor | None:
+        """Return how much each label counts in the balanced loss, or None without classes."""
+        return None
+
+    @staticmethod
+    def probabilities(logits: Tensor) -> Tensor | None:
+        """Return the probability of each class, or None where there are no classes."""
+        return None
+
     def initialise(self, model: nn.Module) -> None:
         """Prepare the last layer of a newly loaded model for these labels."""
         return None
@@ -77,6 +88,7 @@ class ClassificationHead(Head):
     """One logit for each class, of which a row has exactly one."""
 
     kind = "classification"
+    answer_code = "return [model.config.id2label[i] for i in logits.argmax(-1).tolist()]"
 
     def __init__(self, names: Sequence[str]) -> None:
         self.ids = {name: i for i, name in enumerate(names)}
@@ -112,15 +124,28 @@ class ClassificationHead(Head):
         """With ``balanced``, every class weighs the same over the training set."""
         if not balanced and not smoothing:
             return None
-        counts = Counter(train if balanced else ())
+        return partial(_cross_entropy, self._class_weights(train if balanced else ()), smoothing)
+
+    def balancing_weights(self, train: Sequence[Any]) -> Tensor | None:
+        return self._class_weights(train)[self.encode(train)]
+
+    @staticmethod
+    def probabilities(logits: Tensor) -> Tensor | None:
+        return logits.softmax(-1)
+
+    def _class_weights(self, train: Sequence[Any]) -> Tensor:
+        counts = Counter(train)
         weights = [len(train) / len(counts) / counts[c] if c in counts else 1.0 for c in self.ids]
-        return partial(_cross_entropy, torch.tensor(weights), smoothing)
+        return torch.tensor(weights)
 
 
 class MultilabelHead(ClassificationHead):
     """One logit for each class, of which a row has any number."""
 
     kind = "multilabel"
+    answer_code = (
+        "return [[model.config.id2label[i] for i, x in enumerate(row) if x > 0] for row in logits]"
+    )
 
     def config(self) -> dict[str, Any]:
         return {**super().config(), "problem_type": "multi_label_classification"}
@@ -142,19 +167,28 @@ class MultilabelHead(ClassificationHead):
 
     def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
         """With ``balanced``, the rows that have a class weigh as much as those that lack it."""
-        if not balanced:
-            return None
+        return partial(_binary_cross_entropy, self._class_weights(train)) if balanced else None
+
+    def balancing_weights(self, train: Sequence[Any]) -> Tensor | None:
+        return self._class_weights(train).where(torch.tensor(self.encode(train)) > 0, 1.0)
+
+    @staticmethod
+    def probabilities(logits: Tensor) -> Tensor | None:
+        return logits.sigmoid()
+
+    def _class_weights(self, train: Sequence[Any]) -> Tensor:
         counts = Counter(name for tags in train for name in tags)
         weights = [
             max(1, len(train) - counts[c]) / counts[c] if counts[c] else 1.0 for c in self.ids
         ]
-        return partial(_binary_cross_entropy, torch.tensor(weights))
+        return torch.tensor(weights)
 
 
 class RegressionHead(Head):
     """One output, trained on standardised labels so that one learning rate suits any scale."""
 
     kind = "regression"
+    answer_code = "return logits[:, 0].tolist()"
 
     def __init__(self, train: Sequence[float]) -> None:
         self.mean, self.scale = float(np.mean(train)), float(np.std(train)) or 1.0

@@ -8,19 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import torchdrop as td
 from torchdrop.data.examples import Examples
+from torchdrop.errors import TorchdropError
+from torchdrop.settings import Settings
 from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
+from torchdrop.tasks.linear_head import fit_linear_head
+from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel, last_linear
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
 
 
 class LabelledModel(TaskModel):
     """A model that gives one set of logits for each row. Its ``head`` says what they mean."""
 
-    def __init__(self, model: Any, processor: Any, head: Head) -> None:
+    def __init__(self, model: Any, processor: Any, head: Head, settings: Settings) -> None:
         self.model, self.processor, self.head = model, processor, head
+        self._balanced = settings.class_weight is not None
         head.initialise(model)
 
     def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
@@ -32,6 +37,24 @@ class LabelledModel(TaskModel):
         if (confidence := self.head.confidence(prediction.predictions)) is not None:
             answers["confidence"] = confidence
         return answers
+
+    @abstractmethod
+    def probe_features(
+        self, train: Examples, encoded: EncodedSplit
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the last layer's input for each row, and for each class's name if that is text."""
+
+    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+        if problem := self.probe_problem():
+            raise TorchdropError(problem)
+        features, hints = self.probe_features(train, encoded)
+        labels, layer = torch.tensor(self.head.encode(train.targets)), last_linear(self.model)
+        weights = self.head.balancing_weights(train.targets) if self._balanced else None
+        fitted = fit_linear_head(
+            features, labels, layer.out_features, seed, weights=weights, hints=hints
+        )
+        fitted.copy_to(layer)
+        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy())
 
     def encode_unlabelled(
         self,
@@ -69,6 +92,10 @@ class LabelledPredictor(Predictor):
         batch = {name: value.to(self.model.device) for name, value in self.collate(inputs).items()}
         names, logits = self.model.config.id2label, self.model(**batch).logits.float().cpu()
         found = [self.head.predict(row, names) for row in logits]
+        if (chances := self.head.probabilities(logits)) is not None:
+            classes = [names[i] for i in range(logits.shape[1])]
+            named = (dict(zip(classes, row, strict=True)) for row in chances.tolist())
+            found = [p._replace(probabilities=row) for p, row in zip(found, named, strict=True)]
         if samples is None:
             return found
         sampled = td.mc_predict(self.model, batch, samples, kind=self.head.kind)

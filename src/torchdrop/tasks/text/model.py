@@ -2,39 +2,74 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
 from datasets import Dataset, concatenate_datasets
+from torch import Tensor
 from transformers import (
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
     AutoModelForSequenceClassification,
 )
 
 from torchdrop.data.examples import Examples
+from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.frozen import frozen_features, probe_defaults
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.labelled.model import LabelledModel
 from torchdrop.tasks.model import EncodedSplit
-from torchdrop.tasks.pretrained import load_classifier
+from torchdrop.tasks.pretrained import load_classifier, load_config
+from torchdrop.tasks.text.batches import pad, tokenize
+from torchdrop.tasks.text.pooled_classifier import PooledConfig
+from torchdrop.tasks.text.pooling import load_pooled, pooling_problem
 from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer
 
 _MANY_CLASSES = 20
+_MANY_UNKNOWN = 0.05
+_USAGE = '''\
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+folder = {folder!r}
+tokenizer = AutoTokenizer.from_pretrained(folder{trust})
+model = AutoModelForSequenceClassification.from_pretrained(folder{trust})
+
+
+@torch.no_grad()
+def predict(inputs):
+    """Take a list of {inputs}."""
+    batch = tokenizer({texts}, truncation=True, padding=True, return_tensors="pt")
+    logits = model({arguments}).logits
+    {answer}
+'''
+_PAIRS_APART = {
+    "texts": "[text for pair in inputs for text in pair]",
+    "arguments": "batch.input_ids.unflatten(0, (-1, 2)), "
+    "batch.attention_mask.unflatten(0, (-1, 2))",
+}
 
 
 class TextModel(LabelledModel):
     def __init__(self, settings: Settings, head: Head, pairs: bool) -> None:
         name, trust = settings.model, settings.trust_remote_code
-        model = load_classifier(
-            name,
-            AutoModelForSequenceClassification,
-            MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
-            "text",
-            head.config(),
-            trust,
-        )
-        super().__init__(model, load_tokenizer(name, trust), head)
+        config = load_config(name, trust)
+        self._problem, self.pairs = pooling_problem(name, config), pairs
+        supported = MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        probed = settings.head == "probe" and not self._problem and type(config) in supported
+        if probed:
+            model = load_pooled(name, config, head.config(), pairs, trust)
+            model.get_input_embeddings().requires_grad_(False)
+        else:
+            entries = head.config()
+            if isinstance(config, PooledConfig):
+                entries["pairs_apart"] = pairs and config.embeds_sentences
+            auto_class = AutoModelForSequenceClassification
+            model = load_classifier(name, auto_class, supported, "text", entries, trust)
+        super().__init__(model, load_tokenizer(name, trust), head, settings)
+        self.apart = getattr(model.config, "pairs_apart", False)
         config = model.config.get_text_config()
         config.pad_token_id = self.processor.pad_token_id
         self.max_length = choose_max_length(name, model, self.processor, settings.max_length, pairs)
@@ -43,6 +78,8 @@ class TextModel(LabelledModel):
         # A new head takes longer to tell many classes apart.
         lr, epochs = (2 * lr, 5) if self.model.config.num_labels > _MANY_CLASSES else (lr, 3)
         self.defaults = TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
+        if probed:
+            self.defaults = probe_defaults(width)
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"max_length": self.max_length}
@@ -50,16 +87,69 @@ class TextModel(LabelledModel):
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
         labels = self.head.encode(split.targets)
         lengths: list[int] = []
-        parts, cut = [], 0
+        parts, cut, unknown, total = [], 0, 0, 0
+        unknown_id = self.processor.unk_token_id
         for start in range(0, len(split), CHUNK):
-            columns = map(list, zip(*split.inputs[start : start + CHUNK], strict=True))
-            tokens = self.processor(*columns, truncation=True)
-            lengths += map(len, tokens["input_ids"])
-            cut += sum(bool(encoding.overflowing) for encoding in tokens.encodings or ())
-            parts.append(Dataset.from_dict({**tokens, "labels": labels[start : start + CHUNK]}))
+            inputs = split.inputs[start : start + CHUNK]
+            columns, overflows = tokenize(self.processor, inputs, self.apart)
+            for row in columns["input_ids"]:
+                texts = row if self.apart else [row]
+                lengths.append(len(texts) * max(map(len, texts)))
+                unknown += sum(ids.count(unknown_id) for ids in texts)
+                total += sum(map(len, texts))
+            cut += overflows
+            parts.append(Dataset.from_dict({**columns, "labels": labels[start : start + CHUNK]}))
         if cut:
             notes.append(f"{split.path}: cut {cut:,} text(s) to {self.max_length} tokens.")
+        # Some tokenizers also use their unknown token to end a text.
+        if unknown > _MANY_UNKNOWN * total and unknown_id != self.processor.eos_token_id:
+            notes.append(
+                f"{split.path}: {unknown:,} of {total:,} tokens are unknown to the model's "
+                "tokenizer. Choose a --model for this language."
+            )
         return EncodedSplit(concatenate_datasets(parts), lengths)
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        return {name: torch.tensor(values) for name, values in self.processor.pad(rows).items()}
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        labels = torch.tensor(columns.pop("labels"))
+        return {**pad(self.processor, columns, self.apart), "labels": labels}
+
+    def probe_problem(self) -> str | None:
+        return self._problem
+
+    def probe_features(
+        self, train: Examples, encoded: EncodedSplit
+    ) -> tuple[Tensor, Tensor | None]:
+        if not isinstance(self.model.config, PooledConfig):
+            raise TorchdropError("This model was loaded without a pooled head. Use --head probe.")
+        vectors = self._embed(encoded)
+        self.model.centre.copy_(vectors.flatten(0, -2).mean(0))
+        names, hints = self._class_names(train), None
+        if names is not None:
+            hints = self.model.features(self._embed(self.encode(names, [])))
+        return self.model.features(vectors), hints
+
+    def _embed(self, split: EncodedSplit) -> Tensor:
+        tokens = [ids for part in split.rows.iter(CHUNK) for ids in part["input_ids"]]
+        pooling = self.model.config.pooling
+        vectors = frozen_features(self, split, tokens, lambda b: self.model.embed(**b), pooling)
+        return torch.stack(vectors)
+
+    def _class_names(self, train: Examples) -> Examples | None:
+        """Return each class's name as a row of text, unless the names cannot describe a row."""
+        names = list(self.model.config.id2label.values())
+        texts = [(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip(),) for name in names]
+        has_words = all(any(map(str.isalpha, text)) for (text,) in texts)
+        if self.pairs or self.head.kind == "regression" or not has_words:
+            return None
+        # Only the inputs are used, so any valid label will do.
+        return Examples(train.path, texts, train.targets[:1] * len(names), [0] * len(names))
+
+    def usage(self, folder: str) -> str:
+        return _USAGE.format(
+            folder=folder,
+            trust=self.trust_argument(),
+            inputs="pairs of texts" if self.pairs else "texts",
+            answer=self.head.answer_code,
+            **(_PAIRS_APART if self.apart else {"texts": "inputs", "arguments": "**batch"}),
+        )

@@ -9,6 +9,7 @@ from transformers import AutoModelForSequenceClassification
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.labelled.model import LabelledPredictor
 from torchdrop.tasks.predictor import Inputs
+from torchdrop.tasks.text.batches import pad, tokenize
 from torchdrop.tasks.tokenization import load_tokenizer
 
 
@@ -16,7 +17,8 @@ class TextPredictor(LabelledPredictor):
     def __init__(self, folder: str, head: type[Head], trust: bool) -> None:
         super().__init__(folder, AutoModelForSequenceClassification, head, trust)
         self.tokenizer = load_tokenizer(folder, trust)
+        self.apart = getattr(self.model.config, "pairs_apart", False)
 
     def collate(self, inputs: Inputs) -> Any:
-        columns = map(list, zip(*inputs, strict=True))
-        return self.tokenizer(*columns, truncation=True, padding=True, return_tensors="pt")
+        columns, _ = tokenize(self.tokenizer, inputs, self.apart)
+        return pad(self.tokenizer, columns, self.apart)

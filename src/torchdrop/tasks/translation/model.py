@@ -20,13 +20,32 @@ from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.tasks.pretrained import load_config, load_weights
-from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer
+from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer, position_limit
 from torchdrop.tasks.translation.bleu import NgramCounter
 from torchdrop.tasks.translation.languages import default_prefix, set_languages
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 from torchdrop.tasks.translation.search import decode, search
 
 _BEAMS = 5
+_USAGE = '''\
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+folder = {folder!r}
+tokenizer = AutoTokenizer.from_pretrained(folder{trust})
+model = AutoModelForSeq2SeqLM.from_pretrained(folder{trust})
+
+
+def translate(text):
+    ids = tokenizer({prefix}text, truncation=True, return_tensors="pt").input_ids
+    most = {most}
+    written = model.generate(ids, num_beams={beams}, do_sample=False, max_length=most)
+    return tokenizer.decode(written[0], skip_special_tokens=True).strip()
+
+
+def predict(inputs):
+    """Take a list of texts."""
+    return [translate(text) for text in inputs]
+'''
 
 
 class TranslationModel(TaskModel):
@@ -73,6 +92,19 @@ class TranslationModel(TaskModel):
             "beams": self.beams,
             "bleu_tokenize": self.counter.tokenize,
         }
+
+    def probe_problem(self) -> str | None:
+        return "A translation model writes text, and has no linear head to fit."
+
+    def usage(self, folder: str) -> str:
+        most, limit = "2 * ids.shape[1] + 10", position_limit(self.model)
+        return _USAGE.format(
+            folder=folder,
+            trust=self.trust_argument(),
+            prefix=f"{self.prefix!r} + " if self.prefix else "",
+            most=f"min({most}, {limit - 1})" if limit else most,
+            beams=self.beams,
+        )
 
     def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
         return {"bleu_signature": self.counter.bleu_signature()}

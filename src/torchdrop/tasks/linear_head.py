@@ -1,0 +1,224 @@
+"""Fits a linear head on fixed features, with its penalty chosen by cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchdrop.tasks import cache
+from torchdrop.tasks.calibration import fit_temperature, judge_rows
+
+# Factors on half the squared weights, against the summed loss of features whose length is about 1.
+_PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+_RIDGE_PENALTIES = tuple(10 ** (power / 4) for power in range(16, -13, -1))
+_MANY_ROWS = 10_000
+_LOGITS_AT_ONCE = 2**20
+_MOST_ITERATIONS = 40
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    """A fitted linear layer, which takes the features as they were given."""
+
+    weight: Tensor
+    bias: Tensor
+    logits: Tensor
+    """Each row's outputs from a head that was fitted without that row."""
+    penalty: float
+    used_hints: bool = False
+
+    @torch.no_grad()
+    def copy_to(self, layer: nn.Linear) -> None:
+        layer.weight.copy_(self.weight)
+        layer.bias.copy_(self.bias)
+
+
+def fit_linear_head(
+    features: Tensor,
+    labels: Tensor,
+    outputs: int,
+    seed: int,
+    *,
+    weights: Tensor | None = None,
+    groups: Tensor | None = None,
+    hints: Tensor | None = None,
+) -> LinearHead:
+    """Fit a logistic or ridge regression. A repeated call is answered from a cache.
+
+    Args:
+        features: One vector for each row or token, on the CPU.
+        labels: Class numbers; or a 0 or 1 for each row and class; or one float for each row.
+        outputs: The number of classes, or 1 for regression.
+        seed: Chooses the folds.
+        weights: How much each label counts, in the shape of ``labels``. For classes only.
+        groups: A number for each row. Equal ones share a fold, as a sentence's tokens must.
+        hints: Features that describe each class. Each becomes one more row of its class, which
+            is never held out, if that lowers the cross-validated loss.
+    """
+    key = cache.digest("head", features, labels, outputs, seed, weights, groups, hints)
+    if (known := cache.get(key)) is not None:
+        return known
+    mean = features.mean(0)
+    # The floor keeps rounding errors from becoming features where all rows are alike.
+    scale = max(float(features.var(0, correction=0).sum().sqrt()), 1e-3 * float(mean.norm())) or 1.0
+    rows = (features if hints is None else torch.cat([features, hints])).sub(mean).div_(scale)
+    axes = _principal_axes(rows)
+    rows = rows @ axes
+    if labels.ndim == 1 and labels.is_floating_point():
+        head = _fit_ridge(rows, labels)
+    else:
+        weights = torch.ones(labels.shape) if weights is None else weights
+        folds = _assign_folds(labels, groups, seed)
+        head = _LogisticFolds(rows, labels, outputs, weights, folds).choose()
+    weight = head.weight @ axes.T / scale
+    head = replace(head, weight=weight, bias=head.bias - weight @ mean)
+    cache.put(key, head, head.weight.nbytes + head.logits.nbytes)
+    return head
+
+
+def _principal_axes(rows: Tensor) -> Tensor:
+    """Return a basis, as columns, in which the features are uncorrelated."""
+    if len(rows) < rows.shape[1]:
+        return torch.linalg.svd(rows.double(), full_matrices=False).Vh.T.float()
+    return torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.float()
+
+
+def _fit_ridge(rows: Tensor, labels: Tensor) -> LinearHead:
+    """Choose by the leave-one-out error, which uncorrelated features give in closed form."""
+    squares, mean = rows.square(), labels.mean()
+    spread = squares.sum(0)[:, None] + torch.tensor(_RIDGE_PENALTIES)
+    weights = (rows.T @ (labels - mean))[:, None] / spread
+    leverage = squares @ spread.reciprocal() + 1 / len(rows)
+    errors = ((labels - mean)[:, None] - rows @ weights) / (1 - leverage).clamp(min=1e-6)
+    best = int(errors.square().sum(0).argmin())
+    held_out = (labels - errors[:, best])[:, None]
+    return LinearHead(weights[None, :, best], mean[None], held_out, _RIDGE_PENALTIES[best])
+
+
+def _assign_folds(labels: Tensor, groups: Tensor | None, seed: int) -> Tensor:
+    """Return each row's fold. Without groups, each class is spread evenly over the folds."""
+    count = 5 if len(labels) <= _MANY_ROWS else 3
+    generator = torch.Generator().manual_seed(seed)
+    if groups is not None:
+        distinct, group = groups.unique(return_inverse=True)
+        return torch.randperm(len(distinct), generator=generator)[group] % count
+    # A row with several classes goes by its rarest.
+    strata = labels if labels.ndim == 1 else (labels / labels.sum(0).clamp(min=1)).argmax(1)
+    shuffled = torch.randperm(len(labels), generator=generator)
+    return shuffled[strata[shuffled].argsort(stable=True)].argsort() % count
+
+
+class _LogisticFolds:
+    """The logistic regressions of all folds, and lastly of all rows, solved as one problem.
+
+    ``rows`` may end in one hint for each class. A solution has the shape (features and bias,
+    regressions, classes).
+    """
+
+    def __init__(
+        self, rows: Tensor, labels: Tensor, classes: int, weights: Tensor, folds: Tensor
+    ) -> None:
+        self.labels, self.weights, self.folds, self.classes = labels, weights, folds, classes
+        # The bias is penalised too, so that it stays finite for a class that a fold lacks.
+        self.rows = nn.functional.pad(rows, (0, 1), value=1.0)
+        self.spread = self.rows.square().sum(0)
+        self.exclusive, self.hints = labels.ndim == 1, len(rows) - len(labels)
+        self.trains_on = folds[:, None] != torch.arange(int(folds.max()) + 2)
+        self.judged = labels
+        if self.exclusive:  # no penalty can make a head right about a class that it never saw
+            counts = torch.zeros(classes, self.trains_on.shape[1])
+            counts.index_add_(0, labels, self.trains_on.float())
+            self.judged = labels.masked_fill(counts[labels, folds] == 0, -100)
+
+    def choose(self) -> LinearHead:
+        """Weaken the penalty while the held-out loss falls, and then try the hints."""
+        solution = torch.zeros(self.rows.shape[1], self.trains_on.shape[1], self.classes)
+        best: tuple[float, LinearHead, Tensor] | None = None
+        for penalty in _PENALTIES:
+            solution = self._solve(solution, penalty, hinted=False)
+            loss, head = self._judge(solution, penalty)
+            if best is not None and loss >= best[0]:
+                break
+            best = loss, head, solution
+        assert best is not None
+        loss, head, solution = best
+        if self.hints:
+            solution = self._solve(solution, head.penalty, hinted=True)
+            hinted_loss, hinted = self._judge(solution, head.penalty)
+            if hinted_loss < loss:
+                return replace(hinted, used_hints=True)
+        return head
+
+    def _judge(self, solution: Tensor, penalty: float) -> tuple[float, LinearHead]:
+        """Return the held-out log loss and the head, both at the temperature that suits them.
+
+        A penalty also shrinks the logits. Without a temperature, the loss would favour weak
+        penalties for that reason alone.
+        """
+        logits = torch.empty(len(self.labels), self.classes)
+        for fold in range(solution.shape[1] - 1):
+            held = (self.folds == fold).nonzero()[:, 0]
+            logits[held] = self.rows[held] @ solution[:, fold]
+        temperature = fit_temperature(logits, self.judged, self.weights)
+        logits, final = logits / temperature, solution[:, -1].T / temperature
+        loss = judge_rows(logits, self.judged)[:, 0] @ self.weights[self.judged != -100]
+        return float(loss), LinearHead(final[:, :-1], final[:, -1], logits, penalty)
+
+    def _solve(self, start: Tensor, penalty: float, hinted: bool) -> Tensor:
+        """Run L-BFGS, in units that make the curvature about equal along every axis."""
+        sample = self.rows[:: 1 + len(self.rows) // 1000] @ start[:, -1]
+        chances = sample.softmax(-1) if self.exclusive else sample.sigmoid()
+        curvature = (chances * (1 - chances)).mean(0).clamp(min=1e-6)
+        unit = (self.spread[:, None, None] * curvature + penalty).rsqrt()
+        scaled = start / unit
+        optimizer = torch.optim.LBFGS(
+            [scaled],
+            max_iter=_MOST_ITERATIONS,
+            history_size=5,
+            tolerance_change=1e-5 * len(self.labels),
+            line_search_fn="strong_wolfe",
+        )
+
+        def evaluate() -> Any:
+            solution = scaled * unit
+            loss, gradient = self._loss(solution, hinted)
+            scaled.grad = gradient.add_(solution, alpha=penalty).mul_(unit)
+            return loss + penalty / 2 * float(solution.square().sum())
+
+        optimizer.step(evaluate)
+        return scaled * unit
+
+    @torch.no_grad()
+    def _loss(self, solution: Tensor, hinted: bool) -> tuple[float, Tensor]:
+        """Return the summed log loss of all the regressions, and its gradient."""
+        count, step = len(self.labels), max(1, _LOGITS_AT_ONCE // solution[0].numel())
+        parts = list(
+            zip(
+                self.rows[:count].split(step),
+                self.labels.split(step),
+                self.weights.split(step),
+                self.trains_on.split(step),
+                strict=True,
+            )
+        )
+        if hinted:
+            own = torch.arange(self.hints) if self.exclusive else torch.eye(self.hints)
+            always = torch.ones(self.hints, solution.shape[1], dtype=torch.bool)
+            parts.append((self.rows[count:], own, torch.ones(own.shape), always))
+        total, gradient = 0.0, torch.zeros_like(solution)
+        for rows, labels, weights, trains_on in parts:
+            logits = (rows @ solution.flatten(1)).unflatten(1, solution.shape[1:])
+            weights = weights.view(len(rows), 1, -1) * trains_on[..., None]
+            if self.exclusive:
+                log_p, row = logits.log_softmax(-1), torch.arange(len(rows))
+                losses, errors = -log_p[row, :, labels, None], log_p.exp()
+                errors[row, :, labels] -= 1
+            else:
+                losses = nn.functional.softplus(logits) - logits * labels[:, None]
+                errors = logits.sigmoid() - labels[:, None]
+            total += float((losses * weights).sum())
+            gradient.flatten(1).addmm_(rows.T, errors.mul_(weights).flatten(1))
+        return total, gradient

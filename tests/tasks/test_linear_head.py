@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from torchdrop.tasks import cache
+from torchdrop.tasks.calibration import fit_temperature
+from torchdrop.tasks.linear_head import fit_linear_head
+
+
+def clusters(sizes, width=12, spread=1.0):
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    centres = torch.randn(len(sizes), width)
+    return 5 + centres[labels] + spread * torch.randn(len(labels), width), labels, 5 + centres
+
+
+def standardised(features):
+    centred = features - features.mean(0)
+    return centred / centred.square().sum(1).mean().sqrt()
+
+
+def outputs(head, features):
+    return features @ head.weight.T + head.bias
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_logits_are_scikit_learns_up_to_a_temperature(several):
+    features, labels, _ = clusters([30, 20, 10], spread=2)
+    rows = np.c_[standardised(features), np.ones(60)]
+    if several:
+        labels = torch.nn.functional.one_hot(labels).float()
+    weights = 0.5 + torch.rand(labels.shape)
+    head = fit_linear_head(features, labels, 3, 0, weights=weights)
+    peer = LogisticRegression(C=1 / head.penalty, fit_intercept=False, tol=1e-8)
+    if several:
+        columns = zip(labels.T, weights.T, strict=True)
+        expected = np.stack([peer.fit(rows, *c).decision_function(rows) for c in columns], 1)
+    else:
+        expected = peer.fit(rows, labels, weights).decision_function(rows)
+    found = outputs(head, features).numpy()
+    assert found / found.std() == pytest.approx(expected / expected.std(), abs=0.03)
+
+
+@pytest.mark.parametrize("width", [5, 40])
+def test_ridge_gives_each_row_the_answer_of_a_fit_without_it(width):
+    features = torch.randn(20, width) * torch.linspace(3, 0.1, width)
+    labels = features[:, 0] + torch.randn(20) + 7
+    head, rows = fit_linear_head(features, labels, 1, 0), standardised(features).numpy()
+    peer = Ridge(head.penalty)
+    whole = peer.fit(rows, labels).predict(rows)
+    assert outputs(head, features)[:, 0].numpy() == pytest.approx(whole, abs=0.01)
+    assert float(head.logits[0]) == pytest.approx(
+        peer.fit(rows[1:], labels[1:]).predict(rows[:1])[0], abs=0.01
+    )
+
+
+def test_rows_of_one_group_are_held_out_together():
+    features, labels = torch.randn(40, 60).repeat(3, 1), (torch.arange(40) % 4).repeat(3)
+
+    def accuracy(**groups):
+        held_out = fit_linear_head(features, labels, 4, 0, **groups).logits
+        return (held_out.argmax(1) == labels).float().mean()
+
+    assert accuracy() > 0.9
+    assert accuracy(groups=torch.arange(40).repeat(3)) < 0.5
+
+
+@pytest.mark.parametrize("sizes", [[1, 1], [1, 2, 9, 0], [2, 2, 2]])
+def test_classes_of_very_few_rows_are_learnt(sizes):
+    features, labels, _ = clusters(sizes, spread=0.1)
+    head = fit_linear_head(features, labels, len(sizes), 0)
+    assert head.logits.isfinite().all()
+    assert outputs(head, features).argmax(1).tolist() == labels.tolist()
+
+
+def test_hints_are_used_only_where_they_help():
+    features, labels, centres = clusters([3] * 10, spread=1.5)
+    assert fit_linear_head(features, labels, 10, 0, hints=centres).used_hints
+    assert not fit_linear_head(features, labels, 10, 0, hints=centres.roll(1, 0)).used_hints
+
+
+def test_the_cache_forgets_what_was_used_longest_ago():
+    for key in (b"a", b"b", b"c"):
+        cache.put(key, key, 100 * 2**20)
+        cache.get(b"a")
+    assert [cache.get(key) for key in (b"a", b"b", b"c")] == [b"a", None, b"c"]
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_the_temperature_undoes_overconfidence_and_ignores_missing_labels(several):
+    logits = 2 * torch.randn(3000, 4)
+    labels = logits.sigmoid().bernoulli() if several else logits.softmax(1).multinomial(1)[:, 0]
+    labels[:500] = -100
+    assert fit_temperature(3 * logits.numpy(), labels.numpy()) == pytest.approx(3, rel=0.1)
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits, labels = torch.eye(2).repeat(4, 1), torch.arange(2).repeat(4)
+    confidence = (logits / fit_temperature(logits, labels)).softmax(1).max()
+    assert float(confidence) == pytest.approx(0.9, abs=0.001)
+    assert fit_temperature(logits, torch.full((8,), -100)) == 1
+    assert fit_temperature(0 * logits, labels) == pytest.approx(1, abs=0.01)
