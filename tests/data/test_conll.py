@@ -55,6 +55,7 @@ LAYOUTS = {
     "multiconer": conll("{word} _ _ {tag}", above="# id 12\tdomain=en\n"),
     "tag first": conll("{tag}\t{word}"),
     "header": "Word\tTag\n" + conll(),
+    "all quoted": '"word"\t"tag"\n' + conll('"{word}"\t"{tag}"', '""\t""\n').replace('"""', '""""'),
     "spreadsheet": conll(between="\t\n").replace('"', '""""'),
 }
 
@@ -160,6 +161,7 @@ def test_parquet_names_its_integer_tags(tmp_path):
         ("d.conll", conll().replace("in\tO", "in\t0"), "line 5: 'in 0' has a tag of another"),
         ("d.conll", "a\nb\n", "not clear which columns"),
         ("d.conll", "a O\nb O\n", "Every word of .* has the tag O"),
+        ("d.conll", "a\tO\n" + conll("\t{tag}"), "Most words in column '0' .* are empty"),
         ("d.conll", "\n\n", "no rows of data"),
         ("d.jsonl", jsonl(marks=[TAGS[0], TAGS[0]]), "row 2: it has 4 words and 6 tags"),
         ("d.jsonl", jsonl(marks=[[0] * 6, [0, 1, 0, 2]]), "are numbers"),

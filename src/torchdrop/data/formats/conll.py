@@ -22,6 +22,7 @@ _SAMPLE_LINES = 2000
 _FIRST_NUMBER = re.compile(r"1|1-\d+|0\.1")
 _NO_WORD = re.compile(r"\d+[-.]\d+")
 """CoNLL-U numbers a contraction as 1-2, and a word that is only implied as 1.1."""
+_EMPTY_CELLS = re.compile(r'""([ \t]"")+')
 _QUOTED = re.compile(r'"(?:[^"]|"")+"')
 
 
@@ -55,7 +56,7 @@ def read_conll(path: Path, expected: Collection[str]) -> Table:
                 "line after each sentence. Use tabs between them if a word holds a space."
             )
         elif not sentences and header is None and _is_header(fields):
-            header = fields
+            header = [field.strip('"') for field in fields]
         else:
             if is_between:
                 numbers.append(number)
@@ -84,7 +85,7 @@ def holds_conll(path: Path) -> bool:
 def _split(line: str) -> list[str]:
     """Return a line's fields, or none if it is empty. Between tabs, a word may hold spaces."""
     line = line.rstrip(" \t").lstrip(" \ufeff")
-    if clean(line) is None:
+    if clean(line) is None or _EMPTY_CELLS.fullmatch(line):
         return []
     return re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
 
@@ -106,12 +107,12 @@ def _is_comment(fields: list[str], width: int, last_fields: set[str]) -> bool:
 
 
 def _is_header(fields: list[str]) -> bool:
-    keys = set(map(name_key, fields))
+    keys = {name_key(field.strip('"')) for field in fields}
     return not keys.isdisjoint(TAG_NAMES) and not keys.isdisjoint(("text", *WORD_NAMES))
 
 
 def _unquote(column: Column) -> Column:
-    """Remove the quotes that a spreadsheet adds, if it has put them around every other quote."""
+    """Remove the quotes that a spreadsheet adds, if every field with a quote is quoted."""
     quoted = {field for cell in column.cells for field in cell if '"' in field}
     if not quoted or not all(map(_QUOTED.fullmatch, quoted)):
         return column

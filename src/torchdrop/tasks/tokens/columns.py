@@ -61,8 +61,9 @@ def choose_columns(table: Table, text: str | None, label: str | None) -> tuple[i
     if words is None or tags is None:
         raise TorchdropError(
             f"It is not clear which columns of {table.path} are the words and their tags. Give a "
-            "CoNLL file with a word and its tag on each line, or two lists in each row of JSON "
-            f"Lines or Parquet. --text and --label name the columns. {table.listing()}"
+            "CoNLL file with a word, a tab or a space, and a tag on each line, or two lists in "
+            "each row of JSON Lines or Parquet. --text and --label name the columns. "
+            + table.listing()
         )
     if words == tags:
         raise TorchdropError("--text and --label must each name a different column.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -35,8 +36,8 @@ def take_sentences(table: Table, words: int, tags: int, notes: list[str]) -> Exa
                 f"{table.where(row)}: it has {len(given):,} words and {len(marks):,} tags. "
                 f"Give each word one tag, with {OUTSIDE} for those outside any entity."
             )
-        inputs.append((Sentence.of(clean(word) or "" for word in given),))
-        targets.append([clean(tag) or "" for tag in marks])
+        inputs.append((Sentence.of(map(_plain, given)),))
+        targets.append(list(map(_plain, marks)))
         numbers.append(number)
     if not targets:
         raise TorchdropError(f"{table.path} has no row with both words and tags.")
@@ -44,6 +45,11 @@ def take_sentences(table: Table, words: int, tags: int, notes: list[str]) -> Exa
         notes.append(
             f"{table.path}: skipped {len(skipped):,} row(s) without words or tags "
             f"({some_rows(skipped)})."
+        )
+    if 2 * sum(sentence.words.count("") for (sentence,) in inputs) > sum(map(len, targets)) + 1:
+        raise TorchdropError(
+            f"Most words in column {table.columns[words].name!r} of {table.path} are empty. "
+            f"Name the column of words with --text. {table.listing()}"
         )
     written = Examples(table.path, inputs, targets, numbers)
     find = _choose_scheme(written, bool(table.columns[tags].class_names), notes)
@@ -63,6 +69,10 @@ def list_at(table: Table, column: Column, row: int) -> list[str]:
             f"word, not {repr(cell)[:40]}."
         )
     return [item or "" for item in cell]
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", clean(text) or "")
 
 
 def _choose_scheme(

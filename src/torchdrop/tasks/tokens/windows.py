@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
@@ -81,7 +82,8 @@ class WindowCutter:
     def _tokenize(self, words: list[str]) -> list[list[int]]:
         # A word such as "[SEP]" is the user's text, and no special token.
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return list(self.tokenizer(words, **options)["input_ids"])
+        composed = [unicodedata.normalize("NFC", word) for word in words]  # as in training files
+        return list(self.tokenizer(composed, **options)["input_ids"])
 
 
 def pad_rows(rows: Sequence[list[int]], value: int) -> Tensor:
