@@ -21,6 +21,7 @@ from torchdrop.tasks.tokens.words import find_words
 from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
+from torchdrop.training.setup import set_up
 
 # "okay.it" has three pieces, and the soft hyphen has none.
 PHRASES = [
@@ -136,6 +137,9 @@ def test_an_entity_counts_only_with_its_exact_span_and_type(corpus):
         (7, "a b [c] d e", None, "bad"),
     ]
     assert {outcome.confidence for outcome in outcomes} == {0.6}
+    answers = compare_entities(np.eye(5)[[ids[0], labels[1]]], labels, tags)
+    decisions = task_of(corpus).decisions(corpus, examples, answers)
+    assert decisions == [(pytest.approx(np.e / (np.e + 4)), right) for right in (False, True)]
 
 
 def test_raw_text_is_split_as_tagged_corpora_are():
@@ -208,7 +212,6 @@ def test_a_trained_head_is_matched_to_the_tags_by_name(trained, corpus):
     other = replace(corpus, classes=["O", "B-good", "I-good", "B-new", "I-new"])
     after = tiny.build_task(folder, other, 12).model.classifier.weight
     assert torch.equal(after[:3], before[[0, 3, 4]])
-    assert not after[3:].any()
 
 
 def test_unlabelled_rows_have_no_label_and_share_a_batch(settings, corpus):
@@ -217,6 +220,25 @@ def test_unlabelled_rows_have_no_label_and_share_a_batch(settings, corpus):
     batch = model.collate([*rows, model.encode(corpus.splits["train"], []).rows[0]])
     assert batch["attention_mask"].sum(1).tolist()[:-1] == [12, 12, 12, 4]
     assert (batch["labels"] != -100).any(1).tolist() == [False] * 4 + [True]
+
+
+def test_a_probe_tags_each_word_and_takes_a_temperature(settings, corpus):
+    setup = set_up(replace(settings, head="probe"), corpus, Reporter())
+    model, train = setup.task_model, corpus.splits["train"]
+    assert (setup.probe.labels != -100).sum(1).tolist() == list(map(len, train.targets))
+    assert score_answers("f1", model.answers(setup.probe, setup.splits["train"])) > 0.9
+    batch = model.collate(setup.splits["eval"].rows)
+    logits = model.model.eval()(**batch).logits.detach()
+    answers = compare_entities(logits.numpy(), batch["labels"].numpy(), corpus.classes)
+    assert score_answers("f1", answers) > 0.9
+    model.apply_temperature(2)
+    torch.testing.assert_close(model.model(**batch).logits, logits / 2)
+
+
+def test_unlabelled_sentences_train_and_are_found_in_the_test_file(settings, tmp_path):
+    flags = {"test": settings.eval, "unlabelled": settings.eval, "eval": None, "max_steps": 2}
+    result = run(replace(settings, method="consistency:p=0.1", **flags), tmp_path)
+    assert (result["unlabelled"]["rows"], result["unlabelled"]["in_test"]) == (5, 5)
 
 
 @pytest.mark.usefixtures("performed")

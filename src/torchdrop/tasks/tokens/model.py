@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING, AutoModelForTokenClassification
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.frozen import frozen_features, head_input
 from torchdrop.tasks.labelled.heads import ClassificationHead
-from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel, last_linear
-from torchdrop.tasks.pretrained import load_classifier, load_config
+from torchdrop.tasks.linear_head import fit_linear_head
+from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel, last_linear
+from torchdrop.tasks.pretrained import load_classifier
 from torchdrop.tasks.tokenization import choose_max_length, load_tokenizer
 from torchdrop.tasks.tokens.scoring import compare_entities, type_table
 from torchdrop.tasks.tokens.windows import JoinedWindows, Window, WindowCutter, pad_rows
@@ -45,9 +50,10 @@ class WordTagger(TokenClassificationPipeline):
         return pieces
 
 
+folder = {folder!r}
 predict = pipeline(
     "token-classification",
-    model={folder!r},
+    model=folder{trust},
     pipeline_class=WordTagger,
     aggregation_strategy="first",
     stride={stride},
@@ -72,7 +78,6 @@ class TokensModel(TaskModel):
             self.head.config() | {"problem_type": None},
             trust,
         )
-        self._match_trained_head(load_config(name, trust))
         self.processor = load_tokenizer(name, trust)
         config = self.model.config.get_text_config()
         config.pad_token_id = self.processor.pad_token_id
@@ -90,17 +95,6 @@ class TokensModel(TaskModel):
             weight_decay=0.01,
             batch_tokens=_BATCH_TOKENS if is_long else None,
         )
-
-    @torch.no_grad()
-    def _match_trained_head(self, before: Any) -> None:
-        """Reorder a loaded head's rows by the tags' names, and clear those of new tags."""
-        is_tagger = any("TokenClassification" in name for name in before.architectures or ())
-        if not is_tagger or before.num_labels != len(self.tags):
-            return
-        rows = {tag: row for row, tag in before.id2label.items()}
-        for values in last_linear(self.model).parameters():
-            new = torch.zeros_like(values[0])
-            values.copy_(torch.stack([values[rows[t]] if t in rows else new for t in self.tags]))
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"max_length": self.cutter.length}
@@ -160,8 +154,41 @@ class TokensModel(TaskModel):
     def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
         return {"per_class": type_table(answers, self.tags)}
 
+    def probe_problem(self) -> str | None:
+        return None
+
+    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+        """Fit the head on each word's first piece. The result has a position for each word."""
+        # Batches reach `embed` without their labels, so a copy tells it where the words are.
+        rows = [row | {"tags": row["labels"]} for row in encoded.rows]
+        contents = [(row["input_ids"], [tag >= 0 for tag in row["tags"]]) for row in rows]
+
+        def embed(batch: dict[str, Tensor]) -> Sequence[Tensor]:
+            is_word = batch.pop("tags") != _IGNORED
+            return head_input(self.model, batch)[is_word].split(is_word.sum(1).tolist())
+
+        features = frozen_features(self, replace(encoded, rows=rows), contents, embed)
+        sizes = list(map(len, train.targets))
+        labels = torch.tensor(self.head.encode(list(chain.from_iterable(train.targets))))
+        weights = labels.bincount()[labels].reciprocal() * len(labels) / len(labels.unique())
+        fitted = fit_linear_head(
+            torch.cat(features),
+            labels,
+            len(self.tags),
+            seed,
+            weights=weights if self._is_balanced else None,
+            groups=torch.repeat_interleave(torch.tensor(sizes)),
+        )
+        fitted.copy_to(last_linear(self.model))
+        logits, labels = (
+            pad_sequence(list(values.split(sizes)), True, _IGNORED).numpy()
+            for values in (fitted.logits, labels)
+        )
+        return ProbeFit(logits, labels)
+
     def usage(self, folder: str) -> str:
-        return _USAGE.format(word=WORD, folder=folder, stride=self.cutter.overlap)
+        stride, trust = self.cutter.overlap, self.trust_argument()
+        return _USAGE.format(word=WORD, folder=folder, stride=stride, trust=trust)
 
 
 def _labelled(window: Window, labels: Iterator[int]) -> Row:

@@ -28,7 +28,7 @@ ENTITY_METRICS = (
 
 
 def compare_entities(logits: Any, labels: Any, tags: Sequence[str]) -> dict[str, Any]:
-    """Return each sentence's counts of entities by type, and its entities as JSON.
+    """Return each sentence's counts of entities by type, its entities as JSON, and its confidence.
 
     Args:
         logits: An array of sentences by positions by ``tags``.
@@ -39,7 +39,7 @@ def compare_entities(logits: Any, labels: Any, tags: Sequence[str]) -> dict[str,
 
     column = {label: i for i, label in enumerate(list_labels(tags))}
     counts = {name: np.zeros((len(labels), len(column)), np.int32) for name in _COUNTS}
-    listed = []
+    listed, lowest = [], []
     for row, (scores, ids) in enumerate(zip(logits, labels, strict=True)):
         is_word = ids != -100
         probabilities = softmax(scores[is_word].astype(float), -1)
@@ -56,8 +56,9 @@ def compare_entities(logits: Any, labels: Any, tags: Sequence[str]) -> dict[str,
             [*span, true.get(span), predicted.get(span), round(confidence[slice(*span)].min(), 6)]
             for span in sorted(true | predicted)
         ]
+        lowest.append(confidence.min())
         listed.append(json.dumps(compared, separators=(",", ":")))
-    return {**counts, "entities": np.array(listed, dtype=np.bytes_)}
+    return {**counts, "entities": np.array(listed, dtype=np.bytes_), "confidence": np.array(lowest)}
 
 
 def type_table(answers: Mapping[str, Any], tags: Sequence[str]) -> list[dict[str, Any]]:
@@ -78,6 +79,12 @@ def entity_outcomes(examples: Examples, answers: Mapping[str, Any]) -> list[Outc
         for number, (sentence,), listed in rows
         for start, end, truth, predicted, confidence in json.loads(listed)
     ]
+
+
+def sentence_decisions(answers: Mapping[str, Any]) -> list[tuple[float, bool]]:
+    """Return each sentence's confidence, and whether it has no false and no missed entity."""
+    is_right = (2 * answers[_RIGHT] == answers[_PREDICTED] + answers[_TRUE]).all(1)
+    return list(zip(answers["confidence"].tolist(), is_right.tolist(), strict=True))
 
 
 def _in_context(words: Sequence[str], start: int, end: int) -> str:

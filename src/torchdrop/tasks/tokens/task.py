@@ -17,7 +17,7 @@ from torchdrop.settings import Settings
 from torchdrop.tasks.outcomes import Outcome
 from torchdrop.tasks.task import DataSource, InputsByRow, Task
 from torchdrop.tasks.tokens import columns, reading
-from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes
+from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes, sentence_decisions
 from torchdrop.tasks.tokens.tags import OUTSIDE, list_labels, list_tags
 from torchdrop.tasks.tokens.unlabelled import read_texts
 from torchdrop.tasks.tokens.words import Sentence
@@ -113,6 +113,11 @@ class TokensTask(Task):
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
     ) -> list[Outcome]:
         return entity_outcomes(examples, answers)
+
+    def decisions(
+        self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
+    ) -> list[tuple[float, bool]]:
+        return sentence_decisions(answers)
 
     def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.tokens.model import TokensModel
