@@ -213,3 +213,12 @@ def test_rows_below_a_confidence_are_left_unanswered_and_counted(predict, capsys
 )
 def test_top_and_abstaining_refuse_what_they_cannot_do(predict, run, flags, cause):
     assert cause in predict(run, flags, status=2)
+
+
+def test_a_run_from_a_probe_has_a_card_and_predicts_as_it_was_scored(predict):
+    data = "--train reviews.csv --eval reviews.csv --max-steps 2"
+    assert main(f"train --model ./bert {data} --method rdrop --head probe --out probe".split()) == 0
+    rows = predict("probe", "reviews.csv --samples 2")
+    right = sum(row["prediction"] == row["label"] for row in rows) / len(rows)
+    assert right == json.loads(Path("probe/result.json").read_text())["metrics"]["accuracy"] > 0.85
+    assert "trust_remote_code=True" in Path("probe/model/README.md").read_text()

@@ -57,7 +57,7 @@ class PooledForSequenceClassification(PreTrainedModel):
         width = config.text_config.hidden_size
         self.register_buffer("centre", torch.zeros(width))
         features = 2 * width + 1 if config.pairs_apart else width
-        self.classifier = nn.Linear(features, config.num_labels)
+        self.classifier = nn.Linear(features, len(config.id2label or ()))
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
