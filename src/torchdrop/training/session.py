@@ -218,7 +218,7 @@ class Training:
         last = log[-1] if log else {"step": 0, "seconds": 0.0, "train_seconds": 0.0}
         return TrainingResult(
             splits=splits,
-            steps=max(last["step"], kept_step),
+            steps=max(int(last["step"]), kept_step),
             kept_step=kept_step,
             seconds=round(last["seconds"] + time.monotonic() - scoring_began, 2),
             train_seconds=round(last["train_seconds"], 3),
