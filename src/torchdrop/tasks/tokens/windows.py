@@ -50,7 +50,7 @@ class WindowCutter:
         """Return the pieces of each word in each sentence. Every word has at least one."""
         spaced = [[*words[:1], *(self._space + w for w in words[1:])] for words in sentences]
         distinct = list(set(chain.from_iterable(spaced)))
-        ids = {}
+        ids: dict[str, list[int]] = {}
         for start in range(0, len(distinct), CHUNK):
             words = distinct[start : start + CHUNK]
             ids.update(zip(words, self._tokenize(words), strict=True))
