@@ -21,6 +21,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 import torchdrop as td
 from scripts.sweep.zoo import Subject
+from torchdrop.objectives.moredrop import LargeGapWarning
 
 _LAYER = r"(Layer|Block\w*|Bottleneck|Residual|MBConv|Basic)$"
 _FEED_FORWARD = r"(?i)mlp|feed_?forward|ffn|intermediate|moe|expert|densereludense|fc2"
@@ -282,6 +283,7 @@ def verdict(check: Callable[[Trial], str], trial: Trial) -> tuple[str, str]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", td.TorchdropWarning)
+            warnings.simplefilter("ignore", LargeGapWarning)  # random weights can give any gap
             require(trial.layers, "the script found no layer to check")
             return "works", " and ".join(filter(None, [check(trial), trial.note]))
     except (td.TorchdropError, td.TorchdropWarning) as error:

@@ -33,14 +33,20 @@ CASES = [
 ]
 
 
+def shard(module, mesh):
+    fully_shard(module, mesh=mesh)
+    module.set_force_sum_reduction_for_comms(True)  # torch 2.8's gloo sums when asked to average
+    return module
+
+
 def wrap(model, strategy):
     if strategy.startswith("ddp"):
         return DistributedDataParallel(model)
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     for module in list(model.modules()):
         if type(module).__name__ in ("BertLayer", "LlamaDecoderLayer", "ResNetBasicLayer"):
-            fully_shard(module, mesh=mesh)
-    return fully_shard(model, mesh=mesh)
+            shard(module, mesh)
+    return shard(model, mesh)
 
 
 def train(strategy, family, spec):

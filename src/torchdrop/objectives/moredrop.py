@@ -29,6 +29,10 @@ _REFRESH_EVERY = 25
 _GAP_CHECKS, _GAP_STEPS, _FLAT_SLOPE = (3, 30, 300, 3000), 3, 0.1
 
 
+class LargeGapWarning(TorchdropWarning):
+    """The rates are too high for the model, which says nothing about where they act."""
+
+
 @dataclass(frozen=True)
 class GapObjective(Objective):
     """The loss that MoReDrop and MoReDropL share."""
@@ -75,12 +79,12 @@ class GapObjective(Objective):
         if slope < _FLAT_SLOPE:
             memory["_warned"] = True
             warnings.warn(
-                f"{type(self).__name__}'s sub-models have a loss {gaps.mean():.2g} away from the "
+                f"{type(self).__name__}'s sub-models have a loss {gaps.abs().mean():.2g} from the "
                 f"dense model's. tanh is flat there, so they get {slope * self.alpha / 2:.1%} of "
                 f"the gradient in place of up to {self.alpha / 2:.0%}, and training is nearly "
                 "that without dropout. Lower the rates: td.calibrate(model, batches) or "
                 "--strength auto does it for you. Or lower alpha.",
-                TorchdropWarning,
+                LargeGapWarning,
                 stacklevel=2,
             )
 
