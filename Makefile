@@ -7,7 +7,7 @@ COMMAND_TESTS := cli data report study tasks training released/test_folders.py t
 .PHONY: demo test test-library test-oldest lint
 
 demo: .venv/.runtime
-	$(BIN)/torchdrop demo
+	$(BIN)/torchdrop demo --fit --out runs/demo-fit
 
 test: .venv/.dev
 	$(BIN)/pytest $(PYTEST_FLAGS)

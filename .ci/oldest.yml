@@ -19,6 +19,7 @@ dependencies:
       - markupsafe==3.0.*
       - matplotlib==3.10.0
       - openpyxl==3.1.*
+      - optuna==4.2.*
       - pillow==11.3.0
       - psutil==6.0.0
       - pyarrow==21.0.0

@@ -11,6 +11,7 @@ import typer
 
 from torchdrop.cli.compare import compare
 from torchdrop.cli.demo import demo
+from torchdrop.cli.fit import fit
 from torchdrop.cli.inspect import inspect
 from torchdrop.cli.options import TrainingCommand
 from torchdrop.cli.predict import predict
@@ -27,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command(cls=TrainingCommand, no_args_is_help=True)(fit)
 app.command()(demo)
 app.command(cls=TrainingCommand, no_args_is_help=True)(train)
 app.command(cls=TrainingCommand, no_args_is_help=True)(compare)

@@ -3,22 +3,44 @@
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from torchdrop.cli.compare import compare_and_print
+from torchdrop.cli.fit import fit_and_print
 from torchdrop.cli.options import option
 from torchdrop.cli.stops import explain_stops
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
+from torchdrop.study.fitting.request import FitRequest
 
 METHODS = ("unidrop+moredrop",)
 SEEDS = 3
 STEPS = 150
+BUDGET = 120
 
 
 def demo(
-    out: Annotated[Path, option("DIR", "Folder for the comparison.")] = Path("runs/demo"),
+    out: Annotated[Path, option("DIR", "Folder for the results.")] = Path("runs/demo"),
+    fit: Annotated[bool, typer.Option("--fit", help="Show fit, and not compare.")] = False,
 ) -> None:
-    """Compare UniDrop + MoReDrop with plain dropout and with none, on digits, offline."""
+    """Show compare or fit on handwritten digits, offline."""
     print("A small ViT learns scikit-learn's handwritten digits from 300 images.\n", flush=True)
+    if fit:
+        _fit(out)
+    else:
+        _compare(out)
+
+
+def _fit(out: Path) -> None:
+    with explain_stops(out):
+        train = _write_digits(out, "torchdrop-digits-train", slice(300))
+        test = _write_digits(out, "torchdrop-digits-test", slice(300, None))
+    given = {"test": test, "precision": "fp32"}
+    fit_and_print(FitRequest(train, out, BUDGET, ("scratch/vit",), given))
+    print("\nFor your own data, see `torchdrop fit --help`.")
+
+
+def _compare(out: Path) -> None:
     with explain_stops(out):
         from torchdrop.study.comparison.preparation import CompareRequest
 
@@ -36,13 +58,13 @@ def demo(
     print("\nFor your own data, see `torchdrop compare --help`.")
 
 
-def _write_digits(out: Path) -> Path:
+def _write_digits(out: Path, name: str = "torchdrop-digits", rows: slice = slice(None)) -> Path:
     from torchdrop.cli.digits import write_digits
 
-    file = out / "torchdrop-digits.parquet"
+    file = out / f"{name}.parquet"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        write_digits(file)
+        write_digits(file, rows)
     except OSError as error:
         raise TorchdropError(f"--out {out} cannot be written to: {error.strerror}.") from None
     return file

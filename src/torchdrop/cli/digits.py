@@ -11,11 +11,11 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 
-def write_digits(path: Path) -> None:
+def write_digits(path: Path, rows: slice = slice(None)) -> None:
     digits = load_digits()
     images = []
-    for pixels in (digits.images * 255 / 16).round().astype("uint8"):
+    for pixels in (digits.images[rows] * 255 / 16).round().astype("uint8"):
         buffer = io.BytesIO()
         Image.fromarray(pixels).save(buffer, "PNG")
         images.append(buffer.getvalue())
-    pq.write_table(pa.table({"image": images, "label": digits.target}), path)
+    pq.write_table(pa.table({"image": images, "label": digits.target[rows]}), path)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import typer
 
+from torchdrop.errors import TorchdropError
 from torchdrop.training import ranks
 
 
@@ -21,8 +22,10 @@ def explain_stops(out: Path | None) -> Iterator[None]:
         if ranks.is_writer():
             print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
         raise typer.Exit(130) from None
+    except TorchdropError:
+        raise
     except Exception as error:
-        # safetensors and torch each wrap these in error types of their own.
+        # torch's CPU allocator and file writer, and safetensors, give these no class of their own.
         text = str(error).lower()
         if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
             message = "Out of memory. Halve --batch-size"
@@ -37,9 +40,10 @@ def explain_stops(out: Path | None) -> Iterator[None]:
 
 def _how_to_resume(out: Path | None) -> str:
     from torchdrop.study.comparison.plan import PLAN_FILE
+    from torchdrop.study.fitting.store import STATE_FILE
     from torchdrop.training.folder import RunFolder
 
-    if out and (out / PLAN_FILE).exists():
+    if out and any((out / name).exists() for name in (PLAN_FILE, STATE_FILE)):
         return " Run the same command again to resume. Finished runs are kept."
     saved = out and RunFolder(out, overwrite=False).can_resume()
     return " Run the same command again to resume from the last checkpoint." if saved else ""

@@ -13,11 +13,15 @@ from torchdrop.data.examples import Examples
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.settings import Settings
+from torchdrop.tasks.language import is_english
 from torchdrop.tasks.outcomes import Outcome
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
     from torchdrop.tasks.predictor import Predictor
+
+_ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 InputsByRow = dict[int, tuple[Any, ...]]
 """The input cells of a table's rows, by each row's position."""
@@ -71,6 +75,8 @@ class Task(ABC):
     """What its models do, as an error words it: ``"reads images"``."""
     example_model: str
     """The ``--model`` that an error suggests."""
+    reference_name: str | None = None
+    """The name of the classical baseline that ``reference_answers`` runs, if there is one."""
 
     def __str__(self) -> str:
         return f"{self.modality} {self.name}"
@@ -104,6 +110,16 @@ class Task(ABC):
     def default_metric(self, corpus: Corpus) -> str:
         """Return the name of the leading metric, where ``--metric`` is not given."""
         return self.metrics[0].name
+
+    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
+        """Return the model that ``fit`` takes without ``--model``, and a sentence that says why."""
+        if is_english(corpus.splits["train"]):
+            return _ENGLISH_MODEL, "The text looks English, and this encoder is small and quick."
+        return _MULTILINGUAL_MODEL, "The text does not look English; this one reads 50 languages."
+
+    def reference_answers(self, corpus: Corpus) -> dict[str, Any]:
+        """Train the classical baseline on ``train``, and return its answers on ``eval``."""
+        raise NotImplementedError(f"{self} has no classical baseline.")
 
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         """Return the lines that say what was read, by their topic."""

@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from multiprocessing.connection import wait
+from types import ModuleType
 from typing import cast
 
 import joblib
@@ -55,7 +56,12 @@ class _Process(Worker):
         self.gpu = gpu
         self.pipe, workers_end = context.Pipe()
         self._process = context.Process(target=_worker_main, args=(workers_end, gpu))
-        self._process.start()
+        # Or the worker would import the caller's script, and so run it again.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            self._process.start()
+        finally:
+            sys.modules["__main__"] = main
         workers_end.close()
 
     def send(self, message: Assignment | Cancellation) -> None:

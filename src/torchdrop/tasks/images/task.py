@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,11 @@ class ImageTask(LabelledTask):
         rows, sources = list(inputs), [source for (source,) in inputs.values()]
         readable = readable_images(table.path, sources, lambda i: table.where(rows[i]), notes)
         return {rows[i]: inputs[rows[i]] for i in readable}
+
+    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
+        if find_spec("timm"):
+            return "timm/resnet18.a1_in1k", "It is pretrained on ImageNet, small and quick."
+        return "microsoft/resnet-50", "It is pretrained on ImageNet, and does not need timm."
 
     def describe_settings(self, settings: Settings) -> dict[str, str]:
         names = [name for name in settings.augment if name != "none"]

@@ -23,6 +23,12 @@ class TextTask(LabelledTask):
     example_model = (
         "sentence-transformers/all-MiniLM-L6-v2. To translate, pass --source and --target"
     )
+    reference_name = "TF-IDF"
+
+    def reference_answers(self, corpus: Corpus) -> dict[str, Any]:
+        from torchdrop.tasks.text.tfidf import tfidf_answers
+
+        return tfidf_answers(corpus, self.kind.head_class().for_corpus(corpus))
 
     def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.text.model import TextModel

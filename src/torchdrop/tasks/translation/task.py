@@ -55,6 +55,14 @@ class TranslationTask(Task):
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         return {"Task": f"translation from {corpus.input_columns[0]!r} to {corpus.label_column!r}"}
 
+    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
+        if corpus.input_columns[0] == "en" and corpus.label_column in ("de", "fr", "ro"):
+            return "google-t5/t5-small", "It is small, and was trained to translate this pair."
+        return "scratch/transformer", (
+            "It learns any pair from nothing. A model that was trained on this pair, such as one "
+            "of Helsinki-NLP's opus-mt, will do far better: pass it as --model."
+        )
+
     def describe_settings(self, settings: Settings) -> dict[str, str]:
         return {"Prefix": repr(settings.prefix)} if settings.prefix else {}
 

@@ -1,0 +1,78 @@
+"""``torchdrop fit``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from torchdrop.cli.options import option, with_settings
+from torchdrop.cli.stops import explain_stops
+from torchdrop.study.fitting.request import (
+    DEFAULT_BUDGET,
+    SETTINGS,
+    FitRequest,
+    default_folder,
+    parse_budget,
+)
+
+_Train = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TRAIN", help="Labelled data: a table, class folders, CoNLL or parallel text."
+    ),
+]
+_Budget = Annotated[str, option("TIME", "Wall time for the whole command, such as 90s, 10m or 1h.")]
+_Models = Annotated[
+    list[str] | None,
+    option("NAME", "Hub name or model folder. May repeat. Default: one that suits the data."),
+]
+_Method = Annotated[str | None, option("SPEC", "Regulariser. Default: the search chooses one.")]
+_Out = Annotated[Path | None, option("DIR", "Run folder. Default: runs/ and the name of TRAIN.")]
+_Jobs = Annotated[
+    int | None, option("N", "Trials in parallel. Default: one per GPU or core, up to 4.")
+]
+_Ray = Annotated[str | None, option("ADDRESS", "Run on a Ray cluster: HOST:PORT, auto or local.")]
+_Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Start again in a folder that holds other work.")
+]
+
+
+@with_settings([name for name in SETTINGS if name != "method"])
+def fit(
+    given: dict[str, Any],
+    train: _Train,
+    budget: _Budget = DEFAULT_BUDGET,
+    model: _Models = None,
+    method: _Method = None,
+    out: _Out = None,
+    jobs: _Jobs = None,
+    ray: _Ray = None,
+    overwrite: _Overwrite = False,
+) -> None:
+    """Make the best model that a time budget allows, from a few labelled rows.
+
+    It searches over regularisers and training settings. A training flag that is given stays fixed.
+    """
+    request = FitRequest(
+        train=train,
+        out=out or default_folder(train),
+        budget=parse_budget(budget),
+        models=tuple(model or ()),
+        given=given | ({"method": method} if method else {}),
+        jobs=jobs,
+        ray=ray,
+        overwrite=overwrite,
+    )
+    fit_and_print(request)
+
+
+def fit_and_print(request: FitRequest) -> None:
+    """Run a fit with a progress bar, then print its report."""
+    with explain_stops(request.out):
+        from torchdrop.cli.terminal import terminal
+        from torchdrop.report import fit_as_text
+        from torchdrop.study.fitting.execution import run_fit
+
+        with terminal("Seconds") as reporter:
+            result = run_fit(request, reporter)
+    print(f"\n{fit_as_text(result, request.out)}")

@@ -1,0 +1,88 @@
+"""The recipes that ``fit`` can try: its first guesses, and the space that it then searches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torchdrop as td
+from torchdrop.training.unlabelled import uses_unlabelled
+
+FROZEN, FINE_TUNED, REGULARISED, UNLABELLED, FINAL = STEPS = (
+    *("Frozen", "Fine-tuned", "Regularised", "Unlabelled", "Final"),
+)
+"""The steps of the ladder, from the simplest model to the last."""
+
+# Each step's methods, the most promising first. A method that does not fit the model is left out.
+METHODS = {
+    FINE_TUNED: ("default",),
+    REGULARISED: (
+        "unidrop:structure=0",
+        "rdrop:p=0.1",
+        "moredrop:p=0.15",
+        "unidrop:structure=0+rdrop",
+        "droppath",
+        "mixout:p=0.5",
+        "dropout:p=0.2",
+        "dropblock",
+        "cutout",
+        "moredropl:p=0.3",
+    ),
+    UNLABELLED: (
+        "unidrop:structure=0+consistency:align=true",
+        "unidrop:structure=0+consistency",
+        "consistency:p=0.1,align=true",
+        "consistency:p=0.1",
+        "cutout+consistency:align=true",
+        "cutout+consistency",
+    ),
+}
+_GUESSED_METHODS = 3
+_GUESSED_LR_FACTORS = (1.0, 2.5)
+# Factors on the usual learning rate, number of updates and dropout rates, searched on a log scale.
+RANGES = {"lr": (0.3, 5.0), "length": (0.5, 3.0), "strength": (0.5, 2.5)}
+_COST_WITHOUT_GRADIENTS = 0.35
+_ROWS_WITH_UNLABELLED = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One recipe. ``lr``, ``length`` and ``strength`` are factors on the usual values."""
+
+    step: str
+    model: str
+    method: str = "default"
+    lr: float = 1.0
+    length: float = 1.0
+    strength: float = 1.0
+
+    @property
+    def cost(self) -> float:
+        """Roughly how many plain updates one of its updates costs."""
+        objectives = [m for m in td.parse(self.method) if isinstance(m, td.Objective)]
+        try:
+            passes = objectives[0].plan() if objectives else [td.Pass(noisy=True)]
+        except NotImplementedError:  # it chooses its passes as it goes
+            return 2.0
+        run = [step for step in passes if not (step.shares_backbone and step.noisy)]
+        cost = sum(1.0 if step.grad else _COST_WITHOUT_GRADIENTS for step in run)
+        return cost * (_ROWS_WITH_UNLABELLED if uses_unlabelled(self.method) else 1)
+
+
+def step_of(method: str) -> str:
+    """Return the step of the ladder that a method given by the user belongs to."""
+    if uses_unlabelled(method):
+        return UNLABELLED
+    return FINE_TUNED if td.parse(method) in map(td.parse, ("default", "none")) else REGULARISED
+
+
+def guesses(step: str, models: list[str], methods: list[str]) -> list[dict[str, Any]]:
+    """Return the parameters that a step tries before it searches, as Optuna takes them."""
+    usual = dict.fromkeys(RANGES, 1.0)
+    factors = _GUESSED_LR_FACTORS if len(methods) == 1 else (1.0,)
+    return [
+        usual | {"model": model, "method": method, "lr": lr}
+        for lr in factors
+        for method in methods[:_GUESSED_METHODS]
+        for model in models
+    ]

@@ -1,0 +1,159 @@
+"""``fit`` from start to end: profile the model, save a first one, search, and make the last."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+import joblib
+
+import torchdrop as td
+from torchdrop.data.corpus import Corpus
+from torchdrop.errors import TorchdropError
+from torchdrop.plugins import load_plugins
+from torchdrop.report import write_fit_page
+from torchdrop.settings import Settings
+from torchdrop.study.fitting import candidates
+from torchdrop.study.fitting.climbing import Climb
+from torchdrop.study.fitting.dispatch import Dispatcher, result_of
+from torchdrop.study.fitting.jobs import Data, ProfileJob, warm_up
+from torchdrop.study.fitting.plan import ModelProfile, Plan, check_budget, make_plan
+from torchdrop.study.fitting.recipes import Recipes
+from torchdrop.study.fitting.request import FitRequest
+from torchdrop.study.fitting.store import FitFolder, open_folder
+from torchdrop.study.runner import open_runner
+from torchdrop.study.runner.pool import Job, Runner
+from torchdrop.tasks import registry
+from torchdrop.training import ranks
+from torchdrop.training.folder import read_result
+from torchdrop.training.reporter import Reporter
+from torchdrop.training.run import divide, read, resolve_metric
+
+_FEWEST_ROWS = 10
+_SHARE_TO_FINISH = 0.5
+_MOST_DEFAULT_WORKERS = 4
+"""Each needs about 1 GB. Further cores go to the workers' threads."""
+
+
+def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
+    """Do what the folder still lacks within the budget, and return the content of result.json.
+
+    Raises:
+        TorchdropError: If the input is bad, or no model can be made within the budget.
+    """
+    started = time.monotonic()
+    if ranks.count() > 1:
+        raise TorchdropError(
+            "fit starts its own processes. Run it without a launcher, with --jobs or --ray."
+        )
+    settings = request.settings()
+    whole = read(settings)
+    corpus = _check(request, settings, whole)
+    task = registry.task_of(whole)
+    suggested, reason = task.suggest_model(whole)
+    models = list(dict.fromkeys(request.models)) or [suggested]
+    for model in models:
+        registry.check_model(task, model)
+    metric = str(
+        resolve_metric(settings, replace(corpus, splits={"train": corpus.splits["train"]})).metric
+    )
+    _describe(corpus, reporter)
+    reporter.fact("Model", ", ".join(models) + ("" if request.models else f". {reason}"))
+
+    with open_folder(request, models, whole, started) as folder:
+        goal = {"budget": request.budget, "data": whole.digest()}
+        done, result = folder.state.finished_for, read_result(request.out)
+        if result and done and done["data"] == goal["data"] and done["budget"] >= request.budget:
+            reporter.note(f"{request.out} is finished. A larger --budget searches on.")
+            return result
+        if folder.state.profiles:
+            spent = f"after {folder.state.spent:.0f} of {request.budget:g} seconds"
+            reporter.fact("Resuming", spent)
+        # A fit that is killed near its end, or gets new test rows, still needs a final model.
+        budget = max(request.budget, folder.spent + _SHARE_TO_FINISH * request.budget)
+        data, test_rows = Data(settings, str(goal["data"])), len(corpus.splits.get("test", ()))
+        with open_runner(request.out, 1, request.ray) as runner:
+            _size(runner, request)
+            dispatcher = Dispatcher(runner, folder, budget, reporter)
+            recipes = _recipes(request, data, corpus, models, metric, folder, dispatcher)
+            fields = {"model_reason": None if request.models else reason, "notes": corpus.notes}
+            result = Climb(data, recipes, folder, dispatcher, reporter, test_rows, fields).run()
+        write_fit_page(result, request.out)
+        if result["fit"]["finished"] and result["fit"]["budget"] == request.budget:
+            folder.state.finished_for = goal
+    return result
+
+
+def _size(runner: Runner, request: FitRequest) -> None:
+    capacity = runner.capacity()
+    runner.max_workers = request.jobs or min(capacity, _MOST_DEFAULT_WORKERS)
+    if request.ray is None:
+        runner.threads = max(1, joblib.cpu_count() // runner.max_workers)
+
+
+def _recipes(
+    request: FitRequest,
+    data: Data,
+    corpus: Corpus,
+    models: list[str],
+    metric: str,
+    folder: FitFolder,
+    dispatcher: Dispatcher,
+) -> Recipes:
+    """Profile the models and plan the trials, unless an earlier command has."""
+    state, workers = folder.state, dispatcher.runner.max_workers
+    rows = len(corpus.splits["train"])
+    if not state.profiles:
+        methods = tuple(method for step in candidates.METHODS.values() for method in step)
+        asked = {"metric": metric, "head": request.given.get("head", "probe")}
+        jobs: list[Job] = [
+            ProfileJob(data, replace(request.settings(model), **asked), methods) for model in models
+        ]
+        ended = dispatcher.run(jobs + [warm_up] * (workers - len(jobs)))
+        found: list[ModelProfile] = [result_of(end) for end in ended[: len(jobs)]]
+        folder.give_back(max(profile.download_seconds for profile in found))
+        scored = rows + len(corpus.splits.get("test", ()))
+        check_budget(found[0], scored, dispatcher.left, workers)
+        state.profiles = {model: asdict(p) for model, p in zip(models, found, strict=True)}
+    profiles = {model: ModelProfile(**stored) for model, stored in state.profiles.items()}
+    # A plan without trials binds nothing, so a larger budget may make another.
+    if state.plan is None or not state.plan["share_of_updates"]:
+        slowest = max(profiles.values(), key=lambda profile: profile.update_seconds)
+        passes = rows + len(corpus.splits.get("test", ())) / workers
+        left = dispatcher.left - passes * slowest.row_seconds
+        if state.plan is not None:
+            folder.forget_trials()
+        state.plan = asdict(make_plan(slowest, rows, left, workers))
+    folder.save()
+    return Recipes(request, metric, profiles, Plan(**state.plan), rows)
+
+
+def _check(request: FitRequest, settings: Settings, whole: Corpus) -> Corpus:
+    """Refuse what would otherwise fail in the search. Return the data as the final run has it."""
+    rows = min(len(whole.splits["train"]), settings.limit or _FEWEST_ROWS)
+    if rows < _FEWEST_ROWS:
+        raise TorchdropError(
+            f"fit needs at least {_FEWEST_ROWS} labelled rows, to hold some out, and has {rows}. "
+            "Label more rows."
+        )
+    if "method" in request.given:
+        load_plugins(settings.plugin)
+        td.parse(settings.method)
+        if (candidates.step_of(settings.method) == candidates.UNLABELLED) != bool(
+            settings.unlabelled
+        ):
+            raise TorchdropError(
+                "--unlabelled and a --method with consistency go together. Give both, or leave "
+                "--method out."
+            )
+    return divide(whole, replace(settings, holdout=0.0))
+
+
+def _describe(corpus: Corpus, reporter: Reporter) -> None:
+    for topic, text in registry.task_of(corpus).describe_data(corpus).items():
+        reporter.fact(topic, text)
+    splits = {**corpus.splits, **({"unlabelled": corpus.unlabelled} if corpus.unlabelled else {})}
+    reporter.fact("Rows", ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()))
+    for note in corpus.notes:
+        reporter.note(note)

@@ -1,0 +1,88 @@
+"""Turns a candidate into the settings of a run, and estimates how long that run takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from torchdrop.settings import Settings
+from torchdrop.study.fitting.candidates import FROZEN, UNLABELLED, Candidate
+from torchdrop.study.fitting.held_out import FoldResult
+from torchdrop.study.fitting.plan import ModelProfile, Plan
+from torchdrop.study.fitting.request import FitRequest
+
+_LENGTH_FLAGS = ("epochs", "max_steps")
+
+
+@dataclass
+class Recipes:
+    """The runs of one ``fit``. A flag that the user gave wins over the candidate's choice."""
+
+    request: FitRequest
+    metric: str
+    profiles: dict[str, ModelProfile]
+    plan: Plan
+    rows: int
+    _update_seconds: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    @property
+    def searched(self) -> list[str]:
+        """The factors of a candidate that no flag has fixed."""
+        given = self.request.given
+        fixed = {"lr": "lr" in given, "strength": "strength" in given}
+        fixed["length"] = any(name in given for name in _LENGTH_FLAGS)
+        return [name for name, is_fixed in fixed.items() if not is_fixed]
+
+    def updates(self, candidate: Candidate, *, final: bool) -> int:
+        """The number of updates in a trial, or in the final run if time allows."""
+        if candidate.step == FROZEN:
+            return 0
+        share = 1 if final or "length" not in self.searched else self.plan.share_of_updates
+        return max(1, round(share * candidate.length * self.profiles[candidate.model].updates))
+
+    def settings(self, candidate: Candidate, updates: int, fold: int | None) -> Settings:
+        """The settings of a run on one fold, from 1, or with None on all rows."""
+        given, profile = self.request.settings(candidate.model), self.profiles[candidate.model]
+        strength = None if candidate.strength == 1 else f"{candidate.strength:.3g}"
+        return replace(
+            given,
+            method=candidate.method,
+            metric=self.metric,
+            head="random" if profile.no_probe else "probe",
+            lr=given.lr or float(f"{profile.lr * candidate.lr:.3g}"),
+            strength=None if candidate.step == FROZEN else given.strength or strength,
+            epochs=None,
+            max_steps=max(1, updates),
+            split_seed=given.data_seed,
+            unlabelled=given.unlabelled if candidate.step == UNLABELLED else None,
+            holdout=0.0 if fold is None else given.holdout,
+            fold=None if fold is None else f"{fold}/{self.plan.folds}",
+        )
+
+    def describe(self, candidate: Candidate, *, final: bool = False, updates: int = 0) -> str:
+        """Say what a candidate is, for the ladder."""
+        model = f"{candidate.model}, " if len(self.profiles) > 1 else ""
+        if candidate.step == FROZEN:
+            return f"{model}a linear head on frozen features"
+        settings = self.settings(candidate, updates or self.updates(candidate, final=final), None)
+        strength = f" at strength {settings.strength}" if settings.strength else ""
+        return (
+            f"{model}{settings.method}{strength}, lr {settings.lr:g}, {settings.max_steps} updates"
+        )
+
+    def record(self, candidate: Candidate, result: FoldResult) -> None:
+        """Learn a method's real speed from a finished run."""
+        if result.update_seconds:
+            self._update_seconds[candidate.model, candidate.method] = result.update_seconds
+
+    def update_seconds(self, candidate: Candidate) -> float:
+        """The time of one update in one worker."""
+        plain = self._update_seconds.get((candidate.model, "default"))
+        guess = candidate.cost * (plain or self.profiles[candidate.model].update_seconds)
+        return self._update_seconds.get((candidate.model, candidate.method), guess)
+
+    def trial_seconds(self, candidate: Candidate) -> float:
+        """The time of a candidate's run on one fold."""
+        profile = self.profiles[candidate.model]
+        scoring = self.rows / self.plan.folds * profile.row_seconds
+        training = self.updates(candidate, final=False) * self.update_seconds(candidate)
+        return profile.load_seconds + scoring + training

@@ -1,0 +1,78 @@
+"""What the user asked ``fit`` for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchdrop.errors import TorchdropError, suggest
+from torchdrop.settings import FLAGS, Settings
+
+DEFAULT_BUDGET = "10m"
+_SHORTEST_BUDGET = 10
+_UNITS = {"h": 3600, "m": 60, "s": 1}
+# fit holds rows out and evaluates by its own rules, and takes --model more than once.
+_NOT_TAKEN = ("model", "train", "eval", "holdout", "fold", "keep", "eval_every", "report_to")
+SETTINGS = [name for name in FLAGS if name not in _NOT_TAKEN]
+"""The fields of ``Settings`` that ``fit`` takes as flags."""
+
+
+def parse_budget(budget: str | float) -> float:
+    """Return the seconds in ``90s``, ``10m``, ``1h30m``, or a number of seconds.
+
+    Raises:
+        TorchdropError: If it has another form, or is too short for any model to load.
+    """
+    text = re.sub(r"\s", "", str(budget).lower())
+    amount = r"(\d+(?:\.\d*)?)(?:(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?)"
+    if re.fullmatch(r"\d+(\.\d*)?", text):
+        seconds = float(text)
+    elif re.fullmatch(f"(?:{amount})+", text):
+        seconds = sum(float(n) * _UNITS["".join(unit)] for n, *unit in re.findall(amount, text))
+    else:
+        raise TorchdropError(f"--budget takes a time such as 90s, 10m or 1h30m, not {budget!r}.")
+    if seconds < _SHORTEST_BUDGET:
+        raise TorchdropError(
+            f"--budget {budget} is {seconds:g} seconds, too little to load a model and fit its "
+            "head. Give it a minute or more, as in --budget 5m."
+        )
+    return seconds
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """The arguments of one ``fit``.
+
+    Attributes:
+        budget: Seconds of wall time.
+        models: The models to try. With none, the task suggests one.
+        given: The training flags that the user gave, by field name. The search holds them fixed.
+    """
+
+    train: Path
+    out: Path
+    budget: float
+    models: tuple[str, ...] = ()
+    given: Mapping[str, Any] = field(default_factory=dict)
+    jobs: int | None = None
+    ray: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.given:
+            if name not in SETTINGS:
+                raise TorchdropError(f"fit has no setting {name!r}.{suggest(name, SETTINGS)}")
+        if self.jobs is not None and self.jobs < 1:
+            raise TorchdropError(f"--jobs must be 1 or more, not {self.jobs}.")
+
+    def settings(self, model: str = "") -> Settings:
+        """Return the given flags as settings, with the defaults of ``train`` for the rest."""
+        return Settings(**{"model": model, "train": self.train, "method": "default", **self.given})
+
+
+def default_folder(train: Path) -> Path:
+    """Return ``runs/`` and the data's name."""
+    return Path("runs") / (re.sub(r"[^\w.-]+", "-", train.stem).strip("-.") or "fit")

@@ -1,0 +1,261 @@
+"""``fit`` on tiny models. The budget is ample and the trials are few, so no test hangs on time."""
+
+import csv
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import torchdrop as td
+from tests.study.comparison.conftest import InThisProcess
+from tests.tasks import tiny
+from torchdrop.cli import demo, main
+from torchdrop.study.fitting import plan, store, trials
+from torchdrop.study.fitting.jobs import FoldJob, MemberJob, ProfileJob
+from torchdrop.study.runner.local import LocalRunner
+from torchdrop.study.runner.worker import perform
+
+
+class Jobs(list):
+    """The jobs that were done. ``before`` is called with each, and ``after`` when it has ended."""
+
+    before = after = staticmethod(lambda job: None)
+
+    def of(self, kind):
+        return [job for job in self if isinstance(job, kind)]
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    done = Jobs()
+
+    class Worker(InThisProcess):
+        def send(self, assignment):
+            if hasattr(assignment, "pickled_job"):
+                done.before(job := pickle.loads(assignment.pickled_job))
+                done.append(job)
+                perform(assignment, self)
+                done.after(job)
+
+    def with_events(runner, timeout):
+        return [worker for worker in runner._workers if worker.events]
+
+    monkeypatch.setattr(LocalRunner, "_start_worker", lambda runner: Worker(None))
+    monkeypatch.setattr(LocalRunner, "_wait_for_workers", with_events)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    monkeypatch.setattr(trials, "MOST_TRIALS", 4)
+    monkeypatch.setattr(plan, "_MOST_HELD_OUT_ROWS", 48)  # two folds of twelve rows
+    monkeypatch.setattr("torchdrop.study.fitting.climbing._MOST_MEMBERS", 2)
+    monkeypatch.setattr("torchdrop.study.fitting.analysis._RESAMPLES", 10)
+    yield done
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def fit(setups, tmp_path, jobs):
+    def fit(train=setups["bert"].train, model=setups["bert"].model, budget="1h", **flags):
+        flags = {"max_steps": 3, "precision": "fp32", "out": tmp_path / "out"} | flags
+        return td.study.fit(train, model=model, budget=budget, jobs=1, **flags)
+
+    return fit
+
+
+def steps(result):
+    return {row["name"]: row for row in result["ladder"]}
+
+
+def test_it_climbs_keeps_what_helps_and_saves_the_mean_of_the_final_runs(
+    fit, jobs, tmp_path, monkeypatch
+):
+    score = FoldJob.__call__
+
+    def handicapped(job, reporter):  # a few updates could not otherwise be sure to win
+        result = score(job, reporter)
+        return replace(result, loss=result.loss + job.frozen)
+
+    monkeypatch.setattr(FoldJob, "__call__", handicapped)
+    rows, members, early = tiny.write_reviews(tmp_path / "test.csv", 30, seed=1), [], []
+
+    def look(job):
+        if isinstance(job, MemberJob):
+            members.append(load_file(job.path))
+        elif isinstance(job, FoldJob):
+            early.append(json.loads((tmp_path / "out/result.json").read_text())["fit"]["finished"])
+
+    jobs.after = look
+    result = fit(test=tmp_path / "test.csv", lr=1e-3)
+    ladder = steps(result)
+    assert list(ladder) == ["Frozen", "Fine-tuned", "Regularised", "Final"]
+    assert set(early) == {False}
+    least = np.inf
+    for row in result["ladder"][:-1]:
+        assert row["interval"][0] <= row["score"] <= row["interval"][1]
+        assert row["kept"] == (row["loss"] < least)
+        least = min(least, row["loss"])
+    assert least < ladder["Frozen"]["loss"]
+    assert {job.settings.lr for job in jobs.of(FoldJob)} == {1e-3}
+    assert result["rows"] == {"train": 60, "eval": 24, "test": 30}
+    assert result["fit"]["reference"] == {"name": "TF-IDF", "score": 1.0}
+    assert (result["fit"]["scored_on"], result["fit"]["optimistic"]) == ("test", False)
+
+    saved = load_file(tmp_path / "out/model/model.safetensors")
+    name = next(name for name in saved if name.endswith("query.weight"))
+    assert not torch.equal(members[0][name], members[1][name])
+    torch.testing.assert_close(saved[name], (members[0][name] + members[1][name]) / 2)
+    mean_head = (members[0]["classifier.weight"] + members[1]["classifier.weight"]) / 2
+    torch.testing.assert_close(saved["classifier.weight"], mean_head / result["fit"]["temperature"])
+
+    arguments = [tmp_path / "out", tmp_path / "test.csv", "--out", tmp_path / "predicted.csv"]
+    assert main(["predict", *map(str, arguments)]) == 0
+    with (tmp_path / "predicted.csv").open() as file:
+        right = [row["prediction"] == label for row, (_, label) in zip(csv.DictReader(file), rows)]  # noqa: B905
+    assert np.mean(right) == pytest.approx(result["fit"]["score"])
+    assert (tmp_path / "out/report.html").exists() and "Regularised" in repr(result)
+
+
+def test_an_interrupted_fit_resumes_and_a_larger_budget_searches_on(fit, jobs, monkeypatch):
+    def interrupt(job):
+        if len(jobs.of(FoldJob)) == 3:
+            raise KeyboardInterrupt
+
+    jobs.before = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        fit()
+    jobs.before = Jobs.before
+    result = fit()
+    assert (result["fit"]["trials"], result["fit"]["optimistic"]) == (3, True)
+    count = len(jobs)
+    assert fit() == result and len(jobs) == count
+    monkeypatch.setattr(trials, "MOST_TRIALS", 5)
+    assert fit(budget="2h")["fit"]["trials"] == 4
+    runs = [(job.frozen, job.settings) for job in jobs.of(FoldJob)]
+    assert len(set(runs)) == len(runs) and len(jobs.of(ProfileJob)) == 1
+    with pytest.raises(td.TorchdropError, match=r"differs in --seed.*--overwrite"):
+        fit(seed=1)
+
+
+def test_unlabelled_rows_add_a_step_and_no_trial_sees_the_test_rows(fit, jobs, tmp_path):
+    tiny.write_reviews(tmp_path / "more.csv", 40, seed=1)
+    tiny.write_reviews(tmp_path / "test.csv", 10, seed=1)
+    result = fit(unlabelled=tmp_path / "more.csv", test=tmp_path / "test.csv")
+    assert "consistency" in steps(result)["Unlabelled"]["detail"]
+    assert any("test" in note and "unlabelled" in note for note in result["fit"]["notes"])
+    for job in jobs.of(FoldJob):
+        assert set(job.data.without_test(job.settings).splits) == {"train", "eval"}
+        assert bool(job.settings.unlabelled) == ("consistency" in job.settings.method)
+
+
+def _numbers(path, setups):
+    tiny.write_reviews(path / "a.csv", labels={"bad": -1.5, "fair": 0.25, "good": 2.5})
+    return {"train": path / "a.csv", "task": "regression"}
+
+
+def _several_labels(path, setups):
+    tiny.write_reviews(path / "a.csv", labels={"bad": "a|b", "fair": "b", "good": "c|a"})
+    return {"train": path / "a.csv", "task": "multilabel"}
+
+
+def _pairs(path, setups):
+    rows = [(text, text[::-1], label) for text, label in tiny.write_reviews(path / "a.csv")]
+    with (path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("sentence1", "sentence2", "label"), *rows])
+    return {"train": path / "a.csv"}
+
+
+def _images(path, setups):
+    return {"train": setups["vit"].train, "model": setups["vit"].model}
+
+
+def _translation(path, setups):
+    t5 = setups["t5"]
+    return {"train": t5.train, "model": t5.model, "source": "de", "target": "en", "beams": 1}
+
+
+def _entities(path, setups):
+    reviews = tiny.write_reviews(path / "a.csv")
+    tagged = [[(w, "O" if w in tiny.FILLER else "B-cue") for w in t.split()] for t, _ in reviews]
+    lines = ("".join(f"{word}\t{tag}\n" for word, tag in sentence) for sentence in tagged)
+    (path / "a.conll").write_text("\n".join(lines))
+    return {"train": path / "a.conll", "task": "tokens"}
+
+
+@pytest.mark.parametrize(
+    "case", [_numbers, _several_labels, _pairs, _images, _translation, _entities]
+)
+def test_every_task_ends_in_a_model_and_a_report(case, fit, setups, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "MOST_TRIALS", 2)
+    monkeypatch.setattr(plan, "_MOST_HELD_OUT_ROWS", 1)
+    result = fit(**case(tmp_path, setups), max_steps=2)
+    ladder = steps(result)
+    assert (ladder["Frozen"]["score"] is None) == (case is _translation)
+    assert ladder["Fine-tuned"]["score"] is not None
+    assert result["fit"]["score"] == result["metrics"][result["metric"]]
+    assert (tmp_path / "out/model/README.md").exists() and "Final" in repr(result)
+
+
+def test_without_time_for_trials_one_run_is_trained_and_scored(tmp_path, jobs, monkeypatch):
+    monkeypatch.setattr(plan, "_SEARCH_WITHOUT_PROBE", 0)
+    monkeypatch.setattr(demo, "BUDGET", 3600)
+    monkeypatch.setattr("torchdrop.training.setup._MOST_EPOCHS", 1)
+    monkeypatch.setattr("torchdrop.study.fitting.recipes.Recipes.updates", lambda *_, **__: 2)
+    assert main(["demo", "--fit", "--out", str(tmp_path)]) == 0
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert not jobs.of(FoldJob)
+    assert result["rows"] == {"train": 250, "eval": 50, "test": 1497}
+    assert "no time for trials" in steps(result)["Fine-tuned"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"budget": "soon"}, "such as 90s"),
+        ({"budget": 5}, "too little"),
+        ({"limit": 4}, "at least 10"),
+        ({"leaning_rate": 1}, "no setting 'leaning_rate'"),
+        ({"method": "consistency"}, "--unlabelled"),
+        ({"method": "moredorp"}, "Did you mean 'moredrop'"),
+        ({"model": "scratch/vit"}, "reads images"),
+    ],
+)
+def test_bad_input_is_refused_before_any_job_and_leaves_no_folder(
+    fit, jobs, tmp_path, flags, message
+):
+    with pytest.raises(td.TorchdropError, match=message):
+        fit(**flags)
+    assert not jobs and not (tmp_path / "out").exists()
+
+
+def test_a_budget_that_the_first_step_would_overrun_is_refused(fit, jobs, tmp_path, monkeypatch):
+    jobs.after = lambda job: monkeypatch.setattr(store.FitFolder, "spent", 60.0)
+    with pytest.raises(td.TorchdropError, match=r"too small for the first step.*--budget"):
+        fit(budget="1m")
+    assert len(jobs) == 1 and not (tmp_path / "out").exists()
+
+
+def test_a_finished_run_of_train_is_not_replaced(fit, setups, tmp_path):
+    bert = setups["bert"]
+    flags = ["--model", bert.model, "--train", bert.train, "--method", "none", "--max-steps", 1]
+    assert main(["train", *map(str, flags), "--out", str(tmp_path / "out")]) == 0
+    with pytest.raises(td.TorchdropError, match="--overwrite"):
+        fit()
+    assert "ladder" not in json.loads((tmp_path / "out/result.json").read_text())
+
+
+def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
+    setups, jobs, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torchdrop.tasks.task._ENGLISH_MODEL", setups["bert"].model)
+    monkeypatch.setattr("torchdrop.study.fitting.jobs._FEWEST_UPDATES_WITH_PROBE", 2)
+    monkeypatch.setattr("torchdrop.study.fitting.jobs._EPOCHS_WITH_PROBE", 1)
+    monkeypatch.setattr(trials, "MOST_TRIALS", 2)
+    assert main(["fit", str(setups["bert"].train)]) == 0
+    assert "looks English" in capsys.readouterr().out
+    assert (tmp_path / "runs/reviews/model/config.json").exists()
+    jobs.clear()
+    assert main(["fit", str(setups["bert"].train), "--method", "rdrop", "--overwrite"]) == 0
+    assert {job.settings.method for job in jobs.of(FoldJob) if not job.frozen} == {"rdrop"}

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchdrop.data.examples import Examples
+from torchdrop.study.fitting.plan import ModelProfile, make_plan
+from torchdrop.study.fitting.request import parse_budget
+from torchdrop.tasks.language import is_english
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90s", 90), ("10m", 600), ("1h30m", 5400), ("1.5 min", 90), (45, 45), ("2 hours", 7200)],
+)
+def test_a_budget_is_read_in_any_usual_form(text, seconds):
+    assert parse_budget(text) == seconds
+
+
+@given(
+    rows=st.integers(10, 100_000),
+    left=st.floats(10, 10_000),
+    workers=st.integers(1, 4),
+    update_seconds=st.floats(0.001, 5),
+    no_probe=st.sampled_from([None, "No probe."]),
+)
+def test_a_plan_has_time_for_its_trials_or_has_none(rows, left, workers, update_seconds, no_probe):
+    profile = ModelProfile(no_probe, 1e-4, max(150, rows // 4), [], 1, update_seconds, 0.01)
+    plan = make_plan(profile, rows, left, workers)
+    assert 1 <= plan.depth <= plan.folds and rows / plan.folds <= 1000
+    updates = plan.share_of_updates * profile.updates
+    assert updates == 0 or 30 <= updates < profile.updates
+    assert plan.depth * updates * update_seconds < left
+
+
+@pytest.mark.parametrize(
+    ("text", "english"),
+    [
+        ("Why has my card not arrived?", True),
+        ("turn off the kitchen lights", True),
+        ("Was ist in der Tasche, die am Tisch hängt?", False),
+        ("¿Por qué no ha llegado mi tarjeta a casa?", False),
+        ("我的卡还没有到", False),
+    ],
+)
+def test_english_is_told_from_other_languages(text, english):
+    assert is_english(Examples(Path(), [(text,)], ["a"], [1])) == english
