@@ -1,0 +1,49 @@
+"""Runs a command, and measures its time and memory."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_POLL_SECONDS = 0.25
+
+
+class RunFailedError(Exception):
+    """A contender's command ended with an error."""
+
+
+def watch(command: list[object], out: Path) -> dict[str, float | None]:
+    """Run a command that writes to the folder ``out``, with its output in a log beside that.
+
+    Returns:
+        Its wall time, the seconds until ``out/model`` first existed, and the peak of the summed
+        resident memory of its processes. That sum counts shared pages more than once.
+    """
+    log, start, saved, peak = out.with_suffix(".log"), time.monotonic(), None, 0
+    with log.open("wb") as file:
+        process = psutil.Popen(list(map(str, command)), stdout=file, stderr=subprocess.STDOUT)
+        status = None
+        while status is None:
+            peak = max(peak, _resident_bytes(process))
+            with suppress(psutil.TimeoutExpired):
+                status = process.wait(_POLL_SECONDS)
+            if saved is None and (out / "model").exists():
+                saved = round(time.monotonic() - start, 1)
+    if status:
+        last = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        raise RunFailedError(f"{last} (exit status {status}, see {log})")
+    seconds = round(time.monotonic() - start, 1)
+    return {"seconds": seconds, "first_model_seconds": saved, "peak_gb": round(peak / 1e9, 2)}
+
+
+def _resident_bytes(root: psutil.Process) -> int:
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+    return total

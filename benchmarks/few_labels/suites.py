@@ -1,0 +1,29 @@
+"""The three questions that the benchmark asks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from benchmarks.few_labels.contenders import PEERS
+
+
+@dataclass(frozen=True)
+class Suite:
+    sets: tuple[str, ...]
+    contenders: tuple[str, ...]
+    """The table shows the first one's lead over the best of the others."""
+    budget: int
+    """In seconds."""
+
+
+SUITES = {
+    "peers": Suite(
+        ("banking77-5", "banking77-10", "hwu64-5", "hwu64-10", "trec-32", "sst5-40"),
+        ("fit", *PEERS),
+        300,
+    ),
+    "unlabelled": Suite(
+        ("banking77-5", "hwu64-5"), ("fit-unlabelled", "fit-unlabelled-no-noise", "fit"), 600
+    ),
+    "tasks": Suite(("tiny_imagenet10", "wnut17", "stsb", "multi30k"), ("fit", "train"), 300),
+}
