@@ -1,10 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from torchdrop.tasks.registry import load_corpus
 from torchdrop.training.reporter import Reporter
+from torchdrop.training.run import divide, read
 from torchdrop.training.session import Training
 from torchdrop.training.setup import set_up
 
@@ -121,3 +123,16 @@ def test_the_inverse_square_root_halves_the_rate_at_four_times_the_warm_up(setup
     training = prepare(setups["bert"], schedule="inverse-sqrt", warmup=2, max_steps=9, lr=0.01)
     rates = [line["learning_rate"] for line in training.fit(tmp_path).history]
     assert [rates[i] for i in (1, 2, 8)] == pytest.approx([0.005, 0.01, 0.005])
+
+
+def test_a_run_that_falls_behind_the_clock_ends_early_with_its_schedule_complete(
+    setups, monkeypatch
+):
+    settings = replace(setups["bert"], epochs=None, max_steps=20, warmup=0, metric="accuracy")
+    setup = set_up(settings, divide(read(settings), settings), Reporter())
+    training = Training(setup, Reporter())
+    clock = SimpleNamespace(monotonic=lambda: training._trainer.state.global_step)
+    monkeypatch.setattr("torchdrop.training.deadline.time", clock)
+    training.train_quickly(seconds=5)
+    assert training.score().steps == 5
+    assert training._trainer.lr_scheduler.get_last_lr()[0] == 0

@@ -21,6 +21,7 @@ from torchdrop.tasks.answers import Answers
 from torchdrop.tasks.calibration import calibration, fit_temperature, judge_rows
 from torchdrop.tasks.model import EncodedSplit
 from torchdrop.training.arguments import training_arguments
+from torchdrop.training.deadline import Deadline
 from torchdrop.training.flow import Flow, checkpoint_pause
 from torchdrop.training.history import best_step, history_lines
 from torchdrop.training.optimizers import other_optimizer
@@ -158,19 +159,25 @@ class Training:
         self.handle.remove()
         return self._result(splits, log, kept, started, frozen)
 
-    def train_quickly(self) -> None:
+    def train_quickly(self, seconds: float | None = None) -> None:
         """Train to the weights that ``fit`` ends with, without checkpoints or measurements.
 
         It evaluates only if ``eval_every`` is set. Where there are classes, the reported scores
         then include ``log_loss``, at the temperature that suits the eval rows best. The method is
         removed, however training ends.
 
+        Args:
+            seconds: A time limit. Updates that would not fit into it are left out of the schedule.
+
         Raises:
             DivergedError: If the loss or the outputs turn NaN or infinite.
         """
         try:
             with TemporaryDirectory() as unused:
-                self.build_trainer(Path(unused), None).train()
+                trainer = self.build_trainer(Path(unused), None)
+                if seconds is not None:
+                    trainer.add_callback(Deadline(seconds))
+                trainer.train()
         finally:
             self.handle.remove()
 

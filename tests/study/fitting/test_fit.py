@@ -259,3 +259,4 @@ def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
     jobs.clear()
     assert main(["fit", str(setups["bert"].train), "--method", "rdrop", "--overwrite"]) == 0
     assert {job.settings.method for job in jobs.of(FoldJob) if not job.frozen} == {"rdrop"}
+    assert "--method rdrop" in capsys.readouterr().out.split("Search on")[1]

@@ -12,6 +12,7 @@ FROZEN, FINE_TUNED, REGULARISED, UNLABELLED, FINAL = STEPS = (
     *("Frozen", "Fine-tuned", "Regularised", "Unlabelled", "Final"),
 )
 """The steps of the ladder, from the simplest model to the last."""
+FROZEN_DETAIL = "a linear head on frozen features"
 
 # Each step's methods, the most promising first. A method that does not fit the model is left out.
 METHODS = {

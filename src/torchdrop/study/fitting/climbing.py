@@ -1,16 +1,16 @@
-"""Climbs the ladder: a first model at once, then the search, and last the model that is kept."""
+"""Climbs the ladder: runs the search, and then makes the model that is kept."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
 from torchdrop.study.fitting import candidates
 from torchdrop.study.fitting.candidates import FINAL, FINE_TUNED, FROZEN, UNLABELLED, Candidate
 from torchdrop.study.fitting.dispatch import Dispatcher, result_of
-from torchdrop.study.fitting.held_out import FoldResult, pooled
+from torchdrop.study.fitting.held_out import pooled
 from torchdrop.study.fitting.jobs import Data, MemberJob, ReferenceJob
 from torchdrop.study.fitting.ladder import ladder_rows
 from torchdrop.study.fitting.plan import FINAL_SHARE, MARGIN, speed_up
@@ -20,7 +20,6 @@ from torchdrop.study.fitting.searching import Search
 from torchdrop.study.fitting.store import FitFolder
 from torchdrop.study.fitting.trials import Trials
 from torchdrop.study.runner.events import Ended
-from torchdrop.study.runner.pool import Job
 from torchdrop.tasks.answers import pool, score_answers
 from torchdrop.training.folder import read_result
 from torchdrop.training.reporter import Reporter
@@ -54,7 +53,6 @@ class Climb:
         searched = self._methods if self.recipes.plan.share_of_updates else {}
         self._trials = Trials(self.folder.search, self.recipes, searched)
         self._longest_final = FINAL_SHARE * self.dispatcher.left
-        self._save_first_model()
         self._score_reference()
         Search(
             self.data, self._trials, self.recipes, self.dispatcher, self.reporter, self._set_aside
@@ -72,20 +70,6 @@ class Climb:
             if step != UNLABELLED or "unlabelled" in given
         }
         return {step: methods for step, methods in fitting.items() if methods}
-
-    def _save_first_model(self) -> None:
-        probed = [name for name, profile in self.recipes.profiles.items() if not profile.no_probe]
-        if not probed or "fit" in (read_result(self.folder.out) or {}):
-            return
-        frozen = Candidate(FROZEN, probed[0])
-        settings, detail = self.recipes.settings(frozen, 0, None), self.recipes.describe(frozen)
-
-        def saved(ended: Ended) -> None:
-            if result_of(ended) is not None:
-                where = self.folder.out / "model"
-                self.reporter.fact("Saved", f"a first model, in {where}. The search goes on")
-
-        self.dispatcher.submit(self._publish_job(settings, FROZEN, detail), saved)
 
     def _score_reference(self) -> None:
         state, recipes = self.folder.state, self.recipes
@@ -119,40 +103,42 @@ class Climb:
 
     def _save_final_model(self) -> dict[str, Any]:
         kept, began = self._trials.kept(), self.folder.spent
-        ladder = ladder_rows(self._trials, self.recipes, self._methods)
+        ladder = tuple(ladder_rows(self._trials, self.recipes, self._methods))
         # Without a trial to go by, the first guess is trained, and scored on a fold of its own.
         winner = kept[-1].candidate if kept else self._first_guess()
-        held_out = pooled(kept[-1].folds) if kept else None
-        runner = self.dispatcher.runner
-        workers, left = runner.max_workers, self.dispatcher.left - self._publishing_seconds(winner)
-        updates, one_run = self.recipes.updates(winner, final=True), self._training_seconds(winner)
-        members: list[MemberJob] = []
-        if kept and updates and not self.recipes.profiles[winner.model].no_probe:
-            # A little shorter is better than not averaged.
-            rounds = int(left / (0.85 * one_run)) if one_run else 1
-            members = self._members(winner, min(_MOST_MEMBERS, workers * rounds), left)
-        if members:
-            updates = int(members[0].settings.max_steps or 0)
-        elif updates:
-            updates = self._affordable(winner, left * speed_up(workers))
         fold = None if kept or winner.step == FROZEN else 1
-        settings = self.recipes.settings(winner, updates, fold)
         overtime = _OVERTIME * self.dispatcher.budget if read_result(self.folder.out) else None
+        members = self._members(winner) if kept else []
+        ended = self.dispatcher.run(list(members), overtime)
+        done = {m.path: end.result for m, end in zip(members, ended, strict=True) if end.result}
 
-        jobs: list[Job] = [*members]
-        self.dispatcher.run(jobs, overtime)
-        paths = tuple(member.path for member in members if member.path.exists())
+        runner = self.dispatcher.runner
+        seconds = self._time_to_train(winner)
+        updates = (
+            min(done.values()) if done else self._affordable(winner, seconds, runner.max_workers)
+        )
         detail = self.recipes.describe(winner, updates=updates)
         detail += ", on all rows" if fold is None else ""
-        detail += f"; the mean weights of {len(paths)} seeds" if len(paths) > 1 else ""
-        job = self._publish_job(settings, FINAL, detail, held_out)
-        trains = bool(updates) and not paths
-        job = replace(job, trains=trains, members=paths, ladder=ladder, step_began=began)
-        runner.threads *= workers  # the last job has the machine to itself
-        (ended,) = self.dispatcher.run([job], overtime)
-        for warning in ended.warnings:
+        detail += f"; the mean weights of {len(done)} seeds" if len(done) > 1 else ""
+        job = PublishJob(
+            self.data,
+            self.recipes.settings(winner, updates, fold),
+            self.folder.out,
+            FINAL,
+            detail,
+            self._final_fields(),
+            trains=winner.step != FROZEN and not done,
+            seconds=seconds,
+            members=tuple(done),
+            held_out=pooled(kept[-1].folds) if kept else None,
+            ladder=ladder,
+            step_began=began,
+        )
+        runner.threads *= runner.max_workers  # the last job has the machine to itself
+        (last,) = self.dispatcher.run([job], overtime)
+        for warning in last.warnings:
             self.dispatcher.note(warning)
-        return result_of(ended) or self._earlier_model()
+        return result_of(last) or self._earlier_model()
 
     def _first_guess(self) -> Candidate:
         model, profile = next(iter(self.recipes.profiles.items()))
@@ -161,23 +147,36 @@ class Climb:
         step = next(iter(self._methods), FINE_TUNED)
         return Candidate(step, model, self._methods.get(step, ["default"])[0])
 
-    def _affordable(self, winner: Candidate, seconds: float) -> int:
-        """The winner's updates, or as many as one worker can do in some seconds."""
-        updates = self.recipes.updates(winner, final=True)
+    def _time_to_train(self, winner: Candidate) -> float | None:
+        """The seconds that are left for training, or None if the user has fixed its length."""
         if "length" not in self.recipes.searched:
-            return updates
-        return max(1, int(updates * min(1.0, seconds / max(self._training_seconds(winner), 1e-9))))
+            return None
+        return max(0.0, self.dispatcher.left - self._publishing_seconds(winner))
 
-    def _members(self, winner: Candidate, count: int, seconds: float) -> list[MemberJob]:
+    def _affordable(self, winner: Candidate, seconds: float | None, workers: int = 1) -> int:
+        """The winner's updates, or as many as the cores of some workers can do in time."""
+        updates = self.recipes.updates(winner, final=True)
+        if seconds is None or not updates:
+            return updates
+        possible = seconds * speed_up(workers) / max(self.recipes.update_seconds(winner), 1e-9)
+        return max(1, min(updates, int(possible)))
+
+    def _members(self, winner: Candidate) -> list[MemberJob]:
         """Runs whose weights can be averaged, since they start from one fitted head."""
+        if winner.step == FROZEN or self.recipes.profiles[winner.model].no_probe:
+            return []
+        workers, seconds = self.dispatcher.runner.max_workers, self._time_to_train(winner)
+        left = self.dispatcher.left - self._publishing_seconds(winner)
+        rounds = int(MARGIN * left / max(self._training_seconds(winner), 1e-9))
+        count = min(_MOST_MEMBERS, workers * rounds)
         if count < 2:
             return []
-        rounds = -(-count // self.dispatcher.runner.max_workers)
-        settings = self.recipes.settings(winner, self._affordable(winner, seconds / rounds), None)
+        each = seconds and seconds / math.ceil(count / workers)
+        settings = self.recipes.settings(winner, self._affordable(winner, each), None)
         folder = self.folder.new_members_folder()
         seeds = [(settings.seed + index) % 2**32 for index in range(count)]
         return [
-            MemberJob(self.data, replace(settings, seed=seed), folder / f"{seed}.safetensors")
+            MemberJob(self.data, replace(settings, seed=seed), folder / f"{seed}.safetensors", each)
             for seed in seeds
         ]
 
@@ -191,29 +190,12 @@ class Climb:
         )
         return result
 
-    def _publish_job(
-        self, settings: Settings, step: str, detail: str, held_out: FoldResult | None = None
-    ) -> PublishJob:
-        is_final = step == FINAL
+    def _final_fields(self) -> dict[str, Any]:
         trained = [t for t in self._trials.all if t.folds and t.candidate.step != FROZEN]
-        fields = self.fields | {
-            "finished": is_final,
-            "budget": self.recipes.request.budget,
+        return self.fields | {
+            "finished": True,
             "seconds": self.folder.spent,
             "reference": self.folder.state.reference,
             "trials": len(trained),
             "notes": [*self.fields["notes"], *self.dispatcher.notes],
         }
-        return PublishJob(
-            data=self.data,
-            settings=settings,
-            out=self.folder.out,
-            trains=False,
-            members=(),
-            held_out=held_out,
-            ladder=[],
-            step=step,
-            detail=detail,
-            fields=fields,
-            step_began=0.0,
-        )

@@ -18,11 +18,13 @@ from torchdrop.study.fitting import candidates
 from torchdrop.study.fitting.climbing import Climb
 from torchdrop.study.fitting.dispatch import Dispatcher, result_of
 from torchdrop.study.fitting.jobs import Data, ProfileJob, warm_up
-from torchdrop.study.fitting.plan import ModelProfile, Plan, check_budget, make_plan
+from torchdrop.study.fitting.plan import ModelProfile, Plan, check_budget, make_plan, speed_up
+from torchdrop.study.fitting.publishing import PublishJob, first_model_job
 from torchdrop.study.fitting.recipes import Recipes
 from torchdrop.study.fitting.request import FitRequest
 from torchdrop.study.fitting.store import FitFolder, open_folder
 from torchdrop.study.runner import open_runner
+from torchdrop.study.runner.events import Ended
 from torchdrop.study.runner.pool import Job, Runner
 from torchdrop.tasks import registry
 from torchdrop.training import ranks
@@ -76,8 +78,21 @@ def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
         with open_runner(request.out, 1, request.ray) as runner:
             _size(runner, request)
             dispatcher = Dispatcher(runner, folder, budget, reporter)
-            recipes = _recipes(request, data, corpus, models, metric, folder, dispatcher)
-            fields = {"model_reason": None if request.models else reason, "notes": corpus.notes}
+            fields = {
+                "arguments": request.arguments(),
+                "budget": request.budget,
+                "seconds": folder.spent,
+                "model_reason": None if request.models else reason,
+                "notes": corpus.notes,
+            }
+            asked = {"metric": metric, "head": request.given.get("head", "probe")}
+            each = [replace(request.settings(model), **asked) for model in models]
+            first = None
+            if (request.overwrite or "fit" not in (result or {})) and each[0].head == "probe":
+                first = first_model_job(data, each[0], request.out, fields)
+            profiles = _profile(data, each, first, corpus, folder, dispatcher, reporter)
+            plan = _plan(profiles, corpus, folder, dispatcher)
+            recipes = Recipes(request, metric, profiles, plan, len(corpus.splits["train"]))
             result = Climb(data, recipes, folder, dispatcher, reporter, test_rows, fields).run()
         write_fit_page(result, request.out)
         if result["fit"]["finished"] and result["fit"]["budget"] == request.budget:
@@ -92,41 +107,51 @@ def _size(runner: Runner, request: FitRequest) -> None:
         runner.threads = max(1, joblib.cpu_count() // runner.max_workers)
 
 
-def _recipes(
-    request: FitRequest,
+def _profile(
     data: Data,
+    each: list[Settings],
+    first: PublishJob | None,
     corpus: Corpus,
-    models: list[str],
-    metric: str,
     folder: FitFolder,
     dispatcher: Dispatcher,
-) -> Recipes:
-    """Profile the models and plan the trials, unless an earlier command has."""
+    reporter: Reporter,
+) -> dict[str, ModelProfile]:
+    """Time each model, unless an earlier command has. Meanwhile, save the ``first`` model."""
     state, workers = folder.state, dispatcher.runner.max_workers
-    rows = len(corpus.splits["train"])
+
+    def saved(ended: Ended) -> None:  # if it failed, a trial will say why
+        if ended.result is not None:
+            reporter.fact("Saved", f"a first model, in {folder.out / 'model'}. The search goes on")
+
+    if first is not None and workers > 1:
+        dispatcher.submit(first, saved)
     if not state.profiles:
         methods = tuple(method for step in candidates.METHODS.values() for method in step)
-        asked = {"metric": metric, "head": request.given.get("head", "probe")}
-        jobs: list[Job] = [
-            ProfileJob(data, replace(request.settings(model), **asked), methods) for model in models
-        ]
-        ended = dispatcher.run(jobs + [warm_up] * (workers - len(jobs)))
+        jobs: list[Job] = [ProfileJob(data, settings, methods) for settings in each]
+        ended = dispatcher.run(jobs + [warm_up] * (workers - len(jobs) - 1))
         found: list[ModelProfile] = [result_of(end) for end in ended[: len(jobs)]]
         folder.give_back(max(profile.download_seconds for profile in found))
-        scored = rows + len(corpus.splits.get("test", ()))
-        check_budget(found[0], scored, dispatcher.left, workers)
-        state.profiles = {model: asdict(p) for model, p in zip(models, found, strict=True)}
-    profiles = {model: ModelProfile(**stored) for model, stored in state.profiles.items()}
-    # A plan without trials binds nothing, so a larger budget may make another.
+        check_budget(found[0], sum(map(len, corpus.splits.values())), dispatcher.left, workers)
+        state.profiles = {s.model: asdict(p) for s, p in zip(each, found, strict=True)}
+    if first is not None and workers == 1:
+        dispatcher.submit(first, saved)
+    return {model: ModelProfile(**stored) for model, stored in state.profiles.items()}
+
+
+def _plan(
+    profiles: dict[str, ModelProfile], corpus: Corpus, folder: FitFolder, dispatcher: Dispatcher
+) -> Plan:
+    """Return the folder's plan. One without trials binds nothing, and is made again."""
+    state, workers = folder.state, dispatcher.runner.max_workers
     if state.plan is None or not state.plan["share_of_updates"]:
         slowest = max(profiles.values(), key=lambda profile: profile.update_seconds)
-        passes = rows + len(corpus.splits.get("test", ())) / workers
-        left = dispatcher.left - passes * slowest.row_seconds
-        if state.plan is not None:
-            folder.forget_trials()
+        rows, test_rows = len(corpus.splits["train"]), len(corpus.splits.get("test", ()))
+        predicted = (0 if slowest.no_probe else rows) + test_rows / speed_up(workers)
+        left = dispatcher.left - predicted * slowest.row_seconds
+        folder.forget_trials()
         state.plan = asdict(make_plan(slowest, rows, left, workers))
     folder.save()
-    return Recipes(request, metric, profiles, Plan(**state.plan), rows)
+    return Plan(**state.plan)
 
 
 def _check(request: FitRequest, settings: Settings, whole: Corpus) -> Corpus:

@@ -231,15 +231,24 @@ class MemberJob:
     data: Data
     settings: Settings
     path: Path
+    seconds: float | None
+    """The time that it may take. With None, it does all its updates."""
 
-    def __call__(self, reporter: Reporter) -> None:
+    def __call__(self, reporter: Reporter) -> int:
+        """Return the number of updates that it did."""
         from safetensors.torch import save_model
 
+        started = time.monotonic()
         training = prepare(self.settings, self.data.without_test(self.settings), reporter)
-        training.train_quickly()
+        training.train_quickly(time_left(self.seconds, started))
         partial = self.path.with_suffix(".partial")
         save_model(training.setup.task_model.model, str(partial))
         partial.replace(self.path)
+        return training.score().steps
+
+
+def time_left(seconds: float | None, started: float) -> float | None:
+    return None if seconds is None else seconds - (time.monotonic() - started)
 
 
 def warm_up(reporter: Reporter) -> None:

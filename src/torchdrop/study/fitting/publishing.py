@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from torchdrop.data.examples import Examples
 from torchdrop.settings import Settings
 from torchdrop.study.fitting.analysis import analyse, score_interval
+from torchdrop.study.fitting.candidates import FROZEN, FROZEN_DETAIL
 from torchdrop.study.fitting.held_out import FoldResult
-from torchdrop.study.fitting.jobs import Data, judge, prepare
+from torchdrop.study.fitting.jobs import Data, judge, prepare, time_left
 from torchdrop.tasks.answers import Answers, score_answers
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.reporter import Reporter
@@ -39,6 +40,7 @@ class PublishJob:
 
     Attributes:
         trains: Whether to train the model. Otherwise it is frozen, or the mean of ``members``.
+        seconds: The time in which to load and train. With None, it does all its updates.
         held_out: The recipe's results in the search. Without them, a run on a fold is judged on
             that fold, and a frozen head by its own cross-validation.
         ladder: The steps so far. This model's is added to it, under the name ``step``.
@@ -49,14 +51,15 @@ class PublishJob:
     data: Data
     settings: Settings
     out: Path
-    trains: bool
-    members: tuple[Path, ...]
-    held_out: FoldResult | None
-    ladder: list[dict[str, Any]]
     step: str
     detail: str
     fields: dict[str, Any]
-    step_began: float
+    trains: bool = False
+    seconds: float | None = None
+    members: tuple[Path, ...] = ()
+    held_out: FoldResult | None = None
+    ladder: tuple[dict[str, Any], ...] = ()
+    step_began: float = 0.0
 
     def __call__(self, reporter: Reporter) -> dict[str, Any]:
         from torchdrop.training.result import publish, result_of
@@ -66,7 +69,10 @@ class PublishJob:
         scored_on = "test" if "test" in trained.splits else "eval"
         examples, scored = setup.corpus.splits[scored_on], trained.splits[scored_on]
         seconds = self.fields["seconds"] + time.monotonic() - started
-        row = ladder_row(self.step, metric, scored.answers, kept=True, detail=self.detail)
+        detail = self.detail
+        if self.trains and trained.steps < setup.steps:
+            detail += f"; time ran out after {trained.steps} of them"
+        row = ladder_row(self.step, metric, scored.answers, kept=True, detail=detail)
         row["seconds"] = round(seconds - self.step_began, 1)
 
         result = result_of(setup, trained)
@@ -91,7 +97,7 @@ class PublishJob:
         """Train, calibrate and score. The held-out rows and their answers stand in for ``eval``."""
         from torchdrop.training.session import SplitResult
 
-        whole = self.data.read()
+        started, whole = time.monotonic(), self.data.read()
         if self.fields["finished"]:
             corpus = divide(whole, self.settings)
         else:  # scoring an early model on the test rows would cost time, and tempt choices
@@ -99,7 +105,7 @@ class PublishJob:
         training = prepare(self.settings, corpus, reporter)
         setup = training.setup
         if self.trains:
-            training.train_quickly()
+            training.train_quickly(time_left(self.seconds, started))
         elif self.members:
             _load_mean(setup.task_model.model, self.members)
         held_out = self.held_out or _own_held_out(training)
@@ -113,6 +119,17 @@ class PublishJob:
         trained.splits["eval"] = SplitResult(training.scores_of(answers), answers, diagnostics)
         splits = corpus.splits | {"eval": _rows(whole.splits["train"], answers)}
         return replace(setup, corpus=replace(corpus, splits=splits)), trained, temperature
+
+
+def first_model_job(
+    data: Data, settings: Settings, out: Path, fields: dict[str, Any]
+) -> PublishJob:
+    """Return the job that saves a frozen model. It fails at once if the model can have no probe."""
+    frozen = replace(
+        settings, method="default", head="probe", holdout=0.0, strength=None, unlabelled=None
+    )
+    fields = fields | {"finished": False, "reference": None, "trials": 0}
+    return PublishJob(data, frozen, out, FROZEN, FROZEN_DETAIL, fields)
 
 
 def _load_mean(model: Any, files: tuple[Path, ...]) -> None:

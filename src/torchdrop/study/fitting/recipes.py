@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from torchdrop.settings import Settings
-from torchdrop.study.fitting.candidates import FROZEN, UNLABELLED, Candidate
+from torchdrop.study.fitting.candidates import FROZEN, FROZEN_DETAIL, UNLABELLED, Candidate
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile, Plan
 from torchdrop.study.fitting.request import FitRequest
@@ -62,7 +62,7 @@ class Recipes:
         """Say what a candidate is, for the ladder."""
         model = f"{candidate.model}, " if len(self.profiles) > 1 else ""
         if candidate.step == FROZEN:
-            return f"{model}a linear head on frozen features"
+            return model + FROZEN_DETAIL
         settings = self.settings(candidate, updates or self.updates(candidate, final=final), None)
         strength = f" at strength {settings.strength}" if settings.strength else ""
         return (

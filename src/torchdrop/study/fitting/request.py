@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.errors import TorchdropError, suggest
-from torchdrop.settings import FLAGS, Settings
+from torchdrop.settings import FLAGS, Settings, flag
 
 DEFAULT_BUDGET = "10m"
 _SHORTEST_BUDGET = 10
@@ -67,6 +67,22 @@ class FitRequest:
                 raise TorchdropError(f"fit has no setting {name!r}.{suggest(name, SETTINGS)}")
         if self.jobs is not None and self.jobs < 1:
             raise TorchdropError(f"--jobs must be 1 or more, not {self.jobs}.")
+
+    def arguments(self) -> list[str]:
+        """Return the words after ``torchdrop fit`` that repeat it, less its budget and folder."""
+        words = [str(self.train)]
+        for name, value in {
+            "model": self.models,
+            **self.given,
+            "jobs": self.jobs,
+            "ray": self.ray,
+        }.items():
+            if isinstance(value, bool):
+                words += [flag(name)] if value else []
+            elif value is not None:
+                for item in value if isinstance(value, tuple) else [value]:
+                    words += [flag(name), str(item)]
+        return words
 
     def settings(self, model: str = "") -> Settings:
         """Return the given flags as settings, with the defaults of ``train`` for the rest."""

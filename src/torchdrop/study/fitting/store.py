@@ -13,6 +13,7 @@ from typing import Any
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import lock_folder, read_versioned, write_versioned
+from torchdrop.study.comparison.outputs import check_page
 from torchdrop.study.fitting.request import FitRequest
 from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.identity import differences, identity
@@ -96,6 +97,7 @@ def open_folder(
         TorchdropError: If it is in use, or holds other work and ``overwrite`` is not set.
     """
     out, now = request.out, _identity(request, models, whole)
+    check_page(out)
     with lock_folder(out, ".torchdrop-lock", "fit"):
         state, is_ours = FitState(now), (out / STATE_FILE).exists()
         if not is_ours and any((out / SEARCH).glob("*")):

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset, concatenate_datasets
 from torch import Tensor
@@ -144,4 +145,5 @@ class TranslationModel(TaskModel):
         return search(self.model, batch, self.beams if final else 1, self.processor.eos_token_id)
 
     def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
-        return self.counter.count(decode(self.processor, prediction.predictions), split.references)
+        texts = decode(self.processor, prediction.predictions)
+        return self.counter.count(texts, split.references) | {"predicted": np.array(texts)}
