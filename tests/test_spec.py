@@ -74,3 +74,9 @@ def test_arguments_after_the_first_are_keyword_only():
     for method in (td.UniDrop, td.MoReDrop, td.MoReDropL, td.RDrop, td.TokenDropout):
         with pytest.raises(TypeError):
             method(0.1, 0.1)
+
+
+def test_a_users_method_keeps_a_name_that_was_built_in_later(monkeypatch):
+    theirs = {"mixout": td.Cutout, "dropout": td.Cutout}
+    monkeypatch.setattr("torchdrop.spec._users_methods", lambda: theirs)
+    assert td.parse("mixout+dropout:p=0.1") == [td.Cutout(), td.Dropout(0.1)]

@@ -172,6 +172,10 @@ class Spec:
         return methods
 
 
+_ADDED_LATER = ("mixout", "consistency")
+"""A user may have had a method of such a name before it was built in, so theirs comes first."""
+
+
 def _find_class(name: str) -> type:
     """Look a name up among the built-in methods, and only then among the user's own."""
     plain = re.sub(r"[-_]", "", name.lower())
@@ -179,6 +183,8 @@ def _find_class(name: str) -> type:
     if plain not in known:
         load_entry_points()
         known = _users_methods() | known
+    elif plain in _ADDED_LATER:
+        known |= _users_methods()
     cls = known.get(plain) or known.get(name.lower())
     if cls is None:
         raise TorchdropError(

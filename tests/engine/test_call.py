@@ -243,3 +243,28 @@ def test_a_backbone_left_in_eval_mode_is_reported():
     td.apply(model, td.UniDrop())
     with pytest.warns(td.TorchdropWarning, match="eval mode"):
         model(**families.batch("bert"))
+
+
+def test_later_hooks_see_the_models_arguments_and_not_the_labels():
+    model, seen = families.mlp(0.3), []
+    td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
+    model.register_forward_pre_hook(lambda _, args, kwargs: (args, {}), with_kwargs=True)
+    model.register_forward_hook(lambda *call: seen.append(call[2]), with_kwargs=True)
+    assert model(X, labels=Y).loss.requires_grad
+    assert seen == [{}]
+
+
+@pytest.mark.parametrize("register", ["register_forward_pre_hook", "register_forward_hook"])
+def test_a_hook_can_call_the_model_and_copy_it(register):
+    model, found = families.mlp(0.3), []
+    handle = td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
+
+    def hook(*_):
+        registered.remove()
+        for each in (model, copy.deepcopy(model)):
+            each(X, labels=Y)
+            found.append(td.handle_of(each).metrics["gap"])
+
+    registered = getattr(model, register)(hook)
+    model(X, labels=Y).loss.backward()
+    assert len(found) == 2 and all(found) and handle.metrics["gap"]

@@ -174,3 +174,8 @@ def test_an_objective_chooses_its_passes_as_it_goes_and_keeps_state():
     assert handle.metrics["change"] == 0
     assert handle.state_dict()["memory"] == {"steps": 2}
     assert model[0].num_batches_tracked == 2
+
+
+def test_a_target_that_holds_none_of_a_noises_own_sites_is_an_error():
+    with pytest.raises(td.TorchdropError, match="KeyDropout found no"):
+        td.apply(families.build("bert"), KeyDropout(target="*.intermediate"))

@@ -112,3 +112,10 @@ def test_the_first_steps_recomputation_sees_the_same_rate():
         td.apply(model, "moredrop:p=0.2", loss_fn=F.mse_loss)
         results.append([gradients(model, model(X, labels=X).loss) for _ in range(2)])
     assert_same(*results)
+
+
+def test_the_call_that_finds_it_in_a_context_runs_once():
+    model = nn.Sequential(nn.BatchNorm1d(256), Holder(Alias()))
+    with td.apply(model, "default").dense():
+        model(X)
+    assert model[0].num_batches_tracked == 1

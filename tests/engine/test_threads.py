@@ -1,5 +1,6 @@
 """Other code that uses the model while a pass is open: a framework's loop, or another thread."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,8 +76,38 @@ def test_a_call_beside_another_threads_context_is_refused_and_its_own_context_wa
             return model(X)
 
     with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda barrier: barrier.wait(), [threading.Barrier(2)] * 2))  # starts both
         with handle.noisy():
             waiting = pool.submit(dense)
             with pytest.raises(td.TorchdropError, match="another thread"):
                 pool.submit(torch.no_grad()(lambda: model(X))).result()
         assert torch.equal(waiting.result(), expected)
+
+
+def test_threads_that_the_users_code_starts_under_a_patch_share_it():
+    model = families.mlp(0.5).eval()
+    expected, handle = model(X), td.apply(model, "moredrop")
+    with handle.noisy(), ThreadPoolExecutor(2) as pool:
+        assert not any(map(expected.equal, pool.map(torch.no_grad()(model), [X] * 4)))
+    model.train()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        handle.loss(lambda: pool.submit(model, X).result(timeout=20).mean())
+    assert handle.metrics["dense_loss"] == pytest.approx(expected.mean().item())
+
+
+class Forces(nn.Linear):
+    def forward(self, x):
+        if torch.is_grad_enabled():
+            return super().forward(x)
+        self.barrier.wait(20)
+        with torch.enable_grad():
+            return self(x).detach()
+
+
+def test_two_threads_can_run_a_model_that_calls_itself_with_gradients():
+    model = Forces(6, 2).eval()
+    model.barrier, expected = threading.Barrier(2), model(X)
+    td.apply(model, "dropconnect")
+    with ThreadPoolExecutor(2) as pool:
+        assert all(map(expected.equal, pool.map(torch.no_grad()(model), [X, X], timeout=20)))

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from torchdrop.engine import torch_internals
 from torchdrop.engine.checks.bypass import is_learning
 from torchdrop.engine.loss import outputs
-from torchdrop.engine.loss.batch import Batch
+from torchdrop.engine.loss.batch import Batch, for_loss_fn
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Changes, Patch
 from torchdrop.engine.state import State
@@ -21,6 +22,23 @@ from torchdrop.engine.step import run_step
 from torchdrop.engine.tensors import tensors_in
 from torchdrop.engine.torch_internals import CALL, COMPILED_CALL, uncompiled, uncompiled_frame
 from torchdrop.errors import TorchdropError
+
+
+class _Entry:
+    """One call of the model that is under way."""
+
+    def __init__(self) -> None:
+        self.swap = Changes()
+        self.hook: RemovableHandle | None = None
+        self.held_back: dict[str, Any] = {}
+        self.is_in_forward = False
+
+    @uncompiled_frame
+    def unswap(self, *_: object) -> None:
+        """The first pre-hook. Torch has looked ``forward`` up, and no hook should see ours."""
+        self.swap.undo()
+        if self.hook is not None:
+            self.hook.remove()
 
 
 class ModelCall:
@@ -32,13 +50,14 @@ class ModelCall:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._is_installed = self._is_running = False
+        self._is_installed = False
+        self._entries: list[_Entry] = []
         self._compiled: Callable[..., Any] | None = None
         self.ddp: nn.parallel.DistributedDataParallel | None = None
         """The wrapper that made the latest call within ``handle.loss``."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"ddp": None, "_compiled": None, "_is_running": False}
+        return vars(self) | {"ddp": None, "_compiled": None, "_entries": []}
 
     def install(self) -> None:
         attributes = vars(self._state.model)
@@ -75,28 +94,45 @@ class ModelCall:
                 return call
             cleanup.close()
         cleanup.enter_context(state.lock.exclusive())
-        if not self._is_running:  # otherwise the model is calling itself
-            swap = Changes()
-            cleanup.callback(swap.undo)
-            cleanup.callback(setattr, self, "_is_running", False)
-            forward = partial(self._forward, swap)
-            forward.__wrapped__ = model.forward  # type: ignore[attr-defined]
-            self._is_running = True
-            swap.set(vars(model), "forward", forward)
+        if not (self._entries and self._entries[-1].is_in_forward):  # or the model calls itself
+            entry = _Entry()
+            cleanup.callback(self._leave, entry)
+            self._entries.append(entry)
+            forward = partial(self._forward, entry)
+            entry.swap.set(vars(model), "forward", forward)
+            entry.hook = model.register_forward_pre_hook(entry.unswap, prepend=True)
         return call
 
-    def check_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+    @uncompiled_frame
+    def _leave(self, entry: _Entry) -> None:
+        entry.unswap()
+        if entry in self._entries:
+            self._entries.remove(entry)
+
+    def check_call(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Run as a pre-hook, this refuses a call that needs torchdrop and did not come by here.
 
         ``torch.compile`` inlines torch's own call. The uncompiled function then breaks its graph,
         so that it calls the model in the ordinary way.
         """
-        is_ours = self._is_running and module is self._state.model
-        if not is_ours and not self._is_plain_inference(module, args, kwargs):
-            self._refuse(module)
+        if self._is_plain_inference(module, args, kwargs):
+            return None
+        return self._hold_back_labels(module, args, kwargs)
 
     @uncompiled
-    def _refuse(self, module: nn.Module) -> None:
+    def _hold_back_labels(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        """Keep the arguments of ``loss_fn`` from later hooks, which expect the model's."""
+        state = self._state
+        if module is not state.model or not self._entries:
+            self._refuse(module)
+        entry = self._entries[-1]
+        if entry.is_in_forward or state.labels.loss_fn is None:
+            return None
+        names = for_loss_fn(module)
+        entry.held_back = {name: kwargs[name] for name in names if name in kwargs}
+        return args, {name: value for name, value in kwargs.items() if name not in names}
+
+    def _refuse(self, module: nn.Module) -> NoReturn:
         if module is self._state.model:
             raise TorchdropError(
                 f"{type(module).__name__} was called in a way that bypasses torchdrop, so the "
@@ -116,18 +152,19 @@ class ModelCall:
         return self._state.labels.loss_fn is None or not ("labels" in kwargs or len(args) > 1)
 
     @uncompiled_frame
-    def _forward(self, swap: Changes, /, *args: Any, **kwargs: Any) -> Any:
-        batch, is_step = self._start(swap, (args, kwargs))
-        if not is_step:
-            return self._single_pass(batch)
-        output, loss = run_step(
-            self._state, partial(self._training_pass, batch), in_model_call=True
-        )
-        return self._with_step_loss(batch, output, loss)
+    def _forward(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Any:
+        entry.is_in_forward = True
+        try:
+            batch, is_step = self._start((args, kwargs | entry.held_back))
+            if not is_step:
+                return self._single_pass(batch)
+            run_pass = partial(self._training_pass, batch)
+            return self._with_step_loss(batch, *run_step(self._state, run_pass, in_model_call=True))
+        finally:
+            entry.is_in_forward = False
 
     @uncompiled
-    def _start(self, swap: Changes, arguments: Any) -> tuple[Batch, bool]:
-        swap.undo()
+    def _start(self, arguments: Any) -> tuple[Batch, bool]:
         state = self._state
         placement = state.placement()
         is_step = state.switch.for_model_call is None and state.model.training
@@ -159,13 +196,12 @@ class ModelCall:
         state, patch = self._state, self._state.switch.for_model_call
         since = torch_internals.graph_position()
         args, kwargs = batch.arguments(patch, in_step=False)
-        is_eager = torch_internals.compiler_callback() is None
+        is_eager = torch_internals.compiler_callback() is None and not torch.jit.is_tracing()
         if patch is not None and patch.is_forced and is_eager and not torch_internals.in_backward():
             with state.first_passes.finding_dropout(patch, state.progress):
                 output = state.model.forward(*args, **kwargs)
-            if state.first_passes.must_repeat:
-                state.switch.restore()
-                output = state.model.forward(*args, **kwargs)
+            if state.first_passes.found_dropout:
+                state.switch.restore()  # for the later calls under this patch
         else:
             output = state.model.forward(*args, **kwargs)
         self.after_single_pass(output, since)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -75,9 +76,9 @@ class Handle:
         if self._registered:
             _LIVE.add(self)
 
-    def _before(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+    def _before(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         # A method of the handle, so that a model's hooks lead to it. Pickles hold this name.
-        self._call.check_call(module, args, kwargs)
+        return self._call.check_call(module, args, kwargs)
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +141,7 @@ class Handle:
     def _forced(self, *, noisy: bool) -> Iterator[None]:
         state = self._live_state()
         model = state.model
-        with state.lock.exclusive(for_user=True), ExitStack() as stack:
+        with state.lock.exclusive(set(threading.enumerate())), ExitStack() as stack:
             placement, was_training = state.placement(), model.training
             step = state.objective.sub_model_pass() if noisy else Pass(noisy=False)
             patch = placement.patch(step, state.progress, updates_statistics=True, forced=True)
@@ -152,7 +153,8 @@ class Handle:
                 yield
             finally:
                 is_training = model.training
-                state.switch.pop(patch)
+                with state.lock.exclusive():  # waits for a guest thread's call
+                    state.switch.pop(patch)
                 if is_training != was_training:
                     model.train(is_training)  # the user's model.eval() outlasts the context
 
@@ -184,7 +186,7 @@ class Handle:
             self._call.after_single_pass(value, since)
             return value
         self._call.ddp = None
-        with state.lock.exclusive():
+        with state.lock.exclusive(strangers=set()):
             output, loss = run_step(state, partial(self._run_pass, function), in_model_call=False)
         assert loss is not None
         return replace(output, loss=loss) if isinstance(output, Result) else loss  # type: ignore[return-value]

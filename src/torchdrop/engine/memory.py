@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def to_json(memory: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries whose keys do not start with "_". A scalar tensor becomes a number."""
+    """The entries whose keys do not start with "_". Lists and dicts are copied."""
     return {key: _plain(value) for key, value in memory.items() if not key.startswith("_")}
 
 
@@ -22,14 +22,16 @@ def restore(memory: dict[str, Any], saved: Mapping[str, Any]) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if not isinstance(value, Tensor):
-        return value
-    if value.ndim == 0:
-        return value.item()
-    return {"tensor": value.tolist(), "dtype": str(value.dtype).removeprefix("torch.")}
+    if isinstance(value, Tensor):
+        return {"tensor": value.tolist(), "dtype": str(value.dtype).removeprefix("torch.")}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _restored(value: Any) -> Any:
     if isinstance(value, Mapping) and value.keys() == {"tensor", "dtype"}:
         return torch.tensor(value["tensor"], dtype=getattr(torch, value["dtype"]))
-    return value
+    if isinstance(value, Mapping):
+        return {key: _restored(item) for key, item in value.items()}
+    return [_restored(item) for item in value] if isinstance(value, list) else value

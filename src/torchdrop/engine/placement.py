@@ -31,9 +31,12 @@ def _select_sites(noise: Noise, view: ModelView) -> list[Site]:
     if noise.target is not None:
         targets = patterns.select(owner, "target", noise.target, paths)
         sites = [site for site in sites if within_any(site.path, targets)]
+        # A noise that finds its own kind of site has not said what to do at any other module.
+        kind = type(noise)
+        extends = kind.sites_at is not Noise.sites_at or kind.find_sites is Noise.find_sites
         # Innermost first, so that a module and its parent do not both become sites.
         for path in reversed(targets):
-            if not any(is_within(site.path, path) for site in sites):
+            if extends and not any(is_within(site.path, path) for site in sites):
                 for part in view.parts[path].called_parts():
                     sites += noise.sites_at(view, part)
         order = {path: index for index, path in enumerate(paths)}

@@ -66,7 +66,8 @@ class Step:
     def __init__(self, state: State, in_model_call: bool, is_compiled: bool) -> None:
         self._state, self._in_model_call, self._is_compiled = state, in_model_call, is_compiled
         self._placement = state.placement()
-        self._memory_before = dict(state.memory)
+        memories = [state.memory, *state.site_memory.values()]
+        self._memories = list(zip(memories, map(dict, memories), strict=True))
         self._passes = state.objective.run_passes(state.memory)
         self._result: Result | None = None
         self._outcome: Outcome | None = None
@@ -166,9 +167,11 @@ class Step:
         if self._patch is not None:
             self._state.switch.pop(self._patch)
         self._contexts.__exit__(type(error), error, error.__traceback__)
-        for buffer, before in self._statistics or ():
-            buffer.data.copy_(before)
-        self._state.memory = self._memory_before
+        for buffer, value in self._statistics or ():
+            buffer.data.copy_(value)
+        for memory, before in self._memories:
+            memory.clear()
+            memory.update(before)
 
     def _share_backbone(self, patch: Patch, step: Pass) -> None:
         name, view = type(self._state.objective).__name__, self._placement.view

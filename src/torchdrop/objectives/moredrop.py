@@ -69,7 +69,7 @@ class GapObjective(Objective):
     def watch_gap(self, gap: Tensor | float, memory: dict[str, Any]) -> None:
         """Warn once if the gap stays where tanh is flat. Only a few steps wait for the device."""
         step = memory["_watched_steps"] = memory.get("_watched_steps", 0) + 1
-        check = next((check for check in _GAP_CHECKS if check >= step), 0)
+        check = min([check for check in _GAP_CHECKS if check >= step], default=0)
         if step > check - _GAP_STEPS and check and not memory.get("_warned"):
             memory["_gaps"] = [*memory.get("_gaps", []), torch.as_tensor(gap).detach()]
         if step != check or memory.get("_warned"):

@@ -9,11 +9,10 @@ from typing import Any
 
 import yaml
 
+from torchdrop.tasks import registry
 from torchdrop.tasks.model import TaskModel
 
 _MOST_LABELS = 200
-_PIPELINES = {"text": "text-classification", "image": "image-classification"}
-_OWN_PIPELINES = {"translation": "translation", "tokens": "token-classification"}
 
 
 def write_card(folder: Path, task_model: TaskModel, result: Mapping[str, Any]) -> None:
@@ -28,7 +27,7 @@ def write_card(folder: Path, task_model: TaskModel, result: Mapping[str, Any]) -
     is_local = Path(base).exists() or Path(base).is_absolute() or base.startswith(".")
     metadata = {
         "library_name": "transformers",
-        "pipeline_tag": _OWN_PIPELINES.get(task) or _PIPELINES.get(modality),
+        "pipeline_tag": registry.find(task, modality).hub_pipeline,
         "base_model": None if is_local or base.startswith("scratch/") else base,
         "tags": ["torchdrop"],
     }

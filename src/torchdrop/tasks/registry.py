@@ -18,12 +18,11 @@ from torchdrop.tasks.translation.task import TranslationTask
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
 
-_TOKENS = TokensTask()
 TASKS: tuple[Task, ...] = (
     *TEXT_TASKS,
     *IMAGE_TASKS,
     TranslationTask(),
-    _TOKENS,
+    TokensTask(),
 )
 """The first task reads the data that no task recognises."""
 
@@ -91,10 +90,11 @@ def _read_for_inferred_task(source: DataSource) -> Corpus:
     try:
         corpus = TASKS[0].read(source)
     except TorchdropError:
-        if not _TOKENS.holds_tagged_words(source):
+        other = next((task for task in TASKS if task.reads_instead(source)), None)
+        if other is None:
             raise
-        return _TOKENS.read(source)
-    corpus.notes.extend(_TOKENS.note_entity_tags(corpus))
+        return other.read(source)
+    corpus.notes.extend([note for task in TASKS for note in task.notes_on_default(corpus)])
     return corpus
 
 

@@ -75,6 +75,10 @@ class Task(ABC):
     """What its models do, as an error words it: ``"reads images"``."""
     example_model: str
     """The ``--model`` that an error suggests."""
+    hub_pipeline: str | None = None
+    """The name of transformers' pipeline for its models, for the model card."""
+    takes_unlabelled = False
+    """Whether its models can learn from rows without labels."""
     reference_name: str | None = None
     """The name of the classical baseline that ``reference_answers`` runs, if there is one."""
 
@@ -84,6 +88,14 @@ class Task(ABC):
     def recognises(self, source: DataSource) -> bool:
         """Whether this task is meant, where ``--task`` is not given."""
         return False
+
+    def reads_instead(self, source: DataSource) -> bool:
+        """Whether this task can read files that the default task has refused."""
+        return False
+
+    def notes_on_default(self, corpus: Corpus) -> list[str]:
+        """Return notes on data that the default task has read, if it may be meant for this one."""
+        return []
 
     @abstractmethod
     def read(self, source: DataSource) -> Corpus:

@@ -36,13 +36,14 @@ class FirstPassChecks:
 
     Attributes:
         pending: The values of ``Pass.noisy`` for which ``watching`` still has something to check.
-        must_repeat: Whether the last watched pass found a dropout too late to control it.
+        found_dropout: Whether the last search found a hidden dropout.
+        must_repeat: Whether it found one too late to control it.
         true_head: Set if the last linear layer to run is not the one that was guessed.
     """
 
     def __init__(self, placement: Placement) -> None:
         self.true_head: Part | None = None
-        self.must_repeat = False
+        self.found_dropout = self.must_repeat = False
         self._placement, self._view = placement, placement.view
         # An expert that no token was routed to is rightly idle.
         self._unproven = [
@@ -61,7 +62,7 @@ class FirstPassChecks:
     def finding_dropout(self, patch: Patch, progress: float) -> Iterator[None]:
         """Look for hidden dropout, once with the model's own noise on and once with it off."""
         case = (patch.own_dropout.enabled, self._view.root.module.training)
-        self.must_repeat = False
+        self.found_dropout = self.must_repeat = False
         # The search would turn off the fused attention of dense eval mode, and change its rounding.
         if case in self._searched or (not any(case) and self._has_fused_attention):
             yield
@@ -70,6 +71,7 @@ class FirstPassChecks:
         with finder:
             yield
         patch.own_dropout.observer, self.must_repeat = None, finder.must_repeat
+        self.found_dropout = finder.found
         self._searched.add(case)
 
     @contextmanager

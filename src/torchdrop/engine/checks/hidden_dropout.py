@@ -20,12 +20,14 @@ from torchdrop.engine.torch_internals import (
     uncompiled,
     uncompiled_frame,
 )
+from torchdrop.errors import warn
 
 
 class HiddenDropoutFinder(TorchFunctionMode):
     """Sees every torch call of one pass. What it finds is under control from that same call on.
 
     Attributes:
+        found: Whether it found any.
         must_repeat: Whether it came too late for this pass, which must then run again.
     """
 
@@ -33,7 +35,7 @@ class HiddenDropoutFinder(TorchFunctionMode):
         super().__init__()
         self._placement, self._patch, self._progress = placement, patch, progress
         self._parts = {part.module: part for part in placement.view.parts.values()}
-        self.must_repeat = False
+        self.found = self.must_repeat = False
         patch.own_dropout.observer = self._interception_for
 
     @uncompiled_frame  # compiled, it would answer one tensor attribute with the graph of another
@@ -60,13 +62,23 @@ class HiddenDropoutFinder(TorchFunctionMode):
             settable = [rate.value for rate in own.rates if part in (rate.part, rate.part.parent)]
             if not p or p in settable or part in own.functional or part in own.dropouts:
                 return None
+            # A checkpoint holds the function as it was. A step can run again, but a call cannot.
+            in_checkpoint = "checkpoint" in functions
+            if in_checkpoint and self._patch.is_forced and torch.is_grad_enabled():
+                warn(
+                    f"The dropout inside the checkpoint of {part.path or 'the model'!r} keeps "
+                    "its own rate here. Make it an nn.Dropout."
+                )
+                return None
             methods = tuple(name for name in functions if _is_method(module, name))
             elementwise = func in ELEMENTWISE_DROPOUTS
             self._placement.add_observed_dropout(
                 part, methods, elementwise, self._patch, self._progress
             )
-            # A checkpoint holds the function as it was, and a forced pass must set its mode first.
-            self.must_repeat |= "checkpoint" in functions or self._patch.is_forced
+            self.found = True
+            self.must_repeat |= in_checkpoint
+            # Its module was not yet held in training mode when it read its own flag.
+            self._patch.interceptions[module].ignores_mode = self._patch.is_forced
         return self._patch.interceptions[module]
 
 

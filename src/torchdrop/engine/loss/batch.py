@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.loss import outputs
@@ -29,6 +29,14 @@ _ITEMS = "num_items_in_batch"
 def _positional_names(forward: Callable[..., Any]) -> list[str]:
     parameters = list(inspect.signature(forward).parameters.values())[1:]
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def for_loss_fn(model: nn.Module) -> tuple[str, ...]:
+    """The names of the arguments that go to ``loss_fn``, and not to the model."""
+    # Outside transformers, a model that names labels may need them, as ArcFace does.
+    is_transformers = getattr(getattr(model, "config", None), "model_type", None) is not None
+    needs_labels = not is_transformers and "labels" in _positional_names(type(model).forward)
+    return ("shift_labels", _ITEMS) if needs_labels else ("labels", "shift_labels", _ITEMS)
 
 
 def _copies(inputs: Inputs) -> Inputs:
@@ -81,22 +89,18 @@ class Batch:
         names = _positional_names(type(view.root.module).forward)
         self._positional = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         self.given = dict(zip(self._positional, args, strict=True)) | kwargs
-        self._inputs = self.given if labels.loss_fn is None else self._without_labels(names)
+        self._inputs = self.given if labels.loss_fn is None else self._without_labels()
         self.uses_loss_fn = labels.loss_fn is not None and self.given.get("labels") is not None
         others = [value for value in self.given.values() if not isinstance(value, Tensor)]
         self.has_cache = any(map(is_cache, others))
         self.scale: Tensor | float = 1.0
         self._items_probe: Tensor | None = None
 
-    def _without_labels(self, parameters: list[str]) -> Inputs:
+    def _without_labels(self) -> Inputs:
         """The arguments, less those that are meant for ``loss_fn``."""
-        view, inputs = self._view, dict(self.given)
-        for name in ("labels", "shift_labels", _ITEMS):
+        view, inputs, labels = self._view, dict(self.given), self.given.get("labels")
+        for name in for_loss_fn(view.root.module):
             inputs.pop(name, None)
-        labels = self.given.get("labels")
-        # Outside transformers, a model that names labels may need them, as ArcFace does.
-        if "labels" in parameters and "labels" in self.given and view.config("model_type") is None:
-            return inputs | {"labels": labels}
         if (
             view.is_encoder_decoder
             and labels is not None

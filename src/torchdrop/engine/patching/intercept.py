@@ -127,7 +127,7 @@ class Interception:
 
     def __init__(self, dropout: OwnDropout, module: nn.Module, mode: Mode) -> None:
         self.mode = mode
-        self.attends = False
+        self.attends = self.ignores_mode = False
         self.rate: float | None = None
         self.attention_rate: Callable[[], float] | None = None
         self.on_weights: list[Change] = []
@@ -187,7 +187,8 @@ class Interception:
         train: bool = True,
     ) -> Tensor:
         rate = p if self.rate is None else self.rate
-        return self._dropout.apply(input, rate if training and train else 0.0, inplace)
+        is_on = (training and train) or self.ignores_mode
+        return self._dropout.apply(input, rate if is_on else 0.0, inplace)
 
     def _attention(self, call: dict[str, Any]) -> Tensor:
         if self.attention_rate is not None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from torchdrop.report.fit.reading import Fit, Level
 from torchdrop.report.reading import Stored
 from torchdrop.settings import flag
+from torchdrop.tasks import registry
 
 _FEWEST_ANSWERED = 20
-_USE_UNLABELLED = ("classification", "tokens")
 
 
 def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
@@ -37,7 +37,8 @@ def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
     else:
         commands.append(("Resume", [*repeat, *budget, "--out", run]))
     additions = {}
-    if not settings.get("unlabelled") and result["task"] in _USE_UNLABELLED:
+    task = registry.find(result["task"], result["modality"])
+    if not settings.get("unlabelled") and task.takes_unlabelled:
         additions["unlabelled"] = "Learn from rows without labels too"
     if fit["scored_on"] != "test":
         additions["test"] = "Get a score on rows that no choice was made on"

@@ -162,6 +162,11 @@ def _check(request: FitRequest, settings: Settings, whole: Corpus) -> Corpus:
             f"fit needs at least {_FEWEST_ROWS} labelled rows, to hold some out, and has {rows}. "
             "Label more rows."
         )
+    if settings.unlabelled and not (task := registry.task_of(whole)).takes_unlabelled:
+        raise TorchdropError(
+            f"Rows without labels help only where each row or token has one class, and this task "
+            f"is {task}. Leave out --unlabelled."
+        )
     if "method" in request.given:
         load_plugins(settings.plugin)
         td.parse(settings.method)

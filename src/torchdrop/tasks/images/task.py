@@ -29,6 +29,7 @@ class ImageTask(LabelledTask):
     modality = IMAGE
     input_flags = ("augment", "image_size")
     built_in_models = IMAGE_MODELS
+    hub_pipeline = "image-classification"
     purpose = "reads images"
     example_model = "scratch/resnet18"
 

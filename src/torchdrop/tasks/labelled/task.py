@@ -7,7 +7,7 @@ from typing import Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.tasks.labelled.kinds import LabelKind
+from torchdrop.tasks.labelled.kinds import CLASSIFICATION, LabelKind
 from torchdrop.tasks.labelled.reading import read_labelled
 from torchdrop.tasks.outcomes import Outcome
 from torchdrop.tasks.task import DataSource, Metric, Task
@@ -21,6 +21,7 @@ class LabelledTask(Task):
 
     def __init__(self, kind: LabelKind) -> None:
         self.kind, self.name, self.metrics = kind, kind.name, kind.metrics
+        self.takes_unlabelled = kind is CLASSIFICATION
         self.flags = self.input_flags + kind.flags
 
     def read(self, source: DataSource) -> Corpus:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class TextTask(LabelledTask):
     modality = TEXT
     input_flags = ("max_length", "batch_tokens")
+    hub_pipeline = "text-classification"
     purpose = "reads text"
     example_model = (
         "sentence-transformers/all-MiniLM-L6-v2. To translate, pass --source and --target"

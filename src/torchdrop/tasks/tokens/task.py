@@ -32,6 +32,8 @@ class TokensTask(Task):
     modality = "text"
     metrics = ENTITY_METRICS
     flags = ("max_length", "batch_tokens", "class_weight", "label_smoothing")
+    hub_pipeline = "token-classification"
+    takes_unlabelled = True
     purpose = "tags words"
     example_model = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -39,7 +41,7 @@ class TokensTask(Task):
         path = source.paths["train"]
         return source.languages is None and file_ending(path) in conll.ENDINGS and path.is_file()
 
-    def holds_tagged_words(self, source: DataSource) -> bool:
+    def reads_instead(self, source: DataSource) -> bool:
         """Whether the training file's content is for this task, whatever its ending."""
         path = source.paths["train"]
         with suppress(TorchdropError):
@@ -52,7 +54,7 @@ class TokensTask(Task):
                 return is_named and any(isinstance(cell, list) for cell in words.cells)
         return False
 
-    def note_entity_tags(self, corpus: Corpus) -> list[str]:
+    def notes_on_default(self, corpus: Corpus) -> list[str]:
         """Return a note if the classes that another task has read look like entity tags."""
         classes = corpus.classes or []
         tag = max(classes, key=len, default="")

@@ -30,6 +30,7 @@ class TranslationTask(Task):
         *("max_length", "batch_tokens", "label_smoothing"),
     )
     built_in_models = tuple(TRANSFORMERS)
+    hub_pipeline = "translation"
     purpose = "translates"
     example_model = "scratch/transformer"
 
