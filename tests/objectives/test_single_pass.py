@@ -59,6 +59,7 @@ def test_a_step_is_one_pass_that_is_noisy_with_probability_w():
     assert noisy / 600 == pytest.approx(sum(ws) / 600, abs=0.06)
 
 
+@pytest.mark.filterwarnings("ignore::torchdrop.objectives.moredrop.LargeGapWarning")  # on purpose
 def test_a_stale_mean_is_refreshed_by_a_rare_pass_without_gradients():
     model = fitted()
     calls = record_calls(model[3])
