@@ -4,6 +4,9 @@ OLDEST := .venv-oldest
 PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
 COMMAND_TESTS := cli data report study tasks training released/test_folders.py test_evidence.py
 
+# pip compiles nothing here, so Python must cache what it imports: many tests start a new process.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-library test-oldest lint
 
 demo: .venv/.runtime

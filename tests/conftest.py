@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,11 @@ settings.load_profile("quick")
 # The models are tiny and the tests run in parallel, so more threads only contend.
 torch.set_num_threads(1)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    # Every full collection would walk the millions of objects that the imports left.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
