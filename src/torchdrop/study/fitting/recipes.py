@@ -23,6 +23,7 @@ class Recipes:
     plan: Plan
     rows: int
     _update_seconds: dict[tuple[str, str], float] = field(default_factory=dict)
+    _load_seconds: dict[str, float] = field(default_factory=dict)
 
     @property
     def searched(self) -> list[str]:
@@ -70,7 +71,13 @@ class Recipes:
         )
 
     def record(self, candidate: Candidate, result: FoldResult) -> None:
-        """Learn a method's real speed from a finished run."""
+        """Learn a method's real speed, and the time to set a run up, from a finished run."""
+        training = self.updates(candidate, final=False) * result.update_seconds
+        loading = result.seconds - training - self._scoring_seconds(candidate.model)
+        # The least, since a worker's first run also computes the frozen features.
+        self._load_seconds[candidate.model] = min(
+            loading, self._load_seconds.get(candidate.model, loading)
+        )
         if result.update_seconds:
             self._update_seconds[candidate.model, candidate.method] = result.update_seconds
 
@@ -80,9 +87,16 @@ class Recipes:
         guess = candidate.cost * (plain or self.profiles[candidate.model].update_seconds)
         return self._update_seconds.get((candidate.model, candidate.method), guess)
 
+    def load_seconds(self, model: str) -> float:
+        """The time to load a model and fit its head."""
+        return max(self.profiles[model].load_seconds, self._load_seconds.get(model, 0.0))
+
     def trial_seconds(self, candidate: Candidate) -> float:
         """The time of a candidate's run on one fold."""
-        profile = self.profiles[candidate.model]
-        scoring = self.rows / self.plan.folds * profile.row_seconds
         training = self.updates(candidate, final=False) * self.update_seconds(candidate)
-        return profile.load_seconds + scoring + training
+        return (
+            self.load_seconds(candidate.model) + training + self._scoring_seconds(candidate.model)
+        )
+
+    def _scoring_seconds(self, model: str) -> float:
+        return self.rows / self.plan.folds * self.profiles[model].row_seconds
