@@ -37,6 +37,7 @@ dist.destroy_process_group()
 BASE = "train --precision fp32 --lr 1e-2"
 TEXT = f"{BASE} --model ./bert --train reviews.csv --eval eval.csv --epochs 3"
 EXACT = f"{TEXT} --method none --optimizer sgd"
+PROBED = f"{EXACT} --head probe --lr 1e-3"
 NOISY = f"{TEXT} --method unidrop+moredrop --batch-size 8 --keep best"
 WORDS = f"{BASE} --model ./t5 --train numbers --eval new --source de --target en --max-steps 12"
 TAUGHT = (
@@ -54,6 +55,7 @@ COMMANDS = [
     (None, f"{TAUGHT} --out taught"),
     (6, f"{TAUGHT} --out retaught"),
     (None, f"{TAUGHT} --out retaught"),
+    (None, f"{PROBED} --batch-size 6 --out probed-two"),
 ]
 
 
@@ -108,6 +110,14 @@ def test_two_processes_train_and_score_as_one_with_twice_the_batch(launched, mon
     torch.testing.assert_close(weights(root / "two"), weights(root / "one"), atol=1e-5, rtol=0)
 
 
+def test_two_processes_average_their_gradients_after_a_probe_was_scored(launched, monkeypatch):
+    root, _ = launched
+    monkeypatch.chdir(root)
+    assert main(f"{PROBED} --batch-size 12 --out probed-one".split()) == 0
+    one, two = weights(root / "probed-one"), weights(root / "probed-two")
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
+
+
 def test_an_interrupted_run_of_two_resumes_exactly(launched):
     root, done = launched
     assert "from step 4" in done.stdout
@@ -134,6 +144,6 @@ def test_one_process_speaks_and_both_stop_on_an_error(launched):
     root, done = launched
     for rank in (0, 1):
         statuses = json.loads((root / f"statuses{rank}.json").read_text())
-        assert statuses == [0, 0, 130, 0, 0, 2, 2, 0, 130, 0]
+        assert statuses == [0, 0, 130, 0, 0, 2, 2, 0, 130, 0, 0]
     assert done.stdout.count("Saved     two") == 1
     assert done.stderr.count("holds a finished run") == done.stderr.count("NaN or infinite") == 1

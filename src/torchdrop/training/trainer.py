@@ -53,6 +53,9 @@ class RunTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         private_names.TRAINER_METHODS.require(Trainer)
+        # An earlier Trainer's prediction marks the model as prepared. Accelerate would then leave
+        # it unwrapped: no averaging of gradients over processes, and no mixed precision.
+        vars(kwargs["model"]).pop("_is_accelerate_prepared", None)
         super().__init__(**kwargs)
         private_names.TRAINER_ATTRIBUTES.require(self)
         self.remove_callback(PrinterCallback)
@@ -162,6 +165,8 @@ class RunTrainer(Trainer):
         return str(self._checkpoints / "partial")
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if not self.args.should_save:  # newer Trainers call this in every process
+            return
         # save_pretrained renames some models' weights, and resuming would skip those in silence.
         folder = Path(str(output_dir))
         folder.mkdir(parents=True, exist_ok=True)
