@@ -75,6 +75,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(
     setups, tmp_path, monkeypatch, family
 ):
     monkeypatch.setattr("torchdrop.training.flow._SAVE_EVERY", 4)
+    monkeypatch.setattr("torchdrop.training.session.checkpoint_pause", lambda setup: 0)
     method = "dropblock+moredrop" if family == "resnet" else "unidrop+moredrop"
     settings, steps = replace(setups[family], method=method, max_steps=8), Steps()
     run(settings, tmp_path / "unbroken")
