@@ -40,8 +40,13 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
     graphs = []
 
     def backend(graph, _inputs):
+        # A real backend lowers the graph, so function modes do not meet its calls a second time.
+        def run(*inputs):
+            with torch._C.DisableTorchFunction():
+                return graph.forward(*inputs)
+
         graphs.append(graph)
-        return graph.forward
+        return run
 
     # Compiled code draws its masks with torch's own dropout, so the eager side must too.
     monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
