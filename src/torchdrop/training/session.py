@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +25,7 @@ from torchdrop.training.arguments import training_arguments
 from torchdrop.training.deadline import Deadline
 from torchdrop.training.flow import Flow, checkpoint_pause
 from torchdrop.training.history import best_step, history_lines
+from torchdrop.training.inference import predict_plainly
 from torchdrop.training.optimizers import other_optimizer
 from torchdrop.training.probe import Probe
 from torchdrop.training.reporter import Reporter
@@ -184,10 +186,8 @@ class Training:
     def predict(self, name: str) -> EvalPrediction:
         """Return the model's outputs for a split, in the split's order and in full precision."""
         trainer, split = self._trainer, self.setup.splits[name]
-        if trainer is None:
-            with TemporaryDirectory() as unused:
-                trainer = self.build_trainer(Path(unused), None)
-        return _in_own_order(trainer.final_prediction(_shortest_first(split)), split)
+        predict = trainer.final_prediction if trainer else partial(predict_plainly, self.setup)
+        return _in_own_order(predict(_shortest_first(split)), split)
 
     def answers(self, name: str) -> Answers:
         """Return the model's answer to each row of a split."""

@@ -53,9 +53,6 @@ class RunTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         private_names.TRAINER_METHODS.require(Trainer)
-        # An earlier Trainer's prediction marks the model as prepared. Accelerate would then leave
-        # it unwrapped: no averaging of gradients over processes, and no mixed precision.
-        vars(kwargs["model"]).pop("_is_accelerate_prepared", None)
         super().__init__(**kwargs)
         private_names.TRAINER_ATTRIBUTES.require(self)
         self.remove_callback(PrinterCallback)
