@@ -31,6 +31,7 @@ def fitted(text="billing", **changes):
     analysis = {
         "path": text,
         "classes": [{"label": text, "precision": None, "recall": 0, "f1": 0, "rows": 3}] * 30,
+        "counted": "rows",
         "confusions": [{"truth": text, "predicted": text, "count": 2}],
         "mistakes": [{**mistake, "error": None}],
         "worst": [],

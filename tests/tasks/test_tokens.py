@@ -193,6 +193,14 @@ def test_words_that_are_given_stay_whole(trained, tmp_path, name, content):
     assert span == {"label": "bad", "text": "okay.it", **place}
 
 
+def test_a_text_without_entities_gets_an_empty_list_in_a_table(trained, tmp_path):
+    (tmp_path / "new.txt").write_text("the very\n")
+    paths = trained[0], tmp_path / "new.txt", "--out", tmp_path / "o.csv"
+    assert main(["predict", *map(str, paths)]) == 0
+    with (tmp_path / "o.csv").open() as file:
+        assert [json.loads(row["prediction"]) for row in csv.DictReader(file)] == [[]]
+
+
 def test_the_saved_model_finds_the_same_entities_without_torchdrop(trained, corpus, tmp_path):
     folder, text = str(trained[0] / "model"), "it was a great film plot, awful-film it"
     (tmp_path / "new.txt").write_text(text)

@@ -45,10 +45,11 @@ def print_summary(result: dict[str, Any], out: Path) -> None:
     for topic, text in lines:
         print(f"{topic:<9} {text}")
     if result.get("per_class"):
-        _print_classes(result["per_class"], "eval" if result["metrics"] else "test")
+        split = "eval" if result["metrics"] else "test"
+        _print_classes(result["per_class"], f"{split} {task.counted}")
 
 
-def _print_classes(classes: list[dict[str, Any]], split: str) -> None:
+def _print_classes(classes: list[dict[str, Any]], counted: str) -> None:
     from torchdrop.report import layout
 
     shown = [row for row in classes if row["rows"]]
@@ -65,4 +66,4 @@ def _print_classes(classes: list[dict[str, Any]], split: str) -> None:
         ]
         for row in shown
     ]
-    print(layout.table(["class", *scores, f"{split} rows"], rows, numeric=range(1, 5)))
+    print(layout.table(["class", *scores, counted], rows, numeric=range(1, 5)))

@@ -15,6 +15,10 @@ MAX_FIELD = 10_000_000
 """The most characters in one cell. A longer one means that the file is broken."""
 
 
+class Records(list[dict[str, Any]]):
+    """A cell that is written as JSON in every format, even if it is empty."""
+
+
 @dataclass(frozen=True)
 class Column:
     """A named column. Each cell is a text, an image, a list or a dict, or None when empty."""

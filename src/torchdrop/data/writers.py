@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from torchdrop.data.images import Stored
-from torchdrop.data.table import Column
+from torchdrop.data.table import Column, Records
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import write_atomically
 
@@ -118,7 +118,8 @@ def _serialisable(cell: Any) -> Any:
 
 
 def _flatten(cell: Any) -> Any:
-    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
+    is_list = isinstance(cell, list) and not isinstance(cell, Records)
+    if is_list and all(isinstance(item, str) for item in cell):
         return "|".join(cell)
     return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
 

@@ -77,6 +77,8 @@ class Task(ABC):
     """The ``--model`` that an error suggests."""
     hub_pipeline: str | None = None
     """The name of transformers' pipeline for its models, for the model card."""
+    counted = "rows"
+    """What its table of classes counts."""
     takes_unlabelled = False
     """Whether its models can learn from rows without labels."""
     reference_name: str | None = None

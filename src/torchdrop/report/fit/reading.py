@@ -50,6 +50,8 @@ class Analysis(TypedDict):
     """The file that row numbers refer to."""
     classes: list[ClassScores]
     """The lowest F1 comes first."""
+    counted: str
+    """What each class's ``rows`` counts: rows or entities."""
     confusions: list[dict[str, Any]]
     """``truth``, ``predicted`` and ``count``, with the commonest first."""
     mistakes: list[Mistake]

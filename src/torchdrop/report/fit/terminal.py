@@ -30,7 +30,7 @@ def fit_as_text(result: Stored, folder: Path) -> str:
     classes = summary.Table(
         "Classes, weakest first",
         "",
-        ["Class", "Precision", "Recall", "F1", "Rows"],
+        ["Class", "Precision", "Recall", "F1", analysis["counted"].capitalize()],
         list(map(class_cells, analysis["classes"])),
     )
     blocks = [

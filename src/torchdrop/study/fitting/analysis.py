@@ -40,6 +40,7 @@ def analyse(corpus: Corpus, examples: Examples, answers: Answers) -> dict[str, A
     return {
         "path": str(examples.path),
         "classes": _class_scores(labelled)[:_MOST_CLASSES],
+        "counted": task.counted,
         "confusions": [
             {"truth": truth, "predicted": predicted, "count": count}
             for (truth, predicted), count in confusions.most_common(_MOST_LISTED)

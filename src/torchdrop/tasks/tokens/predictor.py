@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from transformers import AutoModelForTokenClassification
 
 import torchdrop as td
+from torchdrop.data.table import Records
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
 from torchdrop.tasks.tokenization import load_tokenizer
 from torchdrop.tasks.tokens.tags import find_entities
@@ -33,7 +32,7 @@ class TokensPredictor(Predictor):
         found = []
         for (text,), some, p, entropy in zip(inputs, words, probabilities, entropies, strict=True):
             if not some:
-                found.append(Prediction([]))
+                found.append(Prediction(Records()))
                 continue
             uncertainty = float(entropy.mean()) if samples else None
             found.append(
@@ -54,9 +53,9 @@ class TokensPredictor(Predictor):
         sampled = td.mc_predict(self.model, batch, samples, kind="classification")
         return probabilities, sampled.entropy.cpu()[is_word]
 
-    def _spans(self, text: str, words: list[Word], probabilities: Tensor) -> list[dict[str, Any]]:
+    def _spans(self, text: str, words: list[Word], probabilities: Tensor) -> Records:
         confidence, ids = probabilities.max(-1)
-        spans = []
+        spans = Records()
         for first, end, label in find_entities(
             [self.model.config.id2label[i] for i in ids.tolist()]
         ):

@@ -33,6 +33,7 @@ class TokensTask(Task):
     metrics = ENTITY_METRICS
     flags = ("max_length", "batch_tokens", "class_weight", "label_smoothing")
     hub_pipeline = "token-classification"
+    counted = "entities"
     takes_unlabelled = True
     purpose = "tags words"
     example_model = "sentence-transformers/all-MiniLM-L6-v2"
