@@ -81,6 +81,42 @@ def test_a_probe_is_the_start_and_shortens_the_run(setups):
     assert training.scores_of(training.answers("train"))["accuracy"] > 0.8
 
 
+def test_fine_tuning_starts_from_a_softened_probe(setups):
+    setup = prepare(setups["bert"], head="probe").setup
+    softened = setup.task_model.model.classifier.weight.detach().clone()
+    fitted = setup.task_model.fit_probe(setup.corpus.splits["train"], setup.splits["train"], 0)
+    torch.testing.assert_close(3.5 * softened, setup.task_model.model.classifier.weight)
+    np.testing.assert_allclose(3.5 * setup.probe.logits, fitted.logits, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("labels", "extra"), [(("awful", "great"), 2), (("1", "2"), 0)])
+def test_class_names_that_help_the_probe_are_trained_on(setups, tmp_path, labels, extra):
+    # Few rows have the word that names their class, so a fold may be fitted without it.
+    rows = [f"{word} {label},{label}" for label in labels for word in ("film", "plot")]
+    rows += [f"{word},{labels[i % 2]}" for i, word in enumerate(["the", "it", "was", "very"])]
+    (tmp_path / "few.csv").write_text("\n".join(["text,label", *rows]))
+    flags = {"train": tmp_path / "few.csv", "task": "classification", "holdout": 0}
+    setup = prepare(setups["bert"], head="probe", **flags).setup
+    trained_on, _ = setup.training_rows(with_unlabelled=False)
+    assert sorted(setup.sampler) == list(range(8 + extra))
+    assert len(setup.splits["train"].rows) == 8
+    decode, names = setup.task_model.processor.decode, setup.task_model.model.config.id2label
+    added = [trained_on[i] for i in range(8, len(trained_on))]
+    assert [decode(row["input_ids"][1:-1]) for row in added] == list(labels[:extra])
+    assert [names[row["labels"]] for row in added] == list(labels[:extra])
+
+
+@pytest.mark.parametrize("family", ["bert", "vit", "t5"])
+def test_predictions_before_training_are_the_trainers(setups, tmp_path, family):
+    training = prepare(setups[family])
+    plain = training.predict("eval")
+    assert not hasattr(training.setup.task_model.model, "_is_accelerate_prepared")
+    training.build_trainer(tmp_path, None)
+    theirs = training.predict("eval")
+    np.testing.assert_allclose(plain.predictions, theirs.predictions, atol=1e-5)
+    np.testing.assert_equal(plain.label_ids, theirs.label_ids)
+
+
 def test_a_probe_is_refused_where_there_can_be_none(setups):
     with pytest.raises(TorchdropError, match="--head probe cannot be used"):
         prepare(setups["t5"], head="probe")

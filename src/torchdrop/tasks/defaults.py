@@ -20,3 +20,5 @@ class TrainingDefaults:
     warmup: float = 0.1
     label_smoothing: float = 0.0
     augment: tuple[str, ...] = ()
+    probe_temperature: float = 1.0
+    """Divides a probe's logits before fine-tuning."""

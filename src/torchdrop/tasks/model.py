@@ -42,6 +42,8 @@ class ProbeFit:
 
     logits: Any
     labels: Any
+    class_names: EncodedSplit | None = None
+    """Each class's name as a row of that class, if the probe was the better for them."""
 
     @property
     def predictions(self) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from torch.utils.data import ConcatDataset
 from transformers import set_seed
 
 from torchdrop.data.corpus import Corpus
@@ -56,7 +57,10 @@ class Setup:
 
     def training_rows(self, with_unlabelled: bool) -> tuple[Any, Callable[[list[Any]], Any]]:
         """Return the rows that ``sampler`` orders, and the function that batches them."""
-        labelled, collate = self._seeded(self.splits["train"]), self.task_model.collate
+        labelled, collate = (
+            self._seeded(_trained_on(self.splits, self.probe)),
+            self.task_model.collate,
+        )
         if self.unlabelled is None or not with_unlabelled:
             return labelled.rows, collate
         rows = RowsWithUnlabelled(labelled, self._seeded(self.unlabelled), self.settings.seed)
@@ -103,9 +107,12 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
     if settings.head == "probe":
         task_model.model.to(device)
         probe = task_model.fit_probe(corpus.splits["train"], splits["train"], settings.seed)
+        if (temperature := task_model.defaults.probe_temperature) != 1:
+            task_model.apply_temperature(temperature)
+            probe = replace(probe, logits=probe.logits / temperature)
 
     batch_size = settings.batch_size or task_model.defaults.batch_size
-    sampler, batches = _choose_sampler(settings, splits["train"], batch_size)
+    sampler, batches = _choose_sampler(settings, _trained_on(splits, probe), batch_size)
     steps_per_epoch = math.ceil(batches / settings.accumulate)
     enough = min(math.ceil(_FEWEST_STEPS[settings.head] / steps_per_epoch), _MOST_EPOCHS)
     epochs = settings.epochs or max(task_model.defaults.epochs, enough)
@@ -123,6 +130,15 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
         probe=probe,
         unlabelled=unlabelled,
     )
+
+
+def _trained_on(splits: dict[str, EncodedSplit], probe: ProbeFit | None) -> EncodedSplit:
+    """Return the training rows, and the classes' names too if they helped the probe."""
+    train = splits["train"]
+    if probe is None or (names := probe.class_names) is None:
+        return train
+    lengths = [*(train.lengths or ()), *(names.lengths or ())]
+    return EncodedSplit(ConcatDataset([train.rows, names.rows]), lengths)
 
 
 def _with_defaults(settings: Settings, task_model: TaskModel) -> Settings:

@@ -42,7 +42,11 @@ class LabelledModel(TaskModel):
     def probe_features(
         self, train: Examples, encoded: EncodedSplit
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the last layer's input for each row, and for each class's name if that is text."""
+        """Return the last layer's input for each row, and for each of ``class_names``."""
+
+    def class_names(self, train: Examples) -> EncodedSplit | None:
+        """Return each class's name as a row of that class, unless names cannot describe a row."""
+        return None
 
     def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
         if problem := self.probe_problem():
@@ -54,7 +58,8 @@ class LabelledModel(TaskModel):
             features, labels, layer.out_features, seed, weights=weights, hints=hints
         )
         fitted.copy_to(layer)
-        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy())
+        names = self.class_names(train) if fitted.used_hints else None
+        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy(), names)
 
     def encode_unlabelled(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenize
 
 _MANY_CLASSES = 20
 _MANY_UNKNOWN = 0.05
+# A probe is sure of the rows that it was fitted on, which would leave fine-tuning no gradient.
+_PROBE_TEMPERATURE = 3.5
 _USAGE = '''\
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -79,7 +82,8 @@ class TextModel(LabelledModel):
         lr, epochs = (2 * lr, 5) if self.model.config.num_labels > _MANY_CLASSES else (lr, 3)
         self.defaults = TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
         if probed:
-            self.defaults = probe_defaults(width)
+            softer = _PROBE_TEMPERATURE if head.kind == "classification" else 1.0
+            self.defaults = replace(probe_defaults(width), probe_temperature=softer)
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"max_length": self.max_length}
@@ -124,9 +128,8 @@ class TextModel(LabelledModel):
             raise TorchdropError("This model was loaded without a pooled head. Use --head probe.")
         vectors = self._embed(encoded)
         self.model.centre.copy_(vectors.flatten(0, -2).mean(0))
-        names, hints = self._class_names(train), None
-        if names is not None:
-            hints = self.model.features(self._embed(self.encode(names, [])))
+        names = self.class_names(train)
+        hints = None if names is None else self.model.features(self._embed(names))
         return self.model.features(vectors), hints
 
     def _embed(self, split: EncodedSplit) -> Tensor:
@@ -135,15 +138,14 @@ class TextModel(LabelledModel):
         vectors = frozen_features(self, split, tokens, lambda b: self.model.embed(**b), pooling)
         return torch.stack(vectors)
 
-    def _class_names(self, train: Examples) -> Examples | None:
-        """Return each class's name as a row of text, unless the names cannot describe a row."""
+    def class_names(self, train: Examples) -> EncodedSplit | None:
         names = list(self.model.config.id2label.values())
         texts = [(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip(),) for name in names]
         has_words = all(any(map(str.isalpha, text)) for (text,) in texts)
         if self.pairs or self.head.kind == "regression" or not has_words:
             return None
-        # Only the inputs are used, so any valid label will do.
-        return Examples(train.path, texts, train.targets[:1] * len(names), [0] * len(names))
+        targets = names if self.head.kind == "classification" else [[name] for name in names]
+        return self.encode(Examples(train.path, texts, targets, [0] * len(names)), [])
 
     def usage(self, folder: str) -> str:
         return _USAGE.format(
