@@ -100,3 +100,33 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
     assert float(confidence) == pytest.approx(0.9, abs=0.001)
     assert fit_temperature(logits, torch.full((8,), -100)) == 1
     assert fit_temperature(0 * logits, labels) == pytest.approx(1, abs=0.01)
+
+
+def test_unlabelled_rows_mend_a_head_that_has_few_labels():
+    features, labels, _ = clusters([200] * 8, width=40, spread=2.2)
+    few, spare, scored = (slice(0, None, 50), slice(1, None, 2), slice(2, None, 4))
+    alone, helped = (
+        fit_linear_head(features[few], labels[few], 8, 0, unlabelled=unlabelled)
+        for unlabelled in (None, features[spare])
+    )
+    right = [
+        (outputs(head, features[scored]).argmax(1) == labels[scored]).float().mean()
+        for head in (alone, helped)
+    ]
+    assert helped.used_unlabelled and not alone.used_unlabelled
+    assert right[1] > right[0] + 0.05
+
+
+def test_guesses_do_not_leak_held_out_labels():
+    """The labels are random, and each labelled row has many unlabelled twins."""
+    features, labels = torch.randn(120, 200), torch.arange(120) % 4
+    twins = features.repeat(5, 1) + 0.01 * torch.randn(600, 200)
+    head = fit_linear_head(features, labels, 4, 0, unlabelled=twins)
+    assert (head.logits.argmax(1) == labels).float().mean() < 0.4
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_handful_of_unlabelled_rows_does_no_harm(count):
+    features, labels, _ = clusters([6, 6, 1])
+    head = fit_linear_head(features, labels, 3, 0, unlabelled=features[:count])
+    assert (outputs(head, features).argmax(1) == labels)[:12].all()

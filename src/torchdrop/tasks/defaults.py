@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+MOST_UNLABELLED = 4000
+"""A probe takes an even sample of more unlabelled rows, as each must pass through the model."""
+
 
 @dataclass(frozen=True)
 class TrainingDefaults:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torchdrop.tasks import cache
 from torchdrop.tasks.calibration import fit_temperature, judge_rows
+from torchdrop.tasks.self_training import guess_classes, nearest_rows
 
 # Factors on half the squared weights, against the summed loss of features whose length is about 1.
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
@@ -17,6 +18,9 @@ _RIDGE_PENALTIES = tuple(10 ** (power / 4) for power in range(16, -13, -1))
 _MANY_ROWS = 10_000
 _LOGITS_AT_ONCE = 2**20
 _MOST_ITERATIONS = 40
+_GUESSING_ROUNDS = 2
+_GUESSES_PER_LABEL = 2.0
+"""Together, the unlabelled rows count as at most this many times the labelled ones."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class LinearHead:
     """Each row's outputs from a head that was fitted without that row."""
     penalty: float
     used_hints: bool = False
+    used_unlabelled: bool = False
 
     @torch.no_grad()
     def copy_to(self, layer: nn.Linear) -> None:
@@ -45,6 +50,7 @@ def fit_linear_head(
     weights: Tensor | None = None,
     groups: Tensor | None = None,
     hints: Tensor | None = None,
+    unlabelled: Tensor | None = None,
 ) -> LinearHead:
     """Fit a logistic or ridge regression. A repeated call is answered from a cache.
 
@@ -57,14 +63,17 @@ def fit_linear_head(
         groups: A number for each row. Equal ones share a fold, as a sentence's tokens must.
         hints: Features that describe each class. Each becomes one more row of its class, which
             is never held out, if that lowers the cross-validated loss.
+        unlabelled: Features of rows without a class. The head is fitted on its own guesses for
+            them as well, if that lowers the cross-validated loss. For one class a row only.
     """
-    key = cache.digest("head", features, labels, outputs, seed, weights, groups, hints)
+    key = cache.digest("head", features, labels, outputs, seed, weights, groups, hints, unlabelled)
     if (known := cache.get(key)) is not None:
         return known
     mean = features.mean(0)
     # The floor keeps rounding errors from becoming features where all rows are alike.
     scale = max(float(features.var(0, correction=0).sum().sqrt()), 1e-3 * float(mean.norm())) or 1.0
-    rows = (features if hints is None else torch.cat([features, hints])).sub(mean).div_(scale)
+    parts = [features, *(part for part in (hints, unlabelled) if part is not None)]
+    rows = torch.cat(parts).sub_(mean).div_(scale)
     axes = _principal_axes(rows)
     rows = rows @ axes
     if labels.ndim == 1 and labels.is_floating_point():
@@ -72,7 +81,8 @@ def fit_linear_head(
     else:
         weights = torch.ones(labels.shape) if weights is None else weights
         folds = _assign_folds(labels, groups, seed)
-        head = _LogisticFolds(rows, labels, outputs, weights, folds).choose()
+        spare = 0 if unlabelled is None else len(unlabelled)
+        head = _LogisticFolds(rows, labels, outputs, weights, folds, spare).choose()
     weight = head.weight @ axes.T / scale
     head = replace(head, weight=weight, bias=head.bias - weight @ mean)
     cache.put(key, head, head.weight.nbytes + head.logits.nbytes)
@@ -114,18 +124,27 @@ def _assign_folds(labels: Tensor, groups: Tensor | None, seed: int) -> Tensor:
 class _LogisticFolds:
     """The logistic regressions of all folds, and lastly of all rows, solved as one problem.
 
-    ``rows`` may end in one hint for each class. A solution has the shape (features and bias,
-    regressions, classes).
+    ``rows`` holds the labelled rows, perhaps one hint for each class, and then ``unlabelled``
+    rows. A solution has the shape (features and bias, regressions, classes).
     """
 
     def __init__(
-        self, rows: Tensor, labels: Tensor, classes: int, weights: Tensor, folds: Tensor
+        self,
+        rows: Tensor,
+        labels: Tensor,
+        classes: int,
+        weights: Tensor,
+        folds: Tensor,
+        unlabelled: int,
     ) -> None:
         self.labels, self.weights, self.folds, self.classes = labels, weights, folds, classes
         # The bias is penalised too, so that it stays finite for a class that a fold lacks.
-        self.rows = nn.functional.pad(rows, (0, 1), value=1.0)
+        rows = nn.functional.pad(rows, (0, 1), value=1.0)
+        self.rows, self.unlabelled = rows.split([len(rows) - unlabelled, unlabelled])
+        self.guess_weight = min(1.0, _GUESSES_PER_LABEL * len(labels) / max(unlabelled, 1))
+        self.guesses: Tensor | None = None
         self.spread = self.rows.square().sum(0)
-        self.exclusive, self.hints = labels.ndim == 1, len(rows) - len(labels)
+        self.exclusive, self.hints = labels.ndim == 1, len(self.rows) - len(labels)
         self.trains_on = folds[:, None] != torch.arange(int(folds.max()) + 2)
         self.judged = labels
         if self.exclusive:  # no penalty can make a head right about a class that it never saw
@@ -134,7 +153,7 @@ class _LogisticFolds:
             self.judged = labels.masked_fill(counts[labels, folds] == 0, -100)
 
     def choose(self) -> LinearHead:
-        """Weaken the penalty while the held-out loss falls, and then try the hints."""
+        """Weaken the penalty while the held-out loss falls, and then try the other rows."""
         solution = torch.zeros(self.rows.shape[1], self.trains_on.shape[1], self.classes)
         best: tuple[float, LinearHead, Tensor] | None = None
         for penalty in _PENALTIES:
@@ -146,11 +165,45 @@ class _LogisticFolds:
         assert best is not None
         loss, head, solution = best
         if self.hints:
-            solution = self._solve(solution, head.penalty, hinted=True)
-            hinted_loss, hinted = self._judge(solution, head.penalty)
+            hinted_solution = self._solve(solution, head.penalty, hinted=True)
+            hinted_loss, hinted = self._judge(hinted_solution, head.penalty)
             if hinted_loss < loss:
-                return replace(hinted, used_hints=True)
+                loss, head, solution = (
+                    hinted_loss,
+                    replace(hinted, used_hints=True),
+                    hinted_solution,
+                )
+        if len(self.unlabelled):
+            guessed_loss, guessed = self._self_train(solution, head)
+            if guessed_loss < loss:
+                return replace(guessed, used_hints=head.used_hints, used_unlabelled=True)
         return head
+
+    def _self_train(self, solution: Tensor, head: LinearHead) -> tuple[float, LinearHead]:
+        """Fit each regression on its own guesses too. These never see its held-out labels."""
+        count = len(self.rows) if head.used_hints else len(self.labels)
+        neighbours = nearest_rows(self.unlabelled[:, :-1], self.rows[:count, :-1])
+        classes = torch.cat([self.labels, torch.arange(count - len(self.labels))])
+        known = nn.functional.one_hot(classes, self.classes).float()
+        seen = nn.functional.pad(self.trains_on, (0, 0, 0, count - len(self.labels)), value=True)
+        self.spread += self.guess_weight * self.unlabelled.square().sum(0)
+        for _ in range(_GUESSING_ROUNDS):
+            calibrated = solution / self._held_out(solution)[1]
+            each = [
+                guess_classes(self.unlabelled @ weight, neighbours, known * has_say[:, None])
+                for weight, has_say in zip(calibrated.unbind(1), seen.T, strict=True)
+            ]
+            self.guesses = torch.stack(each, 1)
+            solution = self._solve(solution, head.penalty, head.used_hints)
+        return self._judge(solution, head.penalty)
+
+    def _held_out(self, solution: Tensor) -> tuple[Tensor, float]:
+        """Return each row's logits from the regression without it, and their best temperature."""
+        logits = torch.empty(len(self.labels), self.classes)
+        for fold in range(solution.shape[1] - 1):
+            held = (self.folds == fold).nonzero()[:, 0]
+            logits[held] = self.rows[held] @ solution[:, fold]
+        return logits, fit_temperature(logits, self.judged, self.weights)
 
     def _judge(self, solution: Tensor, penalty: float) -> tuple[float, LinearHead]:
         """Return the held-out log loss and the head, both at the temperature that suits them.
@@ -158,11 +211,7 @@ class _LogisticFolds:
         A penalty also shrinks the logits. Without a temperature, the loss would favour weak
         penalties for that reason alone.
         """
-        logits = torch.empty(len(self.labels), self.classes)
-        for fold in range(solution.shape[1] - 1):
-            held = (self.folds == fold).nonzero()[:, 0]
-            logits[held] = self.rows[held] @ solution[:, fold]
-        temperature = fit_temperature(logits, self.judged, self.weights)
+        logits, temperature = self._held_out(solution)
         logits, final = logits / temperature, solution[:, -1].T / temperature
         loss = judge_rows(logits, self.judged)[:, 0] @ self.weights[self.judged != -100]
         return float(loss), LinearHead(final[:, :-1], final[:, -1], logits, penalty)
@@ -221,4 +270,12 @@ class _LogisticFolds:
                 errors = logits.sigmoid() - labels[:, None]
             total += float((losses * weights).sum())
             gradient.flatten(1).addmm_(rows.T, errors.mul_(weights).flatten(1))
+        if self.guesses is not None:
+            for rows, guesses in zip(
+                self.unlabelled.split(step), self.guesses.split(step), strict=True
+            ):
+                log_p = (rows @ solution.flatten(1)).view_as(guesses).log_softmax(-1)
+                total -= self.guess_weight * float((guesses * log_p).sum())
+                errors = log_p.exp_().mul_(guesses.sum(-1, keepdim=True)).sub_(guesses)
+                gradient.flatten(1).addmm_(rows.T, errors.flatten(1), alpha=self.guess_weight)
         return total, gradient

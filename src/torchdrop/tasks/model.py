@@ -44,6 +44,7 @@ class ProbeFit:
     labels: Any
     class_names: EncodedSplit | None = None
     """Each class's name as a row of that class, if the probe was the better for them."""
+    used_unlabelled: bool = False
 
     @property
     def predictions(self) -> Any:
@@ -114,13 +115,16 @@ class TaskModel(ABC):
         """
         return "This task has no linear head to fit on frozen features."
 
-    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+    def fit_probe(
+        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
+    ) -> ProbeFit:
         """Fit a probe, and put it into the model. Call it before a method is applied.
 
         Args:
             train: The training rows.
             encoded: What ``encode`` made of them.
             seed: Chooses the folds. No global random stream is used.
+            unlabelled: Rows that the probe may learn from too, if a row has one class.
 
         Raises:
             TorchdropError: If ``probe_problem`` names a problem.

@@ -171,7 +171,8 @@ def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:
     settings, parameters = setup.settings, setup.task_model.model.num_parameters()
     reporter.fact("Model", f"{settings.model}, {parameters:,} parameters")
     if setup.probe is not None:
-        reporter.fact("Head", "a probe, fitted on the frozen model's features")
+        more = ", unlabelled rows included" if setup.probe.used_unlabelled else ""
+        reporter.fact("Head", f"a probe, fitted on the frozen model's features{more}")
     reporter.fact("Method", settings.method + (f", at {sites:,} sites" if sites else ""))
     size = (settings.batch_tokens or setup.batch_size) * settings.accumulate * ranks.count()
     update = f"up to {size:,} tokens" if settings.batch_tokens else f"{size} rows"

@@ -106,7 +106,7 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
         reporter.note(note)
     if settings.head == "probe":
         task_model.model.to(device)
-        probe = task_model.fit_probe(corpus.splits["train"], splits["train"], settings.seed)
+        probe = task_model.fit_probe(corpus.splits["train"], splits["train"], settings.seed, rows)
         if (temperature := task_model.defaults.probe_temperature) != 1:
             task_model.apply_temperature(temperature)
             probe = replace(probe, logits=probe.logits / temperature)

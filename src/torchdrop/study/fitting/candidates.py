@@ -44,6 +44,7 @@ _GUESSED_LR_FACTORS = (1.0, 2.5)
 RANGES = {"lr": (0.3, 5.0), "length": (0.5, 3.0), "strength": (0.5, 2.5)}
 _COST_WITHOUT_GRADIENTS = 0.35
 _ROWS_WITH_UNLABELLED = 3
+UNLABELLED_COST = _ROWS_WITH_UNLABELLED * (1 + _COST_WITHOUT_GRADIENTS)
 
 
 @dataclass(frozen=True)

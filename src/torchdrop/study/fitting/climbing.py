@@ -90,10 +90,7 @@ class Climb:
         """The time of the final step, less its training."""
         profile, cores = self.recipes.profiles[candidate.model], self.dispatcher.runner.max_workers
         scoring = self.test_rows * profile.row_seconds / speed_up(cores)
-        return (
-            MARGIN * (2 * self.recipes.load_seconds(candidate.model) + scoring)
-            + _SECONDS_TO_PUBLISH
-        )
+        return MARGIN * (2 * self.recipes.load_seconds(candidate) + scoring) + _SECONDS_TO_PUBLISH
 
     def _training_seconds(self, candidate: Candidate) -> float:
         """The time in which one worker trains a candidate on all rows."""

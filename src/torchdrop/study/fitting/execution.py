@@ -92,7 +92,14 @@ def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
                 first = first_model_job(data, each[0], request.out, fields)
             profiles = _profile(data, each, first, corpus, folder, dispatcher, reporter)
             plan = _plan(profiles, corpus, folder, dispatcher)
-            recipes = Recipes(request, metric, profiles, plan, len(corpus.splits["train"]))
+            recipes = Recipes(
+                request,
+                metric,
+                profiles,
+                plan,
+                len(corpus.splits["train"]),
+                len(corpus.unlabelled or ()),
+            )
             result = Climb(data, recipes, folder, dispatcher, reporter, test_rows, fields).run()
         write_fit_page(result, request.out)
         if result["fit"]["finished"] and result["fit"]["budget"] == request.budget:
@@ -149,7 +156,8 @@ def _plan(
         predicted = (0 if slowest.no_probe else rows) + test_rows / speed_up(workers)
         left = dispatcher.left - predicted * slowest.row_seconds
         folder.forget_trials()
-        state.plan = asdict(make_plan(slowest, rows, left, workers))
+        dearest = candidates.UNLABELLED_COST if corpus.unlabelled else 1.0
+        state.plan = asdict(make_plan(slowest, rows, left, workers, dearest))
     folder.save()
     return Plan(**state.plan)
 

@@ -15,6 +15,7 @@ _RUNS_FOR_EACH_FOLD = 7
 FINAL_SHARE = 0.7
 """The most of the time that is set aside for training the final model."""
 _SCORING_SHARE, _SEARCH_WITHOUT_PROBE = 0.04, 0.25
+_DEAREST_SHARE = 0.65
 MARGIN = 1.2
 """Estimates are multiplied by this, since a final model that is late is lost."""
 
@@ -75,8 +76,14 @@ def check_budget(profile: ModelProfile, rows: int, left: float, workers: int) ->
         )
 
 
-def make_plan(profile: ModelProfile, rows: int, left: float, workers: int) -> Plan:
-    """Plan trials on ``rows`` labelled rows, with ``left`` seconds for them and the final model."""
+def make_plan(
+    profile: ModelProfile, rows: int, left: float, workers: int, dearest: float = 1.0
+) -> Plan:
+    """Plan trials on ``rows`` labelled rows, with ``left`` seconds for them and the final model.
+
+    ``dearest`` is the cost, in plain updates, of an update of the last step's first guess. Fewer
+    folds are used if that lets it be tried.
+    """
     affordable = _SCORING_SHARE * left / max(profile.row_seconds, 1e-9)
     held_out = max(_FEWEST_HELD_OUT_ROWS, min(_MOST_HELD_OUT_ROWS, affordable))
     folds = max(_FOLDS, math.ceil(rows / held_out))
@@ -91,4 +98,7 @@ def make_plan(profile: ModelProfile, rows: int, left: float, workers: int) -> Pl
         return Plan(folds, 1, 0.0)
     runs = workers * search / (share * training + overhead)
     enough = math.ceil(_MOST_HELD_OUT_ROWS / 2 / (rows / folds))
-    return Plan(folds, max(1, min(folds, enough, int(runs // _RUNS_FOR_EACH_FOLD))), share)
+    depth = max(1, min(folds, enough, int(runs // _RUNS_FOR_EACH_FOLD)))
+    for_dearest = _DEAREST_SHARE * (left - dearest * final)
+    dearest_folds = int(for_dearest / (dearest * share * training + overhead))
+    return Plan(folds, min(depth, dearest_folds) if dearest_folds > 0 else depth, share)

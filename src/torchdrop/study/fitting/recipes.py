@@ -9,6 +9,7 @@ from torchdrop.study.fitting.candidates import FROZEN, FROZEN_DETAIL, UNLABELLED
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile, Plan
 from torchdrop.study.fitting.request import FitRequest
+from torchdrop.tasks.defaults import MOST_UNLABELLED
 
 _LENGTH_FLAGS = ("epochs", "max_steps")
 
@@ -22,8 +23,9 @@ class Recipes:
     profiles: dict[str, ModelProfile]
     plan: Plan
     rows: int
+    unlabelled_rows: int
     _update_seconds: dict[tuple[str, str], float] = field(default_factory=dict)
-    _load_seconds: dict[str, float] = field(default_factory=dict)
+    _load_seconds: dict[tuple[str, bool], float] = field(default_factory=dict)
 
     @property
     def searched(self) -> list[str]:
@@ -75,9 +77,8 @@ class Recipes:
         training = self.updates(candidate, final=False) * result.update_seconds
         loading = result.seconds - training - self._scoring_seconds(candidate.model)
         # The least, since a worker's first run also computes the frozen features.
-        self._load_seconds[candidate.model] = min(
-            loading, self._load_seconds.get(candidate.model, loading)
-        )
+        key = candidate.model, candidate.step == UNLABELLED
+        self._load_seconds[key] = min(loading, self._load_seconds.get(key, loading))
         if result.update_seconds:
             self._update_seconds[candidate.model, candidate.method] = result.update_seconds
 
@@ -87,16 +88,19 @@ class Recipes:
         guess = candidate.cost * (plain or self.profiles[candidate.model].update_seconds)
         return self._update_seconds.get((candidate.model, candidate.method), guess)
 
-    def load_seconds(self, model: str) -> float:
-        """The time to load a model and fit its head."""
-        return max(self.profiles[model].load_seconds, self._load_seconds.get(model, 0.0))
+    def load_seconds(self, candidate: Candidate) -> float:
+        """The time to load a candidate's model and fit its head."""
+        profile = self.profiles[candidate.model]
+        plain = max(profile.load_seconds, self._load_seconds.get((candidate.model, False), 0.0))
+        if candidate.step != UNLABELLED or profile.no_probe:
+            return plain
+        guess = plain + min(self.unlabelled_rows, MOST_UNLABELLED) * profile.row_seconds
+        return max(plain, self._load_seconds.get((candidate.model, True), guess))
 
     def trial_seconds(self, candidate: Candidate) -> float:
         """The time of a candidate's run on one fold."""
         training = self.updates(candidate, final=False) * self.update_seconds(candidate)
-        return (
-            self.load_seconds(candidate.model) + training + self._scoring_seconds(candidate.model)
-        )
+        return self.load_seconds(candidate) + training + self._scoring_seconds(candidate.model)
 
     def _scoring_seconds(self, model: str) -> float:
         return self.rows / self.plan.folds * self.profiles[model].row_seconds

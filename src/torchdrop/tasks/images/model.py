@@ -100,10 +100,12 @@ class ImageModel(LabelledModel):
             return f"{self._name} does not end in a linear layer with a bias, as a probe must."
         return None
 
-    def probe_features(self, train: Examples, encoded: EncodedSplit) -> tuple[torch.Tensor, None]:
+    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[torch.Tensor]:
         embed, variant = partial(head_input, self.model), self.processor.to_dict()
-        vectors = frozen_features(self, encoded, train.contents(), embed, variant)
-        return torch.stack(vectors).flatten(1), None
+        each = (
+            frozen_features(self, split, rows.contents(), embed, variant) for rows, split in parts
+        )
+        return [torch.stack(vectors).flatten(1) for vectors in each]
 
     def usage(self, folder: str) -> str:
         trust, answer = self.trust_argument(), self.head.answer_code

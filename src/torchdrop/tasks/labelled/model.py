@@ -14,6 +14,7 @@ import torchdrop as td
 from torchdrop.data.examples import Examples
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
+from torchdrop.tasks.defaults import MOST_UNLABELLED
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.linear_head import fit_linear_head
 from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel, last_linear
@@ -39,27 +40,33 @@ class LabelledModel(TaskModel):
         return answers
 
     @abstractmethod
-    def probe_features(
-        self, train: Examples, encoded: EncodedSplit
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the last layer's input for each row, and for each of ``class_names``."""
+    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[Tensor]:
+        """Return the last layer's input for the rows of each part. The first part is trained on."""
 
-    def class_names(self, train: Examples) -> EncodedSplit | None:
+    def class_names(self, train: Examples) -> Examples | None:
         """Return each class's name as a row of that class, unless names cannot describe a row."""
         return None
 
-    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+    def fit_probe(
+        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
+    ) -> ProbeFit:
         if problem := self.probe_problem():
             raise TorchdropError(problem)
-        features, hints = self.probe_features(train, encoded)
+        if unlabelled is not None:
+            count = min(len(unlabelled), MOST_UNLABELLED)
+            unlabelled = unlabelled.select([i * len(unlabelled) // count for i in range(count)])
+        others = {"hints": self.class_names(train), "unlabelled": unlabelled}
+        parts = {k: (rows, self.encode(rows, [])) for k, rows in others.items() if rows is not None}
+        features, *more = self.probe_features([(train, encoded), *parts.values()])
         labels, layer = torch.tensor(self.head.encode(train.targets)), last_linear(self.model)
         weights = self.head.balancing_weights(train.targets) if self._balanced else None
+        given = dict(zip(parts, more, strict=True))
         fitted = fit_linear_head(
-            features, labels, layer.out_features, seed, weights=weights, hints=hints
+            features, labels, layer.out_features, seed, weights=weights, **given
         )
         fitted.copy_to(layer)
-        names = self.class_names(train) if fitted.used_hints else None
-        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy(), names)
+        names = parts["hints"][1] if fitted.used_hints else None
+        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy(), names, fitted.used_unlabelled)
 
     def encode_unlabelled(
         self,

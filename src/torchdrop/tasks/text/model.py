@@ -121,16 +121,12 @@ class TextModel(LabelledModel):
     def probe_problem(self) -> str | None:
         return self._problem
 
-    def probe_features(
-        self, train: Examples, encoded: EncodedSplit
-    ) -> tuple[Tensor, Tensor | None]:
+    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[Tensor]:
         if not isinstance(self.model.config, PooledConfig):
             raise TorchdropError("This model was loaded without a pooled head. Use --head probe.")
-        vectors = self._embed(encoded)
-        self.model.centre.copy_(vectors.flatten(0, -2).mean(0))
-        names = self.class_names(train)
-        hints = None if names is None else self.model.features(self._embed(names))
-        return self.model.features(vectors), hints
+        vectors = [self._embed(encoded) for _, encoded in parts]
+        self.model.centre.copy_(vectors[0].flatten(0, -2).mean(0))
+        return list(map(self.model.features, vectors))
 
     def _embed(self, split: EncodedSplit) -> Tensor:
         tokens = [ids for part in split.rows.iter(CHUNK) for ids in part["input_ids"]]
@@ -138,14 +134,14 @@ class TextModel(LabelledModel):
         vectors = frozen_features(self, split, tokens, lambda b: self.model.embed(**b), pooling)
         return torch.stack(vectors)
 
-    def class_names(self, train: Examples) -> EncodedSplit | None:
+    def class_names(self, train: Examples) -> Examples | None:
         names = list(self.model.config.id2label.values())
         texts = [(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip(),) for name in names]
         has_words = all(any(map(str.isalpha, text)) for (text,) in texts)
         if self.pairs or self.head.kind == "regression" or not has_words:
             return None
         targets = names if self.head.kind == "classification" else [[name] for name in names]
-        return self.encode(Examples(train.path, texts, targets, [0] * len(names)), [])
+        return Examples(train.path, texts, targets, [0] * len(names))
 
     def usage(self, folder: str) -> str:
         return _USAGE.format(

@@ -157,7 +157,9 @@ class TokensModel(TaskModel):
     def probe_problem(self) -> str | None:
         return None
 
-    def fit_probe(self, train: Examples, encoded: EncodedSplit, seed: int) -> ProbeFit:
+    def fit_probe(
+        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
+    ) -> ProbeFit:
         """Fit the head on each word's first piece. The result has a position for each word."""
         # Batches reach `embed` without their labels, so a copy tells it where the words are.
         rows = [row | {"tags": row["labels"]} for row in encoded.rows]
