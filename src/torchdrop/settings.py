@@ -209,6 +209,9 @@ class Settings:
         tuple[str, ...],
         Flag("Also log to tensorboard, wandb, mlflow or another of Trainer's loggers.", "NAME"),
     ] = ()
+    probe_temperature: Annotated[
+        float | None, Flag("Divide a probe's logits by this before fine-tuning.", "T", _POSITIVE)
+    ] = None
 
     def __post_init__(self) -> None:
         for name in FLAGS:

@@ -82,7 +82,9 @@ def test_a_probe_is_the_start_and_shortens_the_run(setups):
 
 
 def test_fine_tuning_starts_from_a_softened_probe(setups):
-    setup = prepare(setups["bert"], head="probe").setup
+    with pytest.raises(TorchdropError, match="needs --head probe"):
+        prepare(setups["bert"], probe_temperature=3.5)
+    setup = prepare(setups["bert"], head="probe", probe_temperature=3.5).setup
     softened = setup.task_model.model.classifier.weight.detach().clone()
     fitted = setup.task_model.fit_probe(setup.corpus.splits["train"], setup.splits["train"], 0)
     torch.testing.assert_close(3.5 * softened, setup.task_model.model.classifier.weight)

@@ -24,4 +24,4 @@ class TrainingDefaults:
     label_smoothing: float = 0.0
     augment: tuple[str, ...] = ()
     probe_temperature: float = 1.0
-    """Divides a probe's logits before fine-tuning."""
+    """For ``fit``. ``train`` leaves a probe as it is, since it does not calibrate afterwards."""

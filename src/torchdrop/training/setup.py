@@ -87,6 +87,10 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
     Raises:
         TorchdropError: If the model cannot be loaded, or does not suit the data or a setting.
     """
+    if settings.probe_temperature and (settings.head != "probe" or corpus.classes is None):
+        raise TorchdropError(
+            "--probe-temperature needs --head probe, and labels that are classes. Leave it out."
+        )
     device = choose_device()
     settings = replace(settings, precision=choose_precision(settings.precision, device))
     set_seed(settings.seed)  # for the weights that start at random
@@ -107,7 +111,7 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
     if settings.head == "probe":
         task_model.model.to(device)
         probe = task_model.fit_probe(corpus.splits["train"], splits["train"], settings.seed, rows)
-        if (temperature := task_model.defaults.probe_temperature) != 1:
+        if temperature := settings.probe_temperature:
             task_model.apply_temperature(temperature)
             probe = replace(probe, logits=probe.logits / temperature)
 

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 import torchdrop as td
 from tests.study.comparison.conftest import InThisProcess
 from tests.tasks import tiny
+from tests.tasks.test_probe import write_pairs
 from torchdrop.cli import demo, main
 from torchdrop.study.fitting import plan, store, trials
 from torchdrop.study.fitting.jobs import FoldJob, MemberJob, ProfileJob
@@ -260,3 +261,20 @@ def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
     assert main(["fit", str(setups["bert"].train), "--method", "rdrop", "--overwrite"]) == 0
     assert {job.settings.method for job in jobs.of(FoldJob) if not job.frozen} == {"rdrop"}
     assert "--method rdrop" in capsys.readouterr().out.split("Search on")[1]
+
+
+def test_pairs_with_classes_are_also_tried_as_one_text(fit, jobs, tmp_path):
+    write_pairs(tmp_path / "pairs.csv", tiny.write_reviews(tmp_path / "reviews.csv"))
+    fit(tmp_path / "pairs.csv", method="default")
+    trained = [job.settings for job in jobs.of(FoldJob) if not job.frozen]
+    assert {(s.head, s.probe_temperature) for s in trained} == {("probe", 3.5), ("random", None)}
+    assert len({settings.model for settings in trained}) == 1
+
+
+def test_the_first_model_of_a_large_file_is_fitted_on_a_sample(fit, jobs, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchdrop.study.fitting.publishing._FIRST_TEXTS", 30)
+    monkeypatch.setattr(trials, "MOST_TRIALS", 1)
+    path, rows = tmp_path / "out/result.json", []
+    jobs.after = lambda _: path.exists() and rows.append(json.loads(path.read_text())["rows"])
+    fit()
+    assert (rows[0]["train"], rows[-1]["train"]) == (30, 60)

@@ -13,6 +13,8 @@ FROZEN, FINE_TUNED, REGULARISED, UNLABELLED, FINAL = STEPS = (
 )
 """The steps of the ladder, from the simplest model to the last."""
 FROZEN_DETAIL = "a linear head on frozen features"
+TOGETHER = " reading each pair as one text"
+"""Follows a model's name in a candidate that starts from a random head, as ``train`` does."""
 
 # Each step's methods, the most promising first. A method that does not fit the model is left out.
 METHODS = {
@@ -30,12 +32,12 @@ METHODS = {
         "moredropl:p=0.3",
     ),
     UNLABELLED: (
-        "unidrop:structure=0+consistency:align=true",
         "unidrop:structure=0+consistency",
-        "consistency:p=0.1,align=true",
         "consistency:p=0.1",
-        "cutout+consistency:align=true",
+        "unidrop:structure=0+consistency:align=true",
+        "consistency:p=0.1,align=true",
         "cutout+consistency",
+        "cutout+consistency:align=true",
     ),
 }
 _GUESSED_METHODS = 3

@@ -86,10 +86,13 @@ def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
                 "notes": corpus.notes,
             }
             asked = {"metric": metric, "head": request.given.get("head", "probe")}
-            each = [replace(request.settings(model), **asked) for model in models]
-            first = None
-            if (request.overwrite or "fit" not in (result or {})) and each[0].head == "probe":
-                first = first_model_job(data, each[0], request.out, fields)
+            each = {model: replace(request.settings(model), **asked) for model in models}
+            leading, first = each[models[0]], None
+            if (request.overwrite or "fit" not in (result or {})) and leading.head == "probe":
+                first = first_model_job(data, leading, corpus, request.out, fields)
+            if "head" not in request.given and _are_pairs_with_classes(corpus):
+                together = replace(leading, head="random", probe_temperature=None)
+                each[models[0] + candidates.TOGETHER] = together
             profiles = _profile(data, each, first, corpus, folder, dispatcher, reporter)
             plan = _plan(profiles, corpus, folder, dispatcher)
             recipes = Recipes(
@@ -107,6 +110,11 @@ def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
     return result
 
 
+def _are_pairs_with_classes(corpus: Corpus) -> bool:
+    """A probe compares two texts' vectors, which tells similarity but hardly entailment."""
+    return len(corpus.input_columns) == 2 and corpus.classes is not None
+
+
 def _size(runner: Runner, request: FitRequest) -> None:
     capacity = runner.capacity()
     runner.max_workers = request.jobs or min(capacity, _MOST_DEFAULT_WORKERS)
@@ -116,7 +124,7 @@ def _size(runner: Runner, request: FitRequest) -> None:
 
 def _profile(
     data: Data,
-    each: list[Settings],
+    each: dict[str, Settings],
     first: PublishJob | None,
     corpus: Corpus,
     folder: FitFolder,
@@ -134,12 +142,14 @@ def _profile(
         dispatcher.submit(first, saved)
     if not state.profiles:
         methods = tuple(method for step in candidates.METHODS.values() for method in step)
-        jobs: list[Job] = [ProfileJob(data, settings, methods) for settings in each]
+        jobs: list[Job] = [ProfileJob(data, settings, methods) for settings in each.values()]
         ended = dispatcher.run(jobs + [warm_up] * (workers - len(jobs) - 1))
         found: list[ModelProfile] = [result_of(end) for end in ended[: len(jobs)]]
         folder.give_back(max(profile.download_seconds for profile in found))
         check_budget(found[0], sum(map(len, corpus.splits.values())), dispatcher.left, workers)
-        state.profiles = {s.model: asdict(p) for s, p in zip(each, found, strict=True)}
+        state.profiles = dict(zip(each, map(asdict, found), strict=True))
+        if found[0].no_probe:  # it reads pairs as one text anyway
+            state.profiles.pop(next(iter(each)) + candidates.TOGETHER, None)
     if first is not None and workers == 1:
         dispatcher.submit(first, saved)
     return {model: ModelProfile(**stored) for model, stored in state.profiles.items()}
@@ -151,7 +161,8 @@ def _plan(
     """Return the folder's plan. One without trials binds nothing, and is made again."""
     state, workers = folder.state, dispatcher.runner.max_workers
     if state.plan is None or not state.plan["share_of_updates"]:
-        slowest = max(profiles.values(), key=lambda profile: profile.update_seconds)
+        own = (p for name, p in profiles.items() if not name.endswith(candidates.TOGETHER))
+        slowest = max(own, key=lambda profile: profile.update_seconds)
         rows, test_rows = len(corpus.splits["train"]), len(corpus.splits.get("test", ()))
         predicted = (0 if slowest.no_probe else rows) + test_rows / speed_up(workers)
         left = dispatcher.left - predicted * slowest.row_seconds

@@ -95,7 +95,7 @@ class ProfileJob:
         settings = replace(self.settings, holdout=0.0, unlabelled=None, strength=None)
         corpus = self.data.without_test(settings)
         downloads, started = _must_download(settings.model), time.monotonic()
-        setup = set_up(replace(settings, head="random"), corpus, reporter)
+        setup = set_up(replace(settings, head="random", probe_temperature=None), corpus, reporter)
         first_load_seconds = time.monotonic() - started
         no_probe = setup.task_model.probe_problem()
         if settings.head == "random" and no_probe is None:
@@ -130,6 +130,7 @@ class ProfileJob:
             load_seconds=load_seconds,
             update_seconds=timer.update_seconds,
             row_seconds=(time.monotonic() - started) / len(scored),
+            probe_temperature=setup.task_model.defaults.probe_temperature,
             download_seconds=max(0.0, first_load_seconds - load_seconds) if downloads else 0.0,
         )
 

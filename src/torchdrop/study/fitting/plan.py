@@ -40,6 +40,7 @@ class ModelProfile:
     row_seconds: float
     """The time to predict one row."""
     download_seconds: float = 0.0
+    probe_temperature: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.settings import Settings
 from torchdrop.study.fitting.analysis import analyse, score_interval
@@ -21,6 +22,9 @@ from torchdrop.training.run import divide
 if TYPE_CHECKING:
     from torchdrop.training.session import Scores, Training, TrainingResult
     from torchdrop.training.setup import Setup
+
+# The first model is fitted on a sample of a large file, so that it is saved soon.
+_FIRST_TEXTS, _FIRST_IMAGES, _FIRST_ROWS_A_CLASS = 800, 300, 5
 
 
 def ladder_row(name: str, metric: str, answers: Answers | None, **fields: Any) -> dict[str, Any]:
@@ -122,14 +126,18 @@ class PublishJob:
 
 
 def first_model_job(
-    data: Data, settings: Settings, out: Path, fields: dict[str, Any]
+    data: Data, settings: Settings, corpus: Corpus, out: Path, fields: dict[str, Any]
 ) -> PublishJob:
     """Return the job that saves a frozen model. It fails at once if the model can have no probe."""
     frozen = replace(
         settings, method="default", head="probe", holdout=0.0, strength=None, unlabelled=None
     )
+    train, detail = corpus.splits["train"], FROZEN_DETAIL
+    most = _FIRST_TEXTS if train.hashes is None else _FIRST_IMAGES
+    if len(train) > (most := max(most, _FIRST_ROWS_A_CLASS * len(corpus.classes or ()))):
+        frozen, detail = replace(frozen, limit=most), f"{detail}, of {most:,} rows"
     fields = fields | {"finished": False, "reference": None, "trials": 0}
-    return PublishJob(data, frozen, out, FROZEN, FROZEN_DETAIL, fields)
+    return PublishJob(data, frozen, out, FROZEN, detail, fields)
 
 
 def _load_mean(model: Any, files: tuple[Path, ...]) -> None:

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from torchdrop.settings import Settings
-from torchdrop.study.fitting.candidates import FROZEN, FROZEN_DETAIL, UNLABELLED, Candidate
+from torchdrop.study.fitting.candidates import (
+    FROZEN,
+    FROZEN_DETAIL,
+    TOGETHER,
+    UNLABELLED,
+    Candidate,
+)
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile, Plan
 from torchdrop.study.fitting.request import FitRequest
@@ -44,10 +50,15 @@ class Recipes:
 
     def settings(self, candidate: Candidate, updates: int, fold: int | None) -> Settings:
         """The settings of a run on one fold, from 1, or with None on all rows."""
-        given, profile = self.request.settings(candidate.model), self.profiles[candidate.model]
+        given = self.request.settings(candidate.model.removesuffix(TOGETHER))
+        profile = self.profiles[candidate.model]
         strength = None if candidate.strength == 1 else f"{candidate.strength:.3g}"
+        # Consistency's sharpening gives gradients even where the probe is sure.
+        softening = profile.probe_temperature ** {FROZEN: 0, UNLABELLED: 0.5}.get(candidate.step, 1)
+        temperature = None if softening == 1 else round(softening, 2)
         return replace(
             given,
+            probe_temperature=None if profile.no_probe else given.probe_temperature or temperature,
             method=candidate.method,
             metric=self.metric,
             head="random" if profile.no_probe else "probe",
