@@ -182,11 +182,11 @@ class TokensModel(TaskModel):
             groups=torch.repeat_interleave(torch.tensor(sizes)),
         )
         fitted.copy_to(last_linear(self.model))
-        by_sentence = (
+        logits, tags = (
             pad_sequence(list(values.split(sizes)), True, _IGNORED).numpy()
             for values in (fitted.logits, labels)
         )
-        return ProbeFit(*by_sentence)
+        return ProbeFit(logits, tags)
 
     def usage(self, folder: str) -> str:
         stride, trust = self.cutter.overlap, self.trust_argument()
