@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from torchdrop.tasks.model import EncodedSplit
 from torchdrop.training.arguments import training_arguments
 from torchdrop.training.deadline import Deadline
 from torchdrop.training.flow import Flow, checkpoint_pause
+from torchdrop.training.hardware import kernels_for
 from torchdrop.training.history import best_step, history_lines
 from torchdrop.training.inference import predict_plainly
 from torchdrop.training.optimizers import other_optimizer
@@ -179,7 +181,8 @@ class Training:
                 trainer = self.build_trainer(Path(unused), None)
                 if seconds is not None:
                     trainer.add_callback(Deadline(seconds))
-                trainer.train()
+                with self._kernels():
+                    trainer.train()
         finally:
             self.handle.remove()
 
@@ -204,13 +207,17 @@ class Training:
         log, started = list(state.log_history), time.monotonic()
         return self._result(self._score_splits(None), log, state.global_step, started, None)
 
+    def _kernels(self) -> AbstractContextManager[None]:
+        return kernels_for(self.setup.settings.precision, bool(self.setup.splits["train"].lengths))
+
     def _train(self, trainer: RunTrainer) -> None:
         last = trainer.last_checkpoint()
         if last is not None:
             trainer.state = TrainerState.load_from_json(str(last / "trainer_state.json"))
             self.reporter.fact("Resuming", f"from step {trainer.state.global_step:,}")
         if trainer.state.global_step < self.setup.steps:
-            trainer.train(resume_from_checkpoint=str(last) if last else None)
+            with self._kernels():
+                trainer.train(resume_from_checkpoint=str(last) if last else None)
         else:  # the Trainer would take one more step
             trainer.load_weights(self.setup.steps)
 

@@ -51,4 +51,4 @@ def test_english_is_told_from_other_languages(text, english):
 def test_fewer_folds_are_used_where_that_lets_unlabelled_rows_be_tried():
     profile = ModelProfile(None, 1e-4, 150, [], 2, 0.2, 0.005)
     depths = [make_plan(profile, 400, 570, 2, dearest).depth for dearest in (1, 4, 40)]
-    assert depths == [5, 2, 5]
+    assert depths == [5, 3, 5]

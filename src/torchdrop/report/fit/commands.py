@@ -38,7 +38,7 @@ def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
         commands.append(("Resume", [*repeat, *budget, "--out", run]))
     additions = {}
     task = registry.find(result["task"], result["modality"])
-    if not settings.get("unlabelled") and task.takes_unlabelled:
+    if not (settings.get("unlabelled") or "--unlabelled" in repeat) and task.takes_unlabelled:
         additions["unlabelled"] = "Learn from rows without labels too"
     if fit["scored_on"] != "test":
         additions["test"] = "Get a score on rows that no choice was made on"

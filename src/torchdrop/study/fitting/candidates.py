@@ -45,8 +45,11 @@ _GUESSED_LR_FACTORS = (1.0, 2.5)
 # Factors on the usual learning rate, number of updates and dropout rates, searched on a log scale.
 RANGES = {"lr": (0.3, 5.0), "length": (0.5, 3.0), "strength": (0.5, 2.5)}
 _COST_WITHOUT_GRADIENTS = 0.35
-_ROWS_WITH_UNLABELLED = 3
-UNLABELLED_COST = _ROWS_WITH_UNLABELLED * (1 + _COST_WITHOUT_GRADIENTS)
+_ROWS_WITH_UNLABELLED = 3.5
+"""Three times the rows, with a little more padding."""
+UNLABELLED_LENGTH = 0.8
+"""A factor on the usual number of updates, since each sees more rows."""
+UNLABELLED_COST = UNLABELLED_LENGTH * _ROWS_WITH_UNLABELLED * (1 + _COST_WITHOUT_GRADIENTS)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,9 @@ class Climb:
         """The time of the final step, less its training."""
         profile, cores = self.recipes.profiles[candidate.model], self.dispatcher.runner.max_workers
         scoring = self.test_rows * profile.row_seconds / speed_up(cores)
-        return MARGIN * (2 * self.recipes.load_seconds(candidate) + scoring) + _SECONDS_TO_PUBLISH
+        # By then, the workers have the features of any unlabelled rows.
+        loading = self.recipes.load_seconds(replace(candidate, step=FROZEN))
+        return MARGIN * (2 * loading + scoring) + _SECONDS_TO_PUBLISH
 
     def _training_seconds(self, candidate: Candidate) -> float:
         """The time in which one worker trains a candidate on all rows."""

@@ -15,7 +15,7 @@ _RUNS_FOR_EACH_FOLD = 7
 FINAL_SHARE = 0.7
 """The most of the time that is set aside for training the final model."""
 _SCORING_SHARE, _SEARCH_WITHOUT_PROBE = 0.04, 0.25
-_DEAREST_SHARE = 0.65
+_DEAREST_SHARE = 0.8
 MARGIN = 1.2
 """Estimates are multiplied by this, since a final model that is late is lost."""
 
@@ -82,8 +82,8 @@ def make_plan(
 ) -> Plan:
     """Plan trials on ``rows`` labelled rows, with ``left`` seconds for them and the final model.
 
-    ``dearest`` is the cost, in plain updates, of an update of the last step's first guess. Fewer
-    folds are used if that lets it be tried.
+    ``dearest`` is the cost of the last step's first guess, in plain runs. Fewer folds are used if
+    that lets it be tried.
     """
     affordable = _SCORING_SHARE * left / max(profile.row_seconds, 1e-9)
     held_out = max(_FEWEST_HELD_OUT_ROWS, min(_MOST_HELD_OUT_ROWS, affordable))
@@ -100,6 +100,6 @@ def make_plan(
     runs = workers * search / (share * training + overhead)
     enough = math.ceil(_MOST_HELD_OUT_ROWS / 2 / (rows / folds))
     depth = max(1, min(folds, enough, int(runs // _RUNS_FOR_EACH_FOLD)))
-    for_dearest = _DEAREST_SHARE * (left - dearest * final)
+    for_dearest = _DEAREST_SHARE * (left - dearest * training)
     dearest_folds = int(for_dearest / (dearest * share * training + overhead))
     return Plan(folds, min(depth, dearest_folds) if dearest_folds > 0 else depth, share)

@@ -10,6 +10,7 @@ from torchdrop.study.fitting.candidates import (
     FROZEN_DETAIL,
     TOGETHER,
     UNLABELLED,
+    UNLABELLED_LENGTH,
     Candidate,
 )
 from torchdrop.study.fitting.held_out import FoldResult
@@ -46,6 +47,8 @@ class Recipes:
         if candidate.step == FROZEN:
             return 0
         share = 1 if final or "length" not in self.searched else self.plan.share_of_updates
+        if candidate.step == UNLABELLED and "length" in self.searched:
+            share *= UNLABELLED_LENGTH
         return max(1, round(share * candidate.length * self.profiles[candidate.model].updates))
 
     def settings(self, candidate: Candidate, updates: int, fold: int | None) -> Settings:

@@ -6,6 +6,7 @@ the step's best trial on the folds that they share.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,7 @@ from torchdrop.study.fitting.recipes import Recipes
 MOST_TRIALS = 500
 _TIME_SHARES = {FINE_TUNED: 1.0, REGULARISED: 2.0, UNLABELLED: 8.0}
 _RANDOM_TRIALS = 4
+_DOUBT = 0.4
 _MOST_MISSES = 5
 """A step stops asking once so many of its proposals in a row would not finish in time."""
 
@@ -45,6 +47,17 @@ class Trial:
     @property
     def loss(self) -> float:
         return mean_loss(self.folds)
+
+    @property
+    def doubted_loss(self) -> float:
+        """The loss, plus about a standard error unless the trial is its step's first guess.
+
+        Of many recipes that are scored on a few rows, one comes out ahead by luck.
+        """
+        if self.number == 0 or self.candidate.step == FROZEN:
+            return self.loss
+        rows = sum(len(fold.answers["row"]) for fold in self.folds)
+        return self.loss + _DOUBT * abs(self.loss) / math.sqrt(rows)
 
 
 class _FolderIsLocked:
@@ -79,9 +92,9 @@ class Trials:
             self._open_study(step)
 
     def best(self, step: str) -> Trial | None:
-        """The trial of a step with the least loss, of those that have run on all folds."""
+        """The best trial of a step, of those that have run on all folds."""
         complete = [trial for trial in self._complete if trial.candidate.step == step]
-        return min(complete, key=lambda trial: trial.loss, default=None)
+        return min(complete, key=lambda trial: trial.doubted_loss, default=None)
 
     def kept(self) -> list[Trial]:
         """The best trial of each step that beats all the steps before it. The last one wins."""
@@ -97,7 +110,7 @@ class Trials:
             if has_time(trial):
                 self.waiting.remove(trial)
                 return trial
-        while steps := [step for step, misses in self._misses.items() if misses < _MOST_MISSES]:
+        while steps := self._open_steps():
             if len(self.all) >= MOST_TRIALS:
                 break
             step = min(steps, key=self._priority)
@@ -136,6 +149,12 @@ class Trials:
             # A trial that was stopped early keeps its distance to the best, for the sampler.
             lead = best.loss - mean_loss(best.folds[:count]) if best else 0.0
             self._studies[step].tell(trial.number, trial.loss + lead)
+
+    def _open_steps(self) -> list[str]:
+        """Once unlabelled rows have won, steps without them get no further trial."""
+        has_won = any(trial.candidate.step == UNLABELLED for trial in self.kept())
+        steps = [step for step, misses in self._misses.items() if misses < _MOST_MISSES]
+        return [step for step in steps if step == UNLABELLED or not has_won]
 
     def _priority(self, step: str) -> tuple[bool, float]:
         """Each step gets one trial, and after that its share of the time."""
