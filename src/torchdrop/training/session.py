@@ -190,7 +190,8 @@ class Training:
         """Return the model's outputs for a split, in the split's order and in full precision."""
         trainer, split = self._trainer, self.setup.splits[name]
         predict = trainer.final_prediction if trainer else partial(predict_plainly, self.setup)
-        return _in_own_order(predict(_shortest_first(split)), split)
+        with self._kernels():
+            return _in_own_order(predict(_shortest_first(split)), split)
 
     def answers(self, name: str) -> Answers:
         """Return the model's answer to each row of a split."""

@@ -17,7 +17,7 @@ from torchdrop.settings import Settings
 from torchdrop.tasks import registry
 from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel
 from torchdrop.training import ranks
-from torchdrop.training.hardware import choose_device, choose_precision
+from torchdrop.training.hardware import choose_device, choose_precision, kernels_for
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.sampler import (
     RowsWithUnlabelled,
@@ -110,7 +110,10 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
         reporter.note(note)
     if settings.head == "probe":
         task_model.model.to(device)
-        probe = task_model.fit_probe(corpus.splits["train"], splits["train"], settings.seed, rows)
+        with kernels_for(settings.precision, bool(splits["train"].lengths)):
+            probe = task_model.fit_probe(
+                corpus.splits["train"], splits["train"], settings.seed, rows
+            )
         if temperature := settings.probe_temperature:
             task_model.apply_temperature(temperature)
             probe = replace(probe, logits=probe.logits / temperature)

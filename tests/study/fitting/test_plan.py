@@ -1,12 +1,17 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from torchdrop.data.examples import Examples
-from torchdrop.study.fitting.plan import ModelProfile, make_plan
-from torchdrop.study.fitting.request import parse_budget
+from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, UNLABELLED
+from torchdrop.study.fitting.held_out import FoldResult
+from torchdrop.study.fitting.plan import ModelProfile, Plan, make_plan
+from torchdrop.study.fitting.recipes import Recipes
+from torchdrop.study.fitting.request import FitRequest, parse_budget
+from torchdrop.study.fitting.trials import Trials
 from torchdrop.tasks.language import is_english
 
 
@@ -51,4 +56,29 @@ def test_english_is_told_from_other_languages(text, english):
 def test_fewer_folds_are_used_where_that_lets_unlabelled_rows_be_tried():
     profile = ModelProfile(None, 1e-4, 150, [], 2, 0.2, 0.005)
     depths = [make_plan(profile, 400, 570, 2, dearest).depth for dearest in (1, 4, 40)]
-    assert depths == [5, 3, 5]
+    assert depths == [5, 2, 2]
+
+
+def trials_in(folder, **given):
+    profiles = {"m": ModelProfile(None, 1e-4, 100, [], 0, 1.0, 0.0)}
+    request = FitRequest(Path("rows.csv"), folder, 600, given=given)
+    recipes = Recipes(request, "accuracy", profiles, Plan(5, 1, 1.0), 500, 0)
+    step = UNLABELLED if given else FINE_TUNED
+    trials = Trials(folder, recipes, {step: list(METHODS[step])})
+    trials.waiting.clear()  # the frozen step
+    return trials, recipes
+
+
+def test_the_unlabelled_step_is_shortened_until_it_fits(tmp_path):
+    trials, recipes = trials_in(tmp_path, unlabelled=Path("more.csv"))
+    trial = trials.next_trial(lambda trial: recipes.updates(trial.candidate, final=False) < 40)
+    assert (trial.candidate.method, trial.candidate.length) == (METHODS[UNLABELLED][0], 0.4)
+
+
+@pytest.mark.parametrize(("loss", "winner"), [(0.97, 0), (0.95, 1)])
+def test_a_first_guess_is_replaced_only_by_a_clear_lead(tmp_path, loss, winner):
+    trials, _ = trials_in(tmp_path)
+    for value in (1.0, loss):  # on 100 rows, the doubt is 4%
+        result = FoldResult(value, 100.0, 1.0, {"row": np.arange(100)}, np.empty(0), np.empty(0))
+        trials.add_result(trials.next_trial(lambda _: True), result)
+    assert trials.best(FINE_TUNED).number == winner

@@ -42,6 +42,8 @@ METHODS = {
 }
 _GUESSED_METHODS = 3
 _GUESSED_LR_FACTORS = (1.0, 2.5)
+# Unlabelled rows are dear, so their first guess is shortened until it fits the time.
+_GUESSED_LENGTHS = (1.0, 0.8, 0.6, 0.4, 0.15)
 # Factors on the usual learning rate, number of updates and dropout rates, searched on a log scale.
 RANGES = {"lr": (0.3, 5.0), "length": (0.5, 3.0), "strength": (0.5, 2.5)}
 _COST_WITHOUT_GRADIENTS = 0.35
@@ -83,11 +85,19 @@ def step_of(method: str) -> str:
     return FINE_TUNED if td.parse(method) in map(td.parse, ("default", "none")) else REGULARISED
 
 
+def range_of(step: str, factor: str) -> tuple[float, float]:
+    """Return the least and the most that a step tries of one of ``RANGES``."""
+    least, most = RANGES[factor]
+    return (min(_GUESSED_LENGTHS) if (step, factor) == (UNLABELLED, "length") else least), most
+
+
 def guesses(step: str, models: list[str], methods: list[str]) -> list[dict[str, Any]]:
     """Return the parameters that a step tries before it searches, as Optuna takes them."""
     usual = dict.fromkeys(RANGES, 1.0)
     factors = _GUESSED_LR_FACTORS if len(methods) == 1 else (1.0,)
-    return [
+    shorter = _GUESSED_LENGTHS if step == UNLABELLED else ()
+    first = usual | {"model": models[0], "method": methods[0]}
+    return [first | {"length": length} for length in shorter] + [
         usual | {"model": model, "method": method, "lr": lr}
         for lr in factors
         for method in methods[:_GUESSED_METHODS]

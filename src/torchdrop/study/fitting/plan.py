@@ -15,7 +15,7 @@ _RUNS_FOR_EACH_FOLD = 7
 FINAL_SHARE = 0.7
 """The most of the time that is set aside for training the final model."""
 _SCORING_SHARE, _SEARCH_WITHOUT_PROBE = 0.04, 0.25
-_DEAREST_SHARE = 0.8
+_DEAREST_SHARE = 0.55
 MARGIN = 1.2
 """Estimates are multiplied by this, since a final model that is late is lost."""
 
@@ -102,4 +102,4 @@ def make_plan(
     depth = max(1, min(folds, enough, int(runs // _RUNS_FOR_EACH_FOLD)))
     for_dearest = _DEAREST_SHARE * (left - dearest * training)
     dearest_folds = int(for_dearest / (dearest * share * training + overhead))
-    return Plan(folds, min(depth, dearest_folds) if dearest_folds > 0 else depth, share)
+    return Plan(folds, min(depth, max(2, dearest_folds)) if dearest > 1 else depth, share)

@@ -49,15 +49,13 @@ class Trial:
         return mean_loss(self.folds)
 
     @property
-    def doubted_loss(self) -> float:
-        """The loss, plus about a standard error unless the trial is its step's first guess.
+    def doubt(self) -> float:
+        """About a standard error of a gap in loss, by which a step's first guess must be beaten.
 
         Of many recipes that are scored on a few rows, one comes out ahead by luck.
         """
-        if self.number == 0 or self.candidate.step == FROZEN:
-            return self.loss
         rows = sum(len(fold.answers["row"]) for fold in self.folds)
-        return self.loss + _DOUBT * abs(self.loss) / math.sqrt(rows)
+        return _DOUBT * abs(self.loss) / math.sqrt(rows)
 
 
 class _FolderIsLocked:
@@ -94,7 +92,8 @@ class Trials:
     def best(self, step: str) -> Trial | None:
         """The best trial of a step, of those that have run on all folds."""
         complete = [trial for trial in self._complete if trial.candidate.step == step]
-        return min(complete, key=lambda trial: trial.doubted_loss, default=None)
+        first = None if step == FROZEN else min(complete, key=lambda t: t.number, default=None)
+        return min(complete, key=lambda t: t.loss - (t is first) * t.doubt, default=None)
 
     def kept(self) -> list[Trial]:
         """The best trial of each step that beats all the steps before it. The last one wins."""
@@ -213,7 +212,7 @@ class Trials:
         }
         for name in self._recipes.searched:
             if name != "strength" or step != FINE_TUNED:
-                space[name] = FloatDistribution(*candidates.RANGES[name], log=True)
+                space[name] = FloatDistribution(*candidates.range_of(step, name), log=True)
         return space
 
     def _ask(self, step: str) -> Trial:

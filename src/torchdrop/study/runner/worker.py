@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import time
@@ -50,6 +51,7 @@ def serve(connection: Connection) -> None:
         message = connection.recv()
         if isinstance(message, Assignment):  # a cancellation may come after its job has ended
             perform(message, connection)
+            gc.collect()  # a Trainer is part of a cycle, and holds its model and optimiser
 
 
 def perform(assignment: Assignment, connection: Connection) -> None:
