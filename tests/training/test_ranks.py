@@ -37,7 +37,8 @@ dist.destroy_process_group()
 BASE = "train --precision fp32 --lr 1e-2"
 TEXT = f"{BASE} --model ./bert --train reviews.csv --eval eval.csv --epochs 3"
 EXACT = f"{TEXT} --method none --optimizer sgd"
-PROBED = f"{EXACT} --head probe --lr 1e-3"
+# With the three class names, 57 rows fill whole batches. Two processes would pad a short one.
+PROBED = f"{EXACT} --head probe --lr 1e-3 --limit 57"
 NOISY = f"{TEXT} --method unidrop+moredrop --batch-size 8 --keep best"
 WORDS = f"{BASE} --model ./t5 --train numbers --eval new --source de --target en --max-steps 12"
 TAUGHT = (
@@ -114,6 +115,7 @@ def test_two_processes_average_their_gradients_after_a_probe_was_scored(launched
     root, _ = launched
     monkeypatch.chdir(root)
     assert main(f"{PROBED} --batch-size 12 --out probed-one".split()) == 0
+    assert result(root / "probed-one")["steps"] == 3 * 5
     one, two = weights(root / "probed-one"), weights(root / "probed-two")
     torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
 
