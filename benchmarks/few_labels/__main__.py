@@ -17,6 +17,7 @@ from benchmarks.few_labels.contenders import CONTENDERS, Job
 from benchmarks.few_labels.process import RunFailedError
 from benchmarks.few_labels.sets import SETS
 from benchmarks.few_labels.suites import SUITES
+from torchdrop.training.hardware import choose_device, choose_precision
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -48,6 +49,8 @@ def _run(key: results.Run, options: argparse.Namespace) -> bool:
     folder.mkdir(parents=True)
     files = chosen.write(Path(os.environ["TORCHDROP_DATA"]), folder, options.rows == "test")
     _download(chosen.model)
+    precision = choose_precision("auto", choose_device())  # the peers' trainers get fit's
+    os.environ["ACCELERATE_MIXED_PRECISION"] = "no" if precision == "fp32" else precision
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     try:
@@ -56,7 +59,7 @@ def _run(key: results.Run, options: argparse.Namespace) -> bool:
     except RunFailedError as error:
         print(f"failed: {error}", file=sys.stderr)
         return False
-    results.add(options.results, {**key, "threads": options.threads, **run})
+    results.add(options.results, {**key, "threads": options.threads, "precision": precision, **run})
     print(f"{run['score']} in {run['seconds']:.0f} s", file=sys.stderr)
     return True
 

@@ -23,7 +23,7 @@ SUITES = {
         300,
     ),
     "unlabelled": Suite(
-        ("banking77-5", "hwu64-5"), ("fit-unlabelled", "fit-unlabelled-no-noise", "fit"), 600
+        ("banking77-5", "hwu64-5"), ("fit-unlabelled", "fit-unlabelled-no-noise"), 600
     ),
-    "tasks": Suite(("tiny_imagenet10", "wnut17", "stsb", "multi30k"), ("fit", "train"), 300),
+    "tasks": Suite(("tiny_imagenet10", "wnut17", "stsb", "multi30k"), ("fit", "train"), 180),
 }
