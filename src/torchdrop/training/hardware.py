@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,9 @@ import torch
 
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Precision
+
+_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
+"""oneDNN's own and torch's. Each holds 1,024 kernels by default, and is sized at its first use."""
 
 
 def choose_device() -> str:
@@ -34,15 +38,19 @@ def choose_precision(wanted: Precision, device: str) -> Precision:
 
 @contextmanager
 def kernels_for(precision: Precision, has_many_shapes: bool) -> Iterator[None]:
-    """Turn oneDNN off where it would only cost memory.
+    """Keep oneDNN from holding a kernel for each shape of batch.
 
-    It keeps a kernel for each shape of batch, and these fragment the heap: training on texts
-    grew from 1.3 to 2.9 GB. In fp32, MKL does the matrix products, so no speed is lost.
+    These fragment the heap: training on texts grew from 1.3 to 2.9 GB. In fp32 it is turned off,
+    since MKL does the matrix products. Otherwise its caches are kept small. Neither costs speed.
     """
     before = torch.backends.mkldnn.enabled
     if has_many_shapes and precision == "fp32" and torch.backends.mkl.is_available():
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    limits = {name: "32" for name in _KERNEL_CACHES if has_many_shapes and name not in os.environ}
+    os.environ.update(limits)
     try:
         yield
     finally:
         torch.backends.mkldnn.enabled = before
+        for name in limits:
+            os.environ.pop(name, None)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import os
 import pickle
+import sys
 import time
 import warnings
 from dataclasses import dataclass, replace
@@ -51,7 +53,14 @@ def serve(connection: Connection) -> None:
         message = connection.recv()
         if isinstance(message, Assignment):  # a cancellation may come after its job has ended
             perform(message, connection)
-            gc.collect()  # a Trainer is part of a cycle, and holds its model and optimiser
+            _release_memory()
+
+
+def _release_memory() -> None:
+    gc.collect()  # a Trainer is part of a cycle, and holds its model and optimiser
+    # glibc keeps freed pages, about 0.4 GB after a small run. Other C libraries lack this call.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def perform(assignment: Assignment, connection: Connection) -> None:
