@@ -50,7 +50,7 @@ def jobs(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 1)
     monkeypatch.setattr(trials, "MOST_TRIALS", 4)
     monkeypatch.setattr(plan, "_MOST_HELD_OUT_ROWS", 48)  # two folds of twelve rows
-    monkeypatch.setattr("torchdrop.study.fitting.climbing._MOST_MEMBERS", 2)
+    monkeypatch.setattr("torchdrop.study.fitting.finishing._MOST_MEMBERS", 2)
     monkeypatch.setattr("torchdrop.study.fitting.analysis._RESAMPLES", 10)
     yield done
     torch.set_num_threads(1)
@@ -208,6 +208,39 @@ def test_without_time_for_trials_one_run_is_trained_and_scored(tmp_path, jobs, m
     assert not jobs.of(FoldJob)
     assert result["rows"] == {"train": 250, "eval": 50, "test": 1497}
     assert "no time for trials" in steps(result)["Fine-tuned"]["detail"]
+
+
+@pytest.mark.parametrize("wins", [True, False])
+@pytest.mark.parametrize("share", [0.0, 0.2])
+def test_where_trials_are_cut_short_one_long_trial_may_still_beat_the_frozen_head(
+    fit, jobs, tmp_path, monkeypatch, share, wins
+):
+    score, weights = FoldJob.__call__, []
+
+    def handicapped(job, reporter):
+        result = score(job, reporter)
+        if job.path:
+            weights.append(load_file(job.path))
+        lead = 0 if job.frozen else -5 if job.path and wins else 5
+        return replace(result, loss=result.loss + lead)
+
+    monkeypatch.setattr(FoldJob, "__call__", handicapped)
+    monkeypatch.setattr(trials, "MOST_TRIALS", 2)
+    monkeypatch.setattr("torchdrop.study.fitting.jobs._FEWEST_UPDATES_WITH_PROBE", 5)
+    monkeypatch.setattr("torchdrop.study.fitting.jobs._EPOCHS_WITH_PROBE", 1)
+    monkeypatch.setattr(
+        "torchdrop.study.fitting.execution.make_plan", lambda *_: plan.Plan(5, 1, share)
+    )
+    result = fit(max_steps=None)
+    ladder = steps(result)
+    assert [job.settings.max_steps for job in jobs.of(FoldJob) if job.path] == [5]
+    assert "one long trial" in ladder["Fine-tuned"]["detail"]
+    assert ladder["Fine-tuned"]["kept"] == wins and result["fit"]["optimistic"]
+    assert result["rows"]["train"] == (48 if wins else 60)
+    assert result["fit"]["score"] == ladder["Fine-tuned" if wins else "Frozen"]["score"]
+    saved = load_file(tmp_path / "out/model/model.safetensors")
+    name = next(name for name in saved if name.endswith("query.weight"))
+    assert torch.equal(saved[name], weights[0][name]) == wins
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,11 @@ class Dispatcher:
     def is_idle(self) -> bool:
         return not self._on_end
 
+    def use_one_worker(self) -> None:
+        """From now on, give each job the threads of all workers."""
+        self.runner.threads *= self.runner.max_workers
+        self.runner.max_workers = 1
+
     def submit(
         self,
         job: Job,

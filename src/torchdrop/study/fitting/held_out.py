@@ -26,6 +26,7 @@ class FoldResult:
         seconds: The whole run's time, of which ``update_seconds`` is that of one update.
         answers: With each row's number under ``row``.
         logits: With ``labels``, one line for each label. Both are empty without classes.
+        updates: How many the run did. It is not read back from a file.
     """
 
     loss: float
@@ -34,6 +35,7 @@ class FoldResult:
     answers: Answers
     logits: Any
     labels: Any
+    updates: int = 0
 
     def save(self, path: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if name != "answers"}

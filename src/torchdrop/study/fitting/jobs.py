@@ -56,10 +56,11 @@ class UpdateTimer(Reporter):
     """Passes progress and scores on, and times the updates."""
 
     def __init__(self, reporter: Reporter) -> None:
-        self._reporter, self._times = reporter, list[float]()
+        self._reporter, self._times, self.updates = reporter, list[float](), 0
 
     def progress(self, step: int, steps: int) -> None:
         self._times.append(time.monotonic())
+        self.updates = step
         self._reporter.progress(step, steps)
 
     def evaluated(self, step: int, steps: int, scores: dict[str, float | None]) -> None:
@@ -160,20 +161,32 @@ def _fits(model: Any, method: str) -> bool:
 
 @dataclass(frozen=True)
 class FoldJob:
-    """Trains a recipe without one fold, and scores it there. A frozen one is not trained."""
+    """Trains a recipe without one fold, and scores it there. A frozen one is not trained.
+
+    Attributes:
+        seconds: The time in which to load and train. With None, it does all its updates.
+        path: Where to save the weights, if they may be published.
+    """
 
     data: Data
     settings: Settings
     frozen: bool
+    seconds: float | None = None
+    path: Path | None = None
 
     def __call__(self, reporter: Reporter) -> FoldResult:
         started, timer = time.monotonic(), UpdateTimer(reporter)
         training = prepare(self.settings, self.data.without_test(self.settings), timer)
         if not self.frozen:
-            training.train_quickly()
+            training.train_quickly(time_left(self.seconds, started))
+        if self.path is not None:
+            _save_weights(training, self.path)
         result = judge(training, "eval", training.predict("eval"))
         return replace(
-            result, seconds=time.monotonic() - started, update_seconds=timer.update_seconds
+            result,
+            seconds=time.monotonic() - started,
+            update_seconds=timer.update_seconds,
+            updates=timer.updates,
         )
 
 
@@ -237,15 +250,30 @@ class MemberJob:
 
     def __call__(self, reporter: Reporter) -> int:
         """Return the number of updates that it did."""
-        from safetensors.torch import save_model
-
         started = time.monotonic()
         training = prepare(self.settings, self.data.without_test(self.settings), reporter)
         training.train_quickly(time_left(self.seconds, started))
-        partial = self.path.with_suffix(".partial")
-        save_model(training.setup.task_model.model, str(partial))
-        partial.replace(self.path)
+        _save_weights(training, self.path)
         return training.score().steps
+
+
+@dataclass(frozen=True)
+class HeadJob:
+    """Fits a probe, so that its worker has it cached when there is no time left to fit one."""
+
+    data: Data
+    settings: Settings
+
+    def __call__(self, reporter: Reporter) -> None:
+        prepare(self.settings, self.data.without_test(self.settings), reporter).handle.remove()
+
+
+def _save_weights(training: Training, path: Path) -> None:
+    from safetensors.torch import save_model
+
+    partial = path.with_suffix(".partial")
+    save_model(training.setup.task_model.model, str(partial))
+    partial.replace(path)
 
 
 def time_left(seconds: float | None, started: float) -> float | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torchdrop.errors import TorchdropError
 
 _FOLDS, _MOST_HELD_OUT_ROWS, _FEWEST_HELD_OUT_ROWS = 5, 1000, 50
-_FEWEST_UPDATES = 30
+FEWEST_UPDATES = 30
 """A shorter trial says nothing about a recipe."""
 _RUNS_FOR_EACH_FOLD = 7
 """A further fold is used for each so many runs that fit into the search."""
@@ -58,6 +58,10 @@ class Plan:
     depth: int
     share_of_updates: float
 
+    @property
+    def shortens_trials(self) -> bool:
+        return self.share_of_updates < (self.folds - 1) / self.folds
+
 
 def speed_up(cores: int) -> float:
     """Roughly how much faster a run is on several times its worker's threads."""
@@ -68,7 +72,7 @@ def check_budget(profile: ModelProfile, rows: int, left: float, workers: int) ->
     """Refuse a budget in which ``rows`` cannot pass through the model once, or it cannot train."""
     needed = 2 * profile.load_seconds + rows * profile.row_seconds / speed_up(workers)
     if profile.no_probe:
-        needed += _FEWEST_UPDATES * profile.update_seconds / speed_up(workers)
+        needed += FEWEST_UPDATES * profile.update_seconds / speed_up(workers)
     if needed > left:
         raise TorchdropError(
             f"The budget is too small for the first step, which needs about {needed:.0f} seconds "
@@ -95,7 +99,7 @@ def make_plan(
     search = left - min(final, FINAL_SHARE * left)
     overhead = profile.load_seconds + rows / folds * profile.row_seconds
     share = min((folds - 1) / folds, (search / 2 / MARGIN - overhead) / training)
-    if share * profile.updates < min(_FEWEST_UPDATES, profile.updates / 2):
+    if share * profile.updates < min(FEWEST_UPDATES, profile.updates / 2):
         return Plan(folds, 1, 0.0)
     runs = workers * search / (share * training + overhead)
     enough = math.ceil(_MOST_HELD_OUT_ROWS / 2 / (rows / folds))

@@ -89,7 +89,7 @@ class Recipes:
     def record(self, candidate: Candidate, result: FoldResult) -> None:
         """Learn a method's real speed, and the time to set a run up, from a finished run."""
         training = self.updates(candidate, final=False) * result.update_seconds
-        loading = result.seconds - training - self._scoring_seconds(candidate.model)
+        loading = result.seconds - training - self.scoring_seconds(candidate.model)
         # The least, since a worker's first run also computes the frozen features.
         key = candidate.model, candidate.step == UNLABELLED
         self._load_seconds[key] = min(loading, self._load_seconds.get(key, loading))
@@ -114,7 +114,8 @@ class Recipes:
     def trial_seconds(self, candidate: Candidate) -> float:
         """The time of a candidate's run on one fold."""
         training = self.updates(candidate, final=False) * self.update_seconds(candidate)
-        return self.load_seconds(candidate) + training + self._scoring_seconds(candidate.model)
+        return self.load_seconds(candidate) + training + self.scoring_seconds(candidate.model)
 
-    def _scoring_seconds(self, model: str) -> float:
+    def scoring_seconds(self, model: str) -> float:
+        """The time to predict one fold."""
         return self.rows / self.plan.folds * self.profiles[model].row_seconds
