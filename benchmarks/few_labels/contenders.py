@@ -53,7 +53,7 @@ def _fit_unlabelled(job: Job, *flags: str) -> dict[str, Any]:
 
 
 def _train(job: Job) -> dict[str, Any]:
-    """A default ``train`` whose steps alone fill the budget. A run beforehand times them."""
+    """A default ``train`` that lasts the budget. A run beforehand gives its speed."""
 
     def run(steps: int, out: Path, *flags: object) -> dict[str, Any]:
         data = ["--train", job.files.train, *job.flags, *flags, "--method", "default"]
@@ -61,8 +61,8 @@ def _train(job: Job) -> dict[str, Any]:
         return watch([*_TORCHDROP, "train", *data, *length, "--out", out], out)
 
     pilot = job.folder / "pilot"
-    run(_PILOT_STEPS, pilot)
-    steps = max(1, round(job.budget * _PILOT_STEPS / _result(pilot)["train_seconds"]))
+    whole, training = run(_PILOT_STEPS, pilot)["seconds"], _result(pilot)["train_seconds"]
+    steps = max(1, round((job.budget - (whole - training)) * _PILOT_STEPS / training))
     measured = run(steps, job.out, "--test", job.files.scored)
     score = _result(job.out)["test_metrics"][job.set.metric]
     return {"score": score, "chosen": f"{steps} steps", **measured}
