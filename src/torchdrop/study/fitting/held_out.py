@@ -50,8 +50,8 @@ class FoldResult:
         with np.load(path) as file:
             arrays = dict(file)
         answers = {k.removeprefix(_ANSWERS): v for k, v in arrays.items() if k.startswith(_ANSWERS)}
-        numbers = {name: float(arrays[name]) for name in ("loss", "seconds", "update_seconds")}
-        return cls(**numbers, answers=answers, logits=arrays["logits"], labels=arrays["labels"])
+        loss, seconds, each = (float(arrays[n]) for n in ("loss", "seconds", "update_seconds"))
+        return cls(loss, seconds, each, answers, arrays["logits"], arrays["labels"])
 
 
 def mean_loss(folds: Sequence[FoldResult]) -> float:
