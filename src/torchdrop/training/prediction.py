@@ -138,7 +138,7 @@ def _read_finished(run: Path) -> dict[str, Any]:
     if RunFolder(run, overwrite=False).can_resume():
         raise TorchdropError(f"The run in {run} has not finished. Repeat its command to resume it.")
     cause = "it has no result.json of torchdrop's" if run.is_dir() else "there is no such folder"
-    raise TorchdropError(f"{run} is not a run folder: {cause}. Give the --out of torchdrop train.")
+    raise TorchdropError(f"{run} is not a run folder: {cause}. Give the --out of fit or train.")
 
 
 def _check_out(request: PredictionRequest, table: Table, result: dict[str, Any]) -> None:

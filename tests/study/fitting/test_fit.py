@@ -139,6 +139,13 @@ def test_an_interrupted_fit_resumes_and_a_larger_budget_searches_on(fit, jobs, m
         fit(seed=1)
 
 
+def test_unlabelled_rows_that_no_trial_had_time_for_get_a_note(fit, tmp_path, monkeypatch):
+    tiny.write_reviews(tmp_path / "more.csv", 40, seed=1)
+    monkeypatch.setattr(trials, "MOST_TRIALS", 1)
+    notes = fit(unlabelled=tmp_path / "more.csv")["fit"]["notes"]
+    assert "The unlabelled rows were not used. Pass a larger --budget." in notes
+
+
 def test_unlabelled_rows_add_a_step_and_no_trial_sees_the_test_rows(fit, jobs, tmp_path):
     tiny.write_reviews(tmp_path / "more.csv", 40, seed=1)
     tiny.write_reviews(tmp_path / "test.csv", 10, seed=1)
@@ -237,7 +244,7 @@ def test_where_trials_are_cut_short_one_long_trial_may_still_beat_the_frozen_hea
     assert "one long trial" in ladder["Fine-tuned"]["detail"]
     assert ladder["Fine-tuned"]["kept"] == wins and result["fit"]["optimistic"]
     assert result["rows"]["train"] == (48 if wins else 60)
-    assert result["fit"]["score"] == ladder["Fine-tuned" if wins else "Frozen"]["score"]
+    assert result["fit"]["scored_rows"] == (12 if wins or share else 60)
     saved = load_file(tmp_path / "out/model/model.safetensors")
     name = next(name for name in saved if name.endswith("query.weight"))
     assert torch.equal(saved[name], weights[0][name]) == wins

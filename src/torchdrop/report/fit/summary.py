@@ -138,7 +138,8 @@ def coverage(analysis: Analysis) -> Table:
     ]
     return Table(
         "Answering only when sure",
-        "predict --abstain-below gives no answer where its confidence is below a threshold.",
+        "predict --abstain-below gives no answer where its confidence is below a threshold. A row "
+        "with several labels or entities is right only if all of them are.",
         ["Threshold", "Answered", "Share", "Right", "95% interval"],
         rows,
         bars=_bars([(level["accuracy"], level["interval"]) for level in levels]),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torchdrop.errors import TorchdropError
-from torchdrop.study.fitting.candidates import FINAL, FINE_TUNED, FROZEN, Candidate
+from torchdrop.study.fitting.candidates import FINAL, FINE_TUNED, FROZEN, UNLABELLED, Candidate
 from torchdrop.study.fitting.dispatch import Dispatcher, result_of
 from torchdrop.study.fitting.held_out import pooled
 from torchdrop.study.fitting.jobs import Data, FoldJob, HeadJob, MemberJob
@@ -88,7 +88,8 @@ class FinalStep:
             trains=winner.step != FROZEN and not done,
             seconds=seconds,
             members=tuple(done),
-            held_out=pooled(trial.folds) if trial else None,
+            # Without trials, a frozen head's own cross-validation covers more rows than its fold.
+            held_out=pooled(trial.folds) if trial and self.recipes.plan.share_of_updates else None,
         )
 
     def _long_trial(self, frozen: Trial) -> PublishJob | None:
@@ -152,6 +153,9 @@ class FinalStep:
         self, candidate: Candidate, updates: int, fold: int | None, detail: str
     ) -> PublishJob:
         trained = [t for t in self.trials.all if t.folds and t.candidate.step != FROZEN]
+        untried = any(row["name"] == UNLABELLED and row["score"] is None for row in self._ladder)
+        if untried and UNLABELLED in self.methods and candidate.step != UNLABELLED:
+            self.dispatcher.note("The unlabelled rows were not used. Pass a larger --budget.")
         fields = self.fields | {
             "finished": True,
             "seconds": self.folder.spent,
