@@ -245,6 +245,7 @@ def test_where_trials_are_cut_short_one_long_trial_may_still_beat_the_frozen_hea
     assert ladder["Fine-tuned"]["kept"] == wins and result["fit"]["optimistic"]
     assert result["rows"]["train"] == (48 if wins else 60)
     assert result["fit"]["scored_rows"] == (12 if wins or share else 60)
+    assert result["fit"]["held_out_rows"] == 12
     saved = load_file(tmp_path / "out/model/model.safetensors")
     name = next(name for name in saved if name.endswith("query.weight"))
     assert torch.equal(saved[name], weights[0][name]) == wins

@@ -163,6 +163,8 @@ class FinalStep:
             "trials": len(trained) + self._long_trials,
             "notes": [*self.fields["notes"], *self.dispatcher.notes],
         }
+        if kept := self.trials.kept():  # the ladder's rows, which may be fewer than the model's
+            fields["held_out_rows"] = len(pooled(kept[-1].folds).answers["row"])
         settings = self.recipes.settings(candidate, updates, fold)
         job = PublishJob(self.data, settings, self.folder.out, FINAL, detail, fields)
         return replace(job, ladder=tuple(self._ladder), step_began=self._began)

@@ -88,7 +88,7 @@ class PublishJob:
             "scored_on": "test" if scored_on == "test" else "held-out",
             "scored_rows": len(examples),
             "optimistic": scored_on != "test" and self.fields["trials"] > 0,
-            "held_out_rows": len(setup.corpus.splits["eval"]),
+            "held_out_rows": self.fields.get("held_out_rows") or len(setup.corpus.splits["eval"]),
             "temperature": temperature,
             "calibration_error": (scored.diagnostics or {}).get("calibration_error"),
             "analysis": analyse(setup.corpus, examples, scored.answers),
