@@ -25,3 +25,5 @@ class TrainingDefaults:
     augment: tuple[str, ...] = ()
     probe_temperature: float = 1.0
     """For ``fit``. ``train`` leaves a probe as it is, since it does not calibrate afterwards."""
+    fewest_updates: int = 0
+    """For ``fit``. On few rows, ``epochs`` leave a model that starts from nothing undertrained."""

@@ -15,10 +15,13 @@ from tests.study.comparison.conftest import InThisProcess
 from tests.tasks import tiny
 from tests.tasks.test_probe import write_pairs
 from torchdrop.cli import demo, main
+from torchdrop.settings import Settings
 from torchdrop.study.fitting import plan, store, trials
-from torchdrop.study.fitting.jobs import FoldJob, MemberJob, ProfileJob
+from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
 from torchdrop.study.runner.local import LocalRunner
 from torchdrop.study.runner.worker import perform
+from torchdrop.training.reporter import Reporter
+from torchdrop.training.run import read_corpus
 
 
 class Jobs(list):
@@ -203,6 +206,16 @@ def test_every_task_ends_in_a_model_and_a_report(case, fit, setups, tmp_path, mo
     assert ladder["Fine-tuned"]["score"] is not None
     assert result["fit"]["score"] == result["metrics"][result["metric"]]
     assert (tmp_path / "out/model/README.md").exists() and "Final" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("flags", "updates"), [({}, 100), ({"epochs": 2}, 2), ({"max_steps": 7}, 7)]
+)
+def test_a_translator_from_scratch_trains_longer_on_few_pairs(setups, flags, updates):
+    flags = flags | {"source": "de", "target": "en", "beams": 1, "batch_tokens": 10**5}
+    settings = Settings("scratch/transformer", setups["t5"].train, "default", limit=8, **flags)
+    data = Data(settings, read_corpus(settings).digest())
+    assert ProfileJob(data, settings, ())(Reporter()).updates == updates
 
 
 def test_without_time_for_trials_one_run_is_trained_and_scored(tmp_path, jobs, monkeypatch):

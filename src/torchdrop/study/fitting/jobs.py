@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _TIMED_ROWS, _TIMED_UPDATES = 64, 5
 # From a fitted head: this many epochs, but at least this many updates.
 _EPOCHS_WITH_PROBE, _FEWEST_UPDATES_WITH_PROBE = 5, 150
+_MOST_LENGTHENING = 10
+"""How many times its usual epochs a model from scratch may be trained for."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,9 @@ class ProfileJob:
             usual = max(_FEWEST_UPDATES_WITH_PROBE, _EPOCHS_WITH_PROBE * rows / size)
             given = settings.max_steps or (settings.epochs or 0) * rows / size
             updates = max(1, round(given or usual))
+        elif not (settings.max_steps or settings.epochs):
+            fewest = setup.task_model.defaults.fewest_updates
+            updates = max(updates, min(fewest, _MOST_LENGTHENING * updates))
         methods = [method for method in self.methods if _fits(setup.task_model.model, method)]
 
         timer = UpdateTimer(reporter)

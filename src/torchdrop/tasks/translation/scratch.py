@@ -30,6 +30,7 @@ _QUICK = TrainingDefaults(
     batch_tokens=1024,
     beta2=0.98,
     label_smoothing=0.1,
+    fewest_updates=2000,
 )
 _FAIRSEQ = replace(
     _QUICK,
