@@ -21,7 +21,7 @@ from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
 from torchdrop.study.runner.local import LocalRunner
 from torchdrop.study.runner.worker import perform
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import read_corpus
+from torchdrop.training.run import read
 
 
 class Jobs(list):
@@ -209,12 +209,12 @@ def test_every_task_ends_in_a_model_and_a_report(case, fit, setups, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("flags", "updates"), [({}, 100), ({"epochs": 2}, 2), ({"max_steps": 7}, 7)]
+    ("flags", "updates"), [({}, 500), ({"epochs": 2}, 2), ({"max_steps": 7}, 7)]
 )
 def test_a_translator_from_scratch_trains_longer_on_few_pairs(setups, flags, updates):
     flags = flags | {"source": "de", "target": "en", "beams": 1, "batch_tokens": 10**5}
     settings = Settings("scratch/transformer", setups["t5"].train, "default", limit=8, **flags)
-    data = Data(settings, read_corpus(settings).digest())
+    data = Data(settings, read(settings).digest())
     assert ProfileJob(data, settings, ())(Reporter()).updates == updates
 
 
