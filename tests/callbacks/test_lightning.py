@@ -76,6 +76,21 @@ def test_progress_moves_and_a_checkpoint_restores_the_handle(tmp_path):
     assert resumed.handle.state_dict()["memory"]["step"] == 12
 
 
+def test_a_resumed_run_draws_the_masks_of_an_unbroken_one(tmp_path):
+    modules = []
+    for _ in range(3):
+        torch.manual_seed(0)
+        modules.append(TwoHeads("moredrop:p=0.3"))
+    unbroken, broken, resumed = modules
+    torch.manual_seed(1)
+    fit(unbroken, max_epochs=2)
+    torch.manual_seed(1)
+    fit(broken, max_epochs=1).save_checkpoint(tmp_path / "last.ckpt")
+    torch.manual_seed(2)
+    fit(resumed, max_epochs=2, resume=tmp_path / "last.ckpt")
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
 def test_a_pretrained_model_that_lightning_leaves_in_eval_mode_is_reported(tmp_path):
     class Classifier(L.LightningModule):
         def __init__(self, model):

@@ -78,3 +78,14 @@ def test_shift_is_the_mean_over_masks_less_the_dense_logits():
 def test_a_model_with_no_noise_is_refused(function):
     with pytest.raises(td.TorchdropError, match="Nothing drops"):
         function(families.mlp(), torch.randn(2, 6))
+
+
+@pytest.mark.parametrize(
+    ("finish", "kind"), [(nn.Softmax(-1), "classification"), (nn.Sigmoid(), "multilabel")]
+)
+def test_probabilities_are_not_taken_for_logits(finish, kind):
+    plain, x, found = families.mlp(0.3), torch.randn(8, 6), []
+    for model in (plain, nn.Sequential(*plain, finish)):
+        torch.manual_seed(0)
+        found.append(vars(td.mc_predict(model, x, samples=5, kind=kind)))
+    assert_same(*found)

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchdrop as td
 from tests import families
-from tests.helpers import IMAGE_NOISES, METHODS, snapshot, step
+from tests.helpers import IMAGE_NOISES, METHODS, gradients, snapshot, step
 
 CASES = [("bert", spec) for spec in METHODS]
 CASES += [("resnet", f"{spec}+moredrop") for spec in IMAGE_NOISES]
@@ -35,6 +35,10 @@ class Interrupt(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 def normed_mlp():
     return nn.Sequential(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.Dropout(0.3), nn.Linear(16, 3))
 
@@ -49,26 +53,41 @@ def raise_once(register, error):
 
 @pytest.mark.parametrize(("family", "spec"), CASES)
 @settings(max_examples=2)
-@given(share=st.floats(0.3, 0.8))
-def test_ctrl_c_at_any_operation_leaves_no_trace(family, spec, share):
+@given(forward=st.floats(0.3, 0.8), backward=st.floats(0.1, 0.9))
+def test_ctrl_c_at_any_operation_leaves_no_trace(family, spec, forward, backward):
     model = families.build(family, num_hidden_layers=1, depths=[1, 1, 1])
     batch = families.batch(family)
     handle = td.apply(model, spec)
     step(model, batch)
+    undisturbed, counted = copy.deepcopy(model), copy.deepcopy(model)
+    step(counted, batch)  # a copy has first passes of its own
     torch.manual_seed(0)
     with Interrupt() as counter:
-        model(**batch)
-    undisturbed = copy.deepcopy(model)
+        counted(**batch)
     before, statistics = snapshot(model), copy.deepcopy(dict(model.named_buffers()))
     torch.manual_seed(0)
-    with pytest.raises(KeyboardInterrupt), Interrupt(max(1, int(share * counter.count))):
+    with pytest.raises(KeyboardInterrupt), Interrupt(max(1, int(forward * counter.count))):
         model(**batch)
     assert torch.is_grad_enabled()
     assert snapshot(model) == before
     assert handle.state_dict() == td.handle_of(undisturbed).state_dict()
-    torch.testing.assert_close(dict(model.named_buffers()), statistics, rtol=0, atol=0)
-    expected = step(undisturbed, batch, seed=1)
-    torch.testing.assert_close(step(model, batch, seed=1), expected, rtol=0, atol=0)
+    assert_equal(dict(model.named_buffers()), statistics)
+
+    # A forward pass that has ended counts, so the undisturbed model takes it too.
+    torch.manual_seed(0)
+    loss = undisturbed(**batch).loss
+    with Interrupt() as counter:
+        gradients(undisturbed, loss)
+    torch.manual_seed(0)
+    loss = model(**batch).loss
+    with pytest.raises(KeyboardInterrupt), Interrupt(max(1, int(backward * counter.count / 2))):
+        loss.backward()
+    assert snapshot(model) == before
+    assert_equal(model.state_dict(), undisturbed.state_dict())
+    expected = undisturbed.eval()(**batch).logits
+    for one in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), model):
+        assert_equal(one.eval()(**batch).logits, expected)
+    assert_equal(step(model.train(), batch, seed=1), step(undisturbed.train(), batch, seed=1))
 
 
 @pytest.mark.parametrize("spec", ["moredrop", "worstcasedrop", "moredropl", "dropconnect"])

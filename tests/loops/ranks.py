@@ -23,6 +23,7 @@ CASES = [
     ("fsdp", "bert", "layerdrop:p=0.5+moredrop"),
     ("fsdp", "llama", "unidrop:structure=0.5+dropconnect+moredrop:stop_gradient=true"),
     ("fsdp", "bert", "mixout"),
+    ("fsdp+checkpoints", "bert", "layerdrop:p=0.5+moredrop"),
     ("fsdp", "resnet", "dropblock+moredrop"),
     ("fsdp", "resnet", "moredropl"),
     ("fsdp", "bert", "unidrop+moredrop:single_pass=true"),
@@ -51,6 +52,8 @@ def wrap(model, strategy):
 
 def train(strategy, family, spec):
     model = families.build(family)
+    if strategy.endswith("checkpoints"):
+        model.activation_checkpointing_enable()
     handle = td.apply(model, spec)
     wrapped = wrap(model, strategy)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.02)

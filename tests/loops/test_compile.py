@@ -5,7 +5,7 @@ from torch import nn
 
 import torchdrop as td
 from tests import families
-from tests.helpers import assert_same, gradients, step
+from tests.helpers import assert_same, gradients, step, zero_share
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +60,21 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
     count = len(graphs)
     step(compiled, batch, seed=2)
     assert len(graphs) == count > 0
+
+
+def test_a_scheduled_rate_stops_compiling_and_still_follows_its_schedule():
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    model, batch = families.build("bert", num_hidden_layers=1), families.batch("bert", size=64)
+    handle, counts = td.apply(model, "dropout:p=[0:0.1,1:0.8]+droppath:p=[0:0.5,1:0.1]"), []
+    backend, outputs = CompileCounterWithBackend("aot_eager"), []
+    compiled = torch.compile(model, backend=backend)
+    for progress in range(8):
+        handle.progress = progress / 7
+        outputs.append(compiled(**batch, output_hidden_states=True).hidden_states[0])
+        counts.append(backend.frame_count)
+    assert counts[3] == counts[-1] > 0
+    assert zero_share(outputs[-1:]) == pytest.approx(0.8, abs=0.02)
 
 
 def _whole(model, backend):

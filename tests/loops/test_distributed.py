@@ -45,6 +45,12 @@ def test_sharding_changes_no_weight(ranks, case):
     torch.testing.assert_close(sharded, whole, rtol=1e-3, atol=1e-4)
 
 
+def test_checkpointing_changes_no_sharded_weight(ranks):
+    case = "bert", "layerdrop:p=0.5+moredrop"
+    plain, recomputed = (ranks[0][name, *case]["weights"] for name in ("fsdp", "fsdp+checkpoints"))
+    torch.testing.assert_close(recomputed, plain, rtol=1e-3, atol=1e-4)
+
+
 def test_ranks_that_are_seeded_alike_draw_different_masks(ranks):
     first, second = (rank["ddp", "bert", "layerdrop:p=0.5+moredrop"] for rank in ranks)
     assert first["losses"][0] != second["losses"][0]

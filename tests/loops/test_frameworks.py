@@ -76,6 +76,7 @@ def test_sft_trainer_takes_the_step_of_the_regularised_loss(tmp_path):
         ("rdrop", {}, "no logits"),
         ("moredropl", {}, "never called"),
         ("moredrop", {"loss_type": "dft"}, "loss_type='nll'"),
+        ("moredrop", {"label_smoothing_factor": 0.1}, "loss_fn="),
     ],
 )
 def test_what_sft_trainer_cannot_do_is_refused(spec, settings, message, tmp_path):
@@ -83,6 +84,29 @@ def test_what_sft_trainer_cannot_do_is_refused(spec, settings, message, tmp_path
     td.apply(model, spec)
     with pytest.raises(td.TorchdropError, match=message):
         sft(model, tmp_path, **settings)
+
+
+def test_a_loss_fn_is_refused_under_sft_trainers_fused_head(tmp_path):
+    model = families.build("llama")
+    td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
+    with pytest.raises(td.TorchdropError, match="Leave loss_fn= out"):
+        sft(model, tmp_path)
+
+
+def test_a_second_adapter_trains_on_a_merged_model_or_the_error_says_how():
+    def adapter(model):
+        return peft.get_peft_model(model, peft.LoraConfig(target_modules=["up_proj"])).train()
+
+    first, batch = adapter(families.build("llama")), families.batch("llama")
+    handle = td.apply(first, td.MoReDrop(0.2))
+    step(first, batch)
+    second = adapter(first.merge_and_unload())
+    with pytest.raises(td.TorchdropError, match=r"handle\.remove\(\)"):
+        step(second, batch)
+    handle.remove()
+    handle = td.apply(second, td.MoReDrop(0.2))
+    step(second, batch)
+    assert handle.metrics["gap"] != 0
 
 
 def test_sft_trainers_fused_head_is_reported_under_unidrop(tmp_path):

@@ -17,7 +17,11 @@ from torchdrop.engine.loss.outputs import logits_of
 from torchdrop.engine.method import validate
 from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, to_float32
 from torchdrop.engine.patching import randomness
-from torchdrop.errors import NothingDropsError, TorchdropError
+from torchdrop.errors import NothingDropsError, TorchdropError, warn
+
+_ROUNDING = 0.005
+"""bfloat16 keeps 8 bits of each probability."""
+_FEWEST_TO_TELL = 8
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,43 @@ def _logits(model: nn.Module, batch: Any) -> Tensor:
     return to_float32(logits)
 
 
+def _has_noise(handle: Handle) -> bool:
+    return bool(handle.sites) or handle._state.placement().view.own_noise.is_active
+
+
+def _sums_to_one(values: Tensor, axis: int) -> bool:
+    is_whole = ((values.sum(axis) - 1).abs() < _ROUNDING).all()
+    return values.shape[axis] > 1 and bool(is_whole and (values >= 0).all())
+
+
+def _are_probabilities(model: nn.Module, values: Tensor, kind: str) -> bool:
+    """Whether the model has applied a softmax or a sigmoid itself, as many do in eval mode."""
+    if kind == CLASSIFICATION:
+        if values.ndim == 3 and _sums_to_one(values, 1) and not _sums_to_one(values, -1):
+            raise TorchdropError(
+                f"{type(model).__name__} returns probabilities along the second of three axes, and "
+                "mc_predict takes the last for the classes. Pass kind='regression' for their mean "
+                "and spread."
+            )
+        return _sums_to_one(values, -1)
+    if not ((values >= 0) & (values <= 1)).all():
+        return False
+    *_, last = model.modules()
+    if not isinstance(last, nn.Sigmoid) and values.numel() >= _FEWEST_TO_TELL:
+        warn(
+            f"Every output of {type(model).__name__} is between 0 and 1, and mc_predict takes them "
+            "for logits. If they are probabilities, pass kind='regression'."
+        )
+    return isinstance(last, nn.Sigmoid)
+
+
 def _sampled(model: nn.Module, handle: Handle, batch: Any, samples: int) -> Iterator[Tensor]:
     for _ in range(samples):
         with handle.noisy():
             before = randomness.states(model)
             logits = _logits(model, batch)
             drew = randomness.drew_since(model, before)
-        if not drew:
+        if not drew and not (_has_noise(handle) and randomness.may_draw_unseen(model)):
             raise NothingDropsError(
                 f"Nothing drops in {type(model).__name__}, so all samples would be the same. Add "
                 "the noise that it was trained with, as in td.apply(model, td.Dropout(0.1))."
@@ -63,7 +97,8 @@ def mc_predict(
 
     Only the noise is on: the applied methods and the model's own. Predictions are probabilities,
     or the outputs themselves for regression. The entropy, in nats, is that of the mean prediction,
-    or for regression that of a normal distribution with the measured spread.
+    or for regression that of a normal distribution with the measured spread. Outputs that a final
+    softmax or ``nn.Sigmoid`` has made probabilities already are left as they are.
 
     Args:
         batch: A dict of keyword arguments, a tuple of positional ones, or a tensor.
@@ -87,7 +122,9 @@ def mc_predict(
         for count, logits in enumerate(_sampled(model, handle, batch, samples), 1):
             values = classes_last(logits) if logits.ndim > 1 else logits[:, None]
             kind = kind or (REGRESSION if values.shape[-1] == 1 else CLASSIFICATION)
-            if kind != REGRESSION:
+            if count == 1:
+                are_logits = kind != REGRESSION and not _are_probabilities(model, values, kind)
+            if are_logits:
                 values = values.sigmoid() if kind == MULTILABEL else values.softmax(-1)
             # Welford's update, since a language model's samples would not all fit in memory.
             change = values - mean

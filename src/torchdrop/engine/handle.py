@@ -251,6 +251,7 @@ class Handle:
             raise TorchdropError("handle.remove() cannot run inside a pass. Leave the pass first.")
         self._state.switch.restore()
         self._state.remove_bypass_hooks()
+        self._state.backward_order.release()
         self._call.uninstall()
         while self._registered:
             self._registered.pop().remove()

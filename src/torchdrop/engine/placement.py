@@ -16,8 +16,9 @@ from torchdrop.engine.anatomy.patterns import is_within, within_any
 from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.method.noise import Noise
 from torchdrop.engine.method.objective import Default, Objective, Pass
+from torchdrop.engine.method.rates import Schedule, peak_rate
 from torchdrop.engine.method.sites import DropoutSite, Site
-from torchdrop.engine.patching.intercept import Mode
+from torchdrop.engine.patching.intercept import WITHOUT_FUSED_DROPOUT, Mode
 from torchdrop.engine.patching.patch import Patch
 from torchdrop.errors import TorchdropError
 
@@ -90,6 +91,7 @@ class Placement:
         self.changes_nothing = not self.sites and type(objective) is Default
         # The model's own rates go first, so that a more specific site has the last word.
         self._in_install_order = sorted(self.sites, key=lambda site: not site.is_own_noise)
+        self._refuse_flex_attention()
         # A rate that was set to 0 on purpose counts as noise: it may be one end of a sweep.
         if self.regularizes and not (self.problems or self.sites or view.own_noise.is_active):
             name = type(objective).__name__
@@ -98,6 +100,20 @@ class Placement:
                 f"of its own above 0, and none was added. Give a rate, as in {name}(p=0.1), "
                 "or add a noise."
             )
+
+    def _refuse_flex_attention(self) -> None:
+        if self.view.config("_attn_implementation") != "flex_attention":
+            return
+        parts = {attention.part for attention in self.view.attentions}
+        for site in self.sites:
+            is_rate = site.is_own_noise and not parts.isdisjoint((site.part, site.part.parent))
+            if (is_rate or site.kind == "attention") and peak_rate(site.p) > 0:
+                self.problems.append(
+                    f"{site.noise_name} would drop attention weights at {site.path!r}, which "
+                    "flex_attention cannot do. Load the model with attn_implementation='sdpa', or "
+                    "leave attention out with exclude=."
+                )
+                return
 
     def _sites_of(self, method: Noise, noise: Noise, field: str) -> list[Site]:
         try:
@@ -176,12 +192,13 @@ class Placement:
             self._methods,
             [] if untouched else own.running_norms,
             own_noise=step.noisy and not step.shares_backbone,
-            on_cpu=first is None or first.is_cpu,
+            replaces_kernels=first is None or first.device.type in WITHOUT_FUSED_DROPOUT,
             updates_statistics=updates_statistics,
             is_forced=forced,
         )
         if untouched:
             return patch
+        patch.own_dropout.is_scheduled = any(isinstance(site.p, Schedule) for site in self.sites)
         for part in own.functional:
             methods = own.observed_methods.get(part.module, ())
             interception = patch.intercept(part.module, methods=methods)
@@ -190,6 +207,9 @@ class Placement:
             self._keep_own_noise(patch, forced)
         else:
             self._silence_own_noise(patch, forced)
+        for site in self.sites:
+            if forced or site.part.module.training:
+                site.prepare(patch)
         if step.noisy:
             self._install(self._in_install_order, patch, progress, forced)
         return patch

@@ -12,6 +12,7 @@ from torchdrop.engine.checks.bypass import BypassHook, modules_to_hook
 from torchdrop.engine.checks.first_passes import FirstPassChecks
 from torchdrop.engine.checks.training_loop import LoopChecks
 from torchdrop.engine.loss.labels import LabelReader, LossFn
+from torchdrop.engine.patching.backward_order import BackwardOrder
 from torchdrop.engine.patching.lock import ModelLock
 from torchdrop.engine.patching.patch import PatchSwitch
 from torchdrop.engine.placement import Placement
@@ -19,7 +20,7 @@ from torchdrop.errors import TorchdropError
 
 # The attributes of a state in a pickle of format 1, and their names now.
 _RENAMED = {"labelling": "labels", "_tripwire": "_bypass_hook", "_wires": "_bypass_handles"}
-_TRANSIENT = ("switch", "lock", "first_passes", "_placement")
+_TRANSIENT = ("switch", "lock", "first_passes", "backward_order", "_placement")
 
 
 class State:
@@ -41,7 +42,8 @@ class State:
         self.metrics: dict[str, Tensor | float] = {}
         self.head_path: str | None = None
         self.loop_checks = LoopChecks()
-        self.switch, self.lock = PatchSwitch(), ModelLock()
+        self.switch, self.lock = PatchSwitch(self.model), ModelLock()
+        self.backward_order = BackwardOrder()
         self._bypass_hook = BypassHook()
         self._bypass_hook.arm(self.model, self.switch)
         self._bypass_handles: list[RemovableHandle] = []
@@ -60,7 +62,8 @@ class State:
         self.site_memory, self.loop_checks, self.strength = {}, LoopChecks(), 1.0
         self.loop_checks.progress_was_set = state.get("progress_was_set", False)
         vars(self).update({_RENAMED.get(name, name): value for name, value in state.items()})
-        self.switch, self.lock, self._placement = PatchSwitch(), ModelLock(), None
+        self.switch, self.lock, self._placement = PatchSwitch(self.model), ModelLock(), None
+        self.backward_order = BackwardOrder()
         self._bypass_hook.arm(self.model, self.switch)
 
     def placement(self) -> Placement:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchdrop.engine.checks.bypass import require_backward_through
-from torchdrop.engine.method.objective import Outcome, Pass
+from torchdrop.engine.method.objective import Default, Objective, Outcome, Pass
 from torchdrop.engine.method.result import Result, to_float32
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.backbone import BackboneRecording
@@ -34,8 +34,14 @@ class _RepeatStep(Exception):
     """A first pass has shown noise that it could not control, and that the next one will."""
 
 
+class _RepeatAsOnePass(_RepeatStep):
+    """The call has no loss, as when ``update_bn`` refills BatchNorm, and its pass updated none."""
+
+
 @uncompiled_frame
-def run_step(state: State, run_pass: RunPass, *, in_model_call: bool) -> tuple[Any, Tensor | None]:
+def run_step(
+    state: State, run_pass: RunPass, *, in_model_call: bool, objective: Objective | None = None
+) -> tuple[Any, Tensor | None]:
     """Run the objective's passes. This is the only driver: every step of every method is here.
 
     After any exception, Ctrl-C included, the model is as if the step had never begun. The loop
@@ -43,11 +49,12 @@ def run_step(state: State, run_pass: RunPass, *, in_model_call: bool) -> tuple[A
 
     Args:
         in_model_call: True for the model's own call, and False for ``handle.loss``.
+        objective: In place of the applied one.
 
     Returns:
         The output of the first pass with gradients, and the step's loss as a mean over the batch.
     """
-    step = Step(state, in_model_call, is_compiled=compiler_callback() is not None)
+    step = Step(state, objective or state.objective, in_model_call, compiler_callback() is not None)
     try:
         while (patch := step.begin_pass()) is not None:
             step.end_pass(*run_pass(patch))
@@ -56,19 +63,24 @@ def run_step(state: State, run_pass: RunPass, *, in_model_call: bool) -> tuple[A
         step.roll_back(error)
         if not isinstance(error, _RepeatStep):
             raise
-    return run_step(state, run_pass, in_model_call=in_model_call)
+        objective = Default() if isinstance(error, _RepeatAsOnePass) else objective
+    return run_step(state, run_pass, in_model_call=in_model_call, objective=objective)
 
 
 class Step:
     """The bookkeeping of ``run_step``."""
 
     @uncompiled
-    def __init__(self, state: State, in_model_call: bool, is_compiled: bool) -> None:
+    def __init__(
+        self, state: State, objective: Objective, in_model_call: bool, is_compiled: bool
+    ) -> None:
         self._state, self._in_model_call, self._is_compiled = state, in_model_call, is_compiled
         self._placement = state.placement()
         memories = [state.memory, *state.site_memory.values()]
         self._memories = list(zip(memories, map(dict, memories), strict=True))
-        self._passes = state.objective.run_passes(state.memory)
+        if self._placement.regularizes and torch.is_grad_enabled():
+            state.backward_order.require(self._placement.view.parameter_holders)
+        self._passes = objective.run_passes(state.memory)
         self._result: Result | None = None
         self._outcome: Outcome | None = None
         self._output: Any = None
@@ -124,6 +136,8 @@ class Step:
         self._contexts.close()
         if self._is_watched and checks.must_repeat:
             raise _RepeatStep
+        if result is None and self._statistics is None:
+            raise _RepeatAsOnePass
         if checks.true_head is not None:
             state.set_head(checks.true_head.path)
             self._placement, self._recording = state.placement(), None

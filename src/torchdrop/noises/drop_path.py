@@ -3,60 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from torchdrop.extend import (
-    Layer,
-    ModelView,
-    Noise,
-    OutputSite,
-    Part,
-    Patch,
-    Rate,
-    Site,
-    masks,
-    validate,
-)
+from torchdrop.extend import Layer, ModelView, Noise, Part, Patch, Rate, Site, validate
+from torchdrop.noises.examples import ExampleSite, Layout
 
-Drop = Callable[[Tensor, float], Tensor]
+_LIBRARIES = ("torch", "transformers", "timm", "torchvision")
+"""The layout in their layers is known from their structure."""
 
 
-@dataclass
-class _Examples:
-    """Drops whole examples from the branches of one layer, and remembers the batch size."""
-
-    count: int | None = None
-
-    def dropper(self, model: ModelView, part: Part) -> Drop:
-        return partial(self.drop, time_first=model.is_time_first(part))
-
-    def drop(self, x: Tensor, p: float, time_first: bool = False) -> Tensor:
-        if x.ndim == 2 and self.count and len(x) % self.count == 0:
-            # The feed-forward block flattened batch and time, as OPT's does.
-            grouped = x.unflatten(0, (self.count, -1))
-            return masks.drop_slices(grouped, p, (self.count, 1, 1)).flatten(0, 1)
-        axis = int(time_first and x.ndim == 3)
-        if x.ndim > 2:
-            self.count = x.shape[axis]
-        return masks.drop_slices(x, p, [n if i == axis else 1 for i, n in enumerate(x.shape)])
-
-
-@dataclass(eq=False)
-class _ReplacementSite(Site):
+class _ReplacementSite(ExampleSite):
     """Takes the place of a drop path module that the model has."""
-
-    drop: Drop = field(kw_only=True)
 
     acts_at_zero = True
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
-        return self.drop(args[0], rate) if rate else args[0]
+        return self.drop_examples(args[0], rate, patch) if rate else args[0]
+
+
+def _layout_of(layer: Layer) -> Layout:
+    is_known = type(layer.part.module).__module__.partition(".")[0] in _LIBRARIES
+    return Layout(None if is_known else next(iter(layer.attentions), None))
 
 
 def _is_drop_path(part: Part) -> bool:
@@ -105,16 +76,23 @@ class DropPath(Noise):
         return depth / (count - 1) if self.by_depth and count > 1 else 1.0
 
     def _within(self, model: ModelView, layer: Layer, scale: float) -> list[Site]:
-        examples = _Examples()
+        layout = _layout_of(layer)
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
-        site = _ReplacementSite if own else OutputSite
+        site = _ReplacementSite if own else ExampleSite
         return [
-            site("branch", part, self.p, drop=examples.dropper(model, part), scale=scale)
+            site(
+                "branch",
+                part,
+                self.p,
+                scale=scale,
+                layout=layout,
+                time_first=model.is_time_first(part),
+            )
             for part in own or layer.branch_outputs
         ]
 
     def sites_at(self, model: ModelView, part: Part) -> list[Site]:
-        return [OutputSite("branch", part, self.p, _Examples().dropper(model, part))]
+        return [ExampleSite("branch", part, self.p, time_first=model.is_time_first(part))]
 
     def review_sites(self, model: ModelView, sites: list[Site]) -> None:
         if self.target is not None:

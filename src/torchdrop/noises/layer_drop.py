@@ -33,10 +33,19 @@ class _Bypass(torch.autograd.Function):
     when every layer of a decoder is skipped.
     """
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, *unused: Tensor) -> Tensor:
-        ctx.unused = [(x.shape, x.dtype, x.device) for x in unused]
+    def forward(hidden: Tensor, *unused: Tensor) -> Tensor:
         return hidden.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.unused = [(x.shape, x.dtype, x.device) for x in inputs[1:]]
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Tensor) -> Tensor:
+        return tangent.clone()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
@@ -57,12 +66,19 @@ class _OutputForm:
     """
 
 
+def _is_same(output: Any, argument: Any) -> bool:
+    """A re-entrant checkpoint hands an argument on as another tensor on the same memory."""
+    if isinstance(output, Tensor) and isinstance(argument, Tensor) and output is not argument:
+        return output.device == argument.device and output.is_set_to(argument)
+    return output is argument
+
+
 class _LayerSite(Site):
     _form: _OutputForm | None = None
 
-    def install(self, patch: Patch, rate: float) -> None:
-        super().install(patch, rate)
-        # A skipped layer fills no cache, so none is built unless the caller asks for one.
+    def prepare(self, patch: Patch) -> None:
+        # A skipped layer fills no cache, so none is built unless the caller asks for one. Dense
+        # passes do the same, since transformers tells packed examples apart only without a cache.
         for part in self.part.ancestors():
             config = vars(part.module).get("config")
             if getattr(config, "__dict__", {}).get("use_cache"):
@@ -91,7 +107,8 @@ class _LayerSite(Site):
                 f"LayerDrop cannot skip {path!r}: the model adds its output to its input, so it "
                 "is a branch and not a whole layer. Use DropPath(target=...) on such modules."
             )
-        patch.notes["layer"] = (self.path, hidden + tensors.tensors_in(output)[0].detach())
+        result = tensors.tensors_in(output)[0].detach()
+        patch.notes["layer"] = (self.path, hidden.to(result.device) + result)
 
     @uncompiled  # or a compiled step would keep its first draw for ever
     def _draw_skip(self, rate: float) -> bool:
@@ -152,7 +169,8 @@ class _LayerSite(Site):
                 TorchdropWarning,
                 stacklevel=2,
             )
-        sources = {id(value): key for key, value in [*enumerate(args), *kwargs.items()]}
+        given = [*enumerate(args), *kwargs.items()]
+        sources = {id(item): key for item in rest for key, value in given if _is_same(item, value)}
         # Four axes mean attention weights, which no one asked for, unless they are a shared bias.
         signature = inspect.signature(type(self.part.module).forward)
         takes_bias = any("bias" in name for name in signature.parameters)

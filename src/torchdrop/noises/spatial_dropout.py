@@ -3,25 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
-from torch import Tensor, nn
+from torch import nn
 
-from torchdrop.extend import (
-    ModelView,
-    Noise,
-    OutputSite,
-    Part,
-    Rate,
-    Site,
-    masks,
-)
-
-
-def drop_channels(x: Tensor, p: float, axes: tuple[int, int] = (0, 1)) -> Tensor:
-    """``axes`` are those of the examples and of the channels."""
-    drawn = {axis % x.ndim for axis in axes}
-    return masks.drop_slices(x, p, [n if i in drawn else 1 for i, n in enumerate(x.shape)])
+from torchdrop.extend import ModelView, Noise, Part, Rate, Site
+from torchdrop.noises.examples import ExampleSite
 
 
 @dataclass(frozen=True)
@@ -43,7 +29,7 @@ class SpatialDropout(Noise):
 
     def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         sequential = (nn.Embedding, nn.Linear, nn.RNNBase)
-        axes = (0, 1)
         if any(isinstance(inner.module, sequential) for inner in part.walk()):
-            axes = (int(model.is_time_first(part)), -1)
-        return [OutputSite("channels", part, self.p, partial(drop_channels, axes=axes))]
+            time_first = model.is_time_first(part)
+            return [ExampleSite("channels", part, self.p, channel_axis=-1, time_first=time_first)]
+        return [ExampleSite("channels", part, self.p, channel_axis=1)]

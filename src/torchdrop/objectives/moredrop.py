@@ -127,7 +127,9 @@ class MoReDrop(GapObjective):
 
     def _sampled_step(self, memory: dict[str, Any]) -> Passes:
         step = memory.get("step", 0) + 1
-        gap = _running_gap(memory)
+        if step >= memory.get("read_at", 0):
+            _update_means(memory)
+        gap = memory["sub"] - memory["dense"] if {"sub", "dense"} <= memory.keys() else 0.0
         w = self.alpha / 2 * (1 - math.tanh(self.alpha * gap / 2) ** 2)
         noisy = bool(torch.rand((), device="cpu") < w)
         this, other = ("sub", "dense") if noisy else ("dense", "sub")
@@ -140,15 +142,20 @@ class MoReDrop(GapObjective):
         memory["step"] = step
         self.watch_gap(gap, memory)
         for name, loss in losses.items():
-            # Read at the start of the next step, so that this one never waits for the device.
-            memory[f"{name}_latest"], memory[f"{name}_step"] = loss.detach().clone(), step
+            memory[f"{name}_latest"] = [*_unread(memory, name), loss.detach().clone()]
+            memory[f"{name}_step"] = step
+        # Reading a loss waits for an accelerator, so there they are read in batches.
+        memory["read_at"] = step + 1 + (0 if losses[this].is_cpu else -step % _REFRESH_EVERY)
         return Outcome(losses[this], {f"{this}_loss": losses[this], "gap": gap})
 
 
-def _running_gap(memory: dict[str, Any]) -> float:
-    """Fold the last step's losses into their running means. The gap is 0 until both exist."""
+def _unread(memory: dict[str, Any], name: str) -> list[Tensor]:
+    losses = memory.pop(f"{name}_latest", [])
+    return losses if isinstance(losses, list) else [losses]  # a state of format 1 holds one
+
+
+def _update_means(memory: dict[str, Any]) -> None:
+    """Fold the losses since the last reading into their running means."""
     for name in ("dense", "sub"):
-        loss = float(memory.pop(f"{name}_latest", math.nan))
-        if math.isfinite(loss):
+        for loss in filter(math.isfinite, map(float, _unread(memory, name))):
             memory[name] = _DECAY * memory.get(name, loss) + (1 - _DECAY) * loss
-    return memory["sub"] - memory["dense"] if {"sub", "dense"} <= memory.keys() else 0.0

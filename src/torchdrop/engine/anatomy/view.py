@@ -14,7 +14,7 @@ from torchdrop.engine.anatomy.layers import Layer, find_layers
 from torchdrop.engine.anatomy.maps import find_feature_maps
 from torchdrop.engine.anatomy.own_noise import OwnNoise, RateAttribute
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
-from torchdrop.engine.torch_internals import children_of
+from torchdrop.engine.torch_internals import children_of, parameters_of
 
 _TORCH_LAYERS = (
     nn.MultiheadAttention,
@@ -28,6 +28,20 @@ _TRANSPOSES = {"transpose", "permute", "swapaxes", "movedim", "t", "T", "rearran
 
 def _batch_first_flags(part: Part) -> set[object]:
     return {vars(inner.module).get("batch_first") for inner in part.walk()} - {None}
+
+
+def _feeds_time_first(part: Part) -> bool | None:
+    """Whether it hands its tensors, unturned, to time-first layers. None if it has no such flag."""
+    flags = _batch_first_flags(part)
+    own = (p.module for p in part.walk() if not type(p.module).__module__.startswith("torch."))
+    if flags != {False}:
+        return False if flags else None
+    return not any(code_of(module).names & _TRANSPOSES for module in own)
+
+
+def _is_known_time_first(part: Part) -> bool:
+    is_fsmt = type(part.module).__module__.endswith(".modeling_fsmt")
+    return part.class_name == "XLNetModel" or (is_fsmt and part.class_name.endswith("Layer"))
 
 
 def _holds_linear_weights(part: Part) -> bool:
@@ -52,6 +66,7 @@ class ModelView:
         self.root = Part.of(model)
         self.parts = {part.path: part for part in self.root.walk()}
         self._head_path = head_path
+        self._time_first: dict[Part, bool | None] = {}
         self._children = list(filter(None, map(children_of, model.modules())))
         self._children_seen = list(map(dict, self._children))
 
@@ -106,18 +121,24 @@ class ModelView:
 
     def is_time_first(self, part: Part) -> bool:
         """Whether sequences run along the first axis there, as by default in torch's layers."""
-        for holder in (part, *part.ancestors()):
-            if isinstance(holder.module, _TORCH_LAYERS):
-                return _batch_first_flags(holder) == {False}
-        return self._is_time_first_throughout
+        holders = (part, *part.ancestors())
+        if any(_is_known_time_first(holder) for holder in holders):
+            return True
+        inside = [holder for holder in holders if isinstance(holder.module, _TORCH_LAYERS)]
+        if inside:
+            return _batch_first_flags(inside[0]) == {False}
+        # Or else the nearest module that calls such a layer, and has no code to turn its input.
+        for holder in holders:
+            if not isinstance(holder.module, nn.ModuleList | nn.ModuleDict):
+                if holder not in self._time_first:
+                    self._time_first[holder] = _feeds_time_first(holder)
+                if (found := self._time_first[holder]) is not None:
+                    return found
+        return False
 
     @cached_property
-    def _is_time_first_throughout(self) -> bool:
-        own = (
-            p.module for p in self.root.walk() if not type(p.module).__module__.startswith("torch.")
-        )
-        transposes = any(code_of(module).names & _TRANSPOSES for module in own)
-        return _batch_first_flags(self.root) == {False} and not transposes
+    def parameter_holders(self) -> list[nn.Module]:
+        return [module for module in self._model.modules() if parameters_of(module)]
 
     @cached_property
     def own_noise(self) -> OwnNoise:

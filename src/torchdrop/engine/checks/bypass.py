@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchdrop.engine import torch_internals
 from torchdrop.engine.anatomy.parts import Part, named
 from torchdrop.engine.anatomy.patterns import is_within
-from torchdrop.engine.patching.patch import PatchSwitch
+from torchdrop.engine.patching.patch import PatchSwitch, is_in_a_pass
 from torchdrop.engine.placement import Placement
 from torchdrop.errors import TorchdropError
 
@@ -33,13 +33,16 @@ class BypassHook:
         if self._armed is None:
             return
         model, switch = self._armed
-        if switch.active is None and module.training and model.training and is_learning(model):
+        is_training = switch.active is None and module.training and model.training
+        if is_training and is_learning(model) and not is_in_a_pass(module):
             raise TorchdropError(
                 f"{type(module).__name__} ran in training outside a call to the "
                 f"{type(model).__name__} that torchdrop was applied to, so the method would be "
                 "lost. Call model(...) and not model.forward(...) or a part of it, or wrap the "
                 "step: loss = handle.loss(lambda: my_loss(model, batch)). To run a part without "
-                "the method, use `with handle.dense():`."
+                "the method, use `with handle.dense():`. If another model now holds this module, "
+                "as after peft's merge_and_unload or with a shared encoder, apply a method to that "
+                "model too, or call handle.remove() first."
             )
 
 

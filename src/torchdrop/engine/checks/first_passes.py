@@ -91,7 +91,7 @@ class FirstPassChecks:
         if before is not None and not warned:
             drew = randomness.drew_since(model, before)
             if noisy:
-                self._check_noisy(drew, progress)
+                self._check_noisy(drew or randomness.may_draw_unseen(model), progress)
             else:
                 self._check_dense(drew)
         if kind not in self._unchecked and not (noisy and self._unproven):

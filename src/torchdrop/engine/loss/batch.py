@@ -89,6 +89,10 @@ class Batch:
         names = _positional_names(type(view.root.module).forward)
         self._positional = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         self.given = dict(zip(self._positional, args, strict=True)) | kwargs
+        if labels.loss_fn is not None and kwargs.get("fused_lm_head"):
+            raise TorchdropError(
+                "loss_fn= needs logits, and TRL's fused head computes none. Leave loss_fn= out."
+            )
         self._inputs = self.given if labels.loss_fn is None else self._without_labels()
         self.uses_loss_fn = labels.loss_fn is not None and self.given.get("labels") is not None
         others = [value for value in self.given.values() if not isinstance(value, Tensor)]

@@ -55,7 +55,15 @@ def _prefixed(labels: Tensor, logits: Tensor) -> Tensor:
 
 
 def call_loss_fn(loss_fn: LossFn, logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean loss. It is 0 if every label is ignored, where a plain mean would be NaN."""
     labels = labels.to(logits.device)
+    if labels.dtype != torch.long:
+        return _call(loss_fn, logits, labels)
+    has_any = (labels != IGNORED).any()  # not read, which would wait for the device
+    return _call(loss_fn, logits, labels * has_any) * has_any
+
+
+def _call(loss_fn: LossFn, logits: Tensor, labels: Tensor) -> Tensor:
     # Class weights in half precision would refuse float32 logits.
     is_half = logits.dtype in HALF_PRECISION or labels.dtype in HALF_PRECISION
     if is_half and getattr(getattr(loss_fn, "weight", None), "dtype", None) != logits.dtype:

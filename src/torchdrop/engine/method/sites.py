@@ -80,6 +80,9 @@ class Site:
         """Record the site's changes for one noisy pass. By default, wrap the module in ``call``."""
         patch.wrap(self.part.module, partial(self.call, patch, rate), method=self.method_name)
 
+    def prepare(self, patch: Patch) -> None:
+        """Record changes that every pass of a step needs, so that they differ in noise alone."""
+
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run in place of the module's ``forward``, which it is given with its arguments."""
         raise NotImplementedError
@@ -92,14 +95,16 @@ class OutputSite(Site):
     drop: Drop = masks.dropout
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        output = forward(*args, **kwargs)
+        return self.change_output(forward(*args, **kwargs), self.drop, rate)
+
+    def change_output(self, output: Any, drop: Drop, rate: float) -> Any:
         if not has_main_output(output):
             raise TorchdropError(
                 f"{self.noise_name.lower()} cannot drop from {self.path!r}, which returns "
                 f"{type(output).__name__} and not a tensor of floats. Target a module inside it."
             )
         self.fired = True
-        return map_output(lambda x: self.drop(x, rate), output)
+        return map_output(lambda x: drop(x, rate), output)
 
 
 @dataclass(eq=False)

@@ -17,6 +17,14 @@ from torchdrop.engine.torch_internals import parameters_of
 _NAMES = ("weight", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
+def _is_quantised(module: nn.Module, weight: Tensor) -> bool:
+    """Whether the elements are codes, and not weights: 8-bit floats, or a packed 4-bit column."""
+    if nn.parameter.is_lazy(weight):
+        return False
+    is_column = weight.shape[1:] == (1,) and getattr(module, "in_features", 1) > 1
+    return weight.element_size() == 1 or hasattr(weight, "quant_state") or is_column
+
+
 @dataclass(eq=False)  # not frozen, which torch.compile cannot carry across a graph break
 class Weight:
     """A weight matrix or kernel, by the attribute that its module reads."""
@@ -57,6 +65,7 @@ class WeightSite(Site):
             if not inner.children or name != "weight"
             if isinstance(weight := getattr(inner.module, name, None), Tensor)
             if weight.is_floating_point() and (nn.parameter.is_lazy(weight) or weight.ndim > 1)
+            if not _is_quantised(inner.module, weight)
         ]
 
     def change(self, weight: Weight, rate: float) -> Tensor:

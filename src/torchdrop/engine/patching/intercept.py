@@ -20,6 +20,8 @@ DROPOUTS = (
     *ELEMENTWISE_DROPOUTS,
     *(F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout),
 )
+WITHOUT_FUSED_DROPOUT = ("cpu", "mps")
+"""The devices whose fused attention is left for dropout, or refuses it without gradients."""
 _SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
 _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, torch.einsum)
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
@@ -59,8 +61,8 @@ def attend(
         blind = attn_mask.isneginf().all(-1, keepdim=True)
         scores += attn_mask.masked_fill(blind, 0).to(scores.dtype)
     output = _changed(masks.dropout(scores.softmax(-1), dropout_p), on_weights) @ value
-    # Only on a CPU is it cheap to ask whether any query is blind.
-    if blind is None or (blind.is_cpu and not blind.any()):
+    # Asking whether any query is blind would wait for another device, or break a compiled graph.
+    if blind is None or (masks.has_fast_path(blind) and not blind.any()):
         return output
     return output.masked_fill(blind, 0)
 
@@ -68,9 +70,12 @@ def attend(
 class OwnDropout:
     """Runs the model's own element-wise dropout in one pass, so that sites can replace it."""
 
-    def __init__(self, enabled: bool, on_cpu: bool) -> None:
+    def __init__(self, enabled: bool, replaces_kernels: bool) -> None:
         self.enabled = enabled
-        self.on_cpu = on_cpu
+        self.replaces_kernels = replaces_kernels
+        """Whether the device's own dropout is slow, as on a CPU, or missing, as on MPS."""
+        self.is_scheduled = False
+        """Whether the rates change between steps, for which torch's kernels would recompile."""
         self.is_tracked = False
         self.latest: tuple[Tensor, Tensor, float] | None = None
         """While ``is_tracked``: the input, output and rate of the latest call."""
@@ -138,7 +143,8 @@ class Interception:
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         changes = self.attention_rate or self.on_weights or self.on_heads or self.on_linear
-        speeds_up = self._dropout.on_cpu and not torch.compiler.is_compiling()
+        is_compiling = torch.compiler.is_compiling()
+        speeds_up = self._dropout.is_scheduled if is_compiling else self._dropout.replaces_kernels
         if not (changes or self.rate is not None or self._dropout.is_tracked or speeds_up):
             return function(*args, **kwargs)
         with self.mode:
@@ -195,7 +201,9 @@ class Interception:
             call["dropout_p"] = self.attention_rate()
         elif self.rate is not None and "dropout_p" in call:
             call["dropout_p"] = self.rate if self._module.training else 0.0
-        if self.on_weights or (call.get("dropout_p", 0) > 0 and masks.has_fast_path(call["query"])):
+        query, rate = call["query"], call.get("dropout_p", 0)
+        lacks_kernel = query.device.type in WITHOUT_FUSED_DROPOUT and masks.is_plain(query)
+        if self.on_weights or (rate > 0 and (lacks_kernel or masks.is_changing(rate))):
             output = attend(**call, on_weights=self.on_weights)
         else:
             output = F.scaled_dot_product_attention(**call)

@@ -58,13 +58,18 @@ class _Mask(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, keep: Tensor, scale: float) -> Tensor:
         ctx.save_for_backward(keep)
+        ctx.save_for_forward(keep)
         ctx.scale = scale
-        out = keep.to(x.dtype)
+        out = torch.empty_like(x).copy_(keep)  # in the memory layout of x, as torch's dropout is
         return torch.addcmul(x.new_zeros(()), out, x, value=scale, out=out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _Mask.apply(grad, *ctx.saved_tensors, ctx.scale), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return _Mask.apply(tangent, *ctx.saved_tensors, ctx.scale)
 
 
 def masked(x: Tensor, keep: Tensor, scale: float) -> Tensor:
@@ -74,15 +79,31 @@ def masked(x: Tensor, keep: Tensor, scale: float) -> Tensor:
 
 def has_fast_path(x: Tensor) -> bool:
     """Whether ``x`` is a plain CPU tensor in eager mode, which ``hits`` and ``masked`` need."""
+    return is_plain(x) and x.is_cpu
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether ``x`` is an ordinary tensor with elements, in eager mode."""
     return (
         not torch.compiler.is_compiling()
         and type(x) in (Tensor, nn.Parameter)
-        and x.is_cpu
         and not x.is_nested
         and x.ndim > 0
         and x.numel() > 0
         and not in_function_transform()
     )
+
+
+def is_changing(p: float) -> bool:
+    """Whether ``torch.compile`` has seen this rate change, as under a schedule.
+
+    It then traces arithmetic on the rate once, but compiles torch's dropout for each value.
+    """
+    if not torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # it loads sympy
+
+    return not has_static_value(p)
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
@@ -91,6 +112,8 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return x
     if p < 1 and has_fast_path(x):
         return masked(x, keep_mask(x.shape, p), 1 / (1 - p))
+    if p < 1 and is_changing(p):
+        return x * ~bernoulli(x.shape, p, x.device) / (1 - p)
     # Not F.dropout, which an interception would take for a call by the model itself.
     return torch.ops.aten.dropout(x, p, True)
 

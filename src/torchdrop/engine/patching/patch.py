@@ -18,6 +18,8 @@ from torchdrop.engine.patching.intercept import Interception, Mode, OwnDropout
 
 Inputs = dict[str, Any]
 _ABSENT = object()
+_ACTIVE: set[PatchSwitch] = set()
+"""The switches that have a patch active."""
 
 
 class Changes:
@@ -98,13 +100,13 @@ class Patch:
         norms: list[nn.Module],
         *,
         own_noise: bool,
-        on_cpu: bool,
+        replaces_kernels: bool,
         updates_statistics: bool,
         is_forced: bool,
     ) -> None:
         self.inputs: Inputs = {}
         self.notes: dict[str, Any] = {}
-        self.own_dropout = OwnDropout(own_noise, on_cpu)
+        self.own_dropout = OwnDropout(own_noise, replaces_kernels)
         self.input_rewrites: list[Callable[[Inputs], Inputs]] = []
         self.interceptions: dict[nn.Module, Interception] = {}
         self.is_forced = is_forced
@@ -204,10 +206,17 @@ class Patch:
         self._wrappers = [entry for entry in self._wrappers if entry[3]]
 
 
+@torch_internals.uncompiled
+def is_in_a_pass(module: nn.Module) -> bool:
+    """Whether any model that holds this module has a patch active."""
+    return any(module in switch._model.modules() for switch in list(_ACTIVE))
+
+
 class PatchSwitch:
     """Keeps at most one patch active. With none, the model is exactly as its user built it."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
         self.open: list[Patch] = []
         """The patches of the passes that have begun and not ended, innermost last."""
         self.active: Patch | None = None
@@ -230,8 +239,25 @@ class PatchSwitch:
         """Activate the innermost open patch, or none."""
         self._changes.undo()
         self.active = self.for_model_call = self.open[-1] if self.open else None
-        if self.active is not None:
+        if self.active is None:
+            _ACTIVE.discard(self)
+        else:
+            _ACTIVE.add(self)
             self.active.make(self._changes, in_backward=False)
+
+    def _end_sharers(self) -> None:
+        """Undo the backward patch of any other model that shares a part, such as an encoder."""
+        for other in list(_ACTIVE - {self}):
+            if not other.open and not other._parts().isdisjoint(self._parts()):
+                other.restore()
+
+    def _parts(self) -> set[nn.Module]:
+        """The modules, less those such as one ``nn.ReLU`` that unrelated models may both use."""
+        return {
+            module
+            for module in self._model.modules()
+            if torch_internals.parameters_of(module) or isinstance(module, nn.Dropout)
+        }
 
     def repeat_in_backward(
         self, patch: Patch, outputs: list[Tensor], since: int, *, encloses_call: bool
@@ -251,6 +277,8 @@ class PatchSwitch:
                 return
             torch_internals.after_backward(self.restore)
             self._changes.undo()
+            self._end_sharers()
+            _ACTIVE.add(self)
             self.active = patch
             innermost = self.open[-1] if self.open else None
             self.for_model_call = patch if encloses_call else innermost

@@ -31,6 +31,14 @@ def drew_since(model: nn.Module, before: list[Tensor]) -> bool:
     return not all(map(torch.equal, before, states(model)))
 
 
+def may_draw_unseen(model: nn.Module) -> bool:
+    """cuDNN drops between an RNN's layers with a generator of its own."""
+    return any(
+        isinstance(module, nn.RNNBase) and module.num_layers > 1 and _accelerators(module)
+        for module in model.modules()
+    )
+
+
 @contextmanager
 def forked(model: nn.Module) -> Iterator[None]:
     """Leave the generators as they were found."""
