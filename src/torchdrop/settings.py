@@ -18,6 +18,7 @@ Keep = Literal["best", "last"]
 Head = Literal["random", "probe"]
 Optimizer = Literal["adamw", "adam", "sgd"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "constant"]
+DecimalMark = Literal["point", "comma"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 HOLDOUT = 0.2
@@ -211,6 +212,16 @@ class Settings:
     ] = ()
     probe_temperature: Annotated[
         float | None, Flag("Divide a probe's logits by this before fine-tuning.", "T", _POSITIVE)
+    ] = None
+    label_separator: Annotated[
+        str | None, Flag("What joins several labels in a cell. Default: | ; or a comma.", "TEXT")
+    ] = None
+    decimal_mark: Annotated[
+        DecimalMark | None, Flag("Says whether a label such as 1.200 is 1.2 (point) or 1200.")
+    ] = None
+    white_level: Annotated[
+        float | None,
+        Flag("Pixel value of white in 16-bit or float images: 4095 for 12 bits.", "N", _POSITIVE),
     ] = None
 
     def __post_init__(self) -> None:

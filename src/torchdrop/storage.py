@@ -40,7 +40,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     Raises:
         TorchdropError: If the file is unreadable, or its version is not from 1 to ``newest``.
     """
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
         values = json.loads(path.read_bytes())
         if isinstance(values, dict) and values.get("format") in range(1, newest + 1):
             return values

@@ -1,5 +1,8 @@
+import errno
+import io
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from importlib.metadata import version
 
 import pytest
@@ -30,3 +33,25 @@ def test_an_error_that_quotes_the_users_words_is_not_taken_for_a_lack_of_memory(
     flags = ["--model", "m", "--method", "none", "--out", str(tmp_path / "out")]
     assert main(["train", "--train", "out of memory.csv", *flags]) == 2
     assert "out of memory.csv" in capsys.readouterr().err
+
+
+def test_a_file_that_is_nested_too_deeply_gives_one_message(tmp_path, capsys):
+    (tmp_path / "deep.json").write_text('{"lr":' + "[" * 100_000 + "]" * 100_000 + "}")
+    for words in (["train", "--config"], ["report"]):
+        assert main([*words, str(tmp_path / "deep.json")]) == 2
+        assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_a_full_disk_under_standard_output_gives_one_message(capsys):
+    class Full(io.StringIO):
+        def flush(self):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with redirect_stdout(Full()):
+        assert main(["--version"]) == 1
+    assert capsys.readouterr().err.endswith("failed: No space left on device.\n")
+
+
+def test_an_error_shows_a_files_control_characters_as_text(tmp_path, capsys):
+    assert main(["report", str(tmp_path / "a\x1b[2J.csv")]) == 2
+    assert "a\\x1b[2J.csv" in capsys.readouterr().err

@@ -2,7 +2,9 @@ import csv
 import io
 import json
 import shlex
+import shutil
 from contextlib import chdir
+from datetime import datetime
 from pathlib import Path
 
 import openpyxl
@@ -222,3 +224,45 @@ def test_a_run_from_a_probe_has_a_card_and_predicts_as_it_was_scored(predict):
     right = sum(row["prediction"] == row["label"] for row in rows) / len(rows)
     assert right == json.loads(Path("probe/result.json").read_text())["metrics"]["accuracy"] > 0.85
     assert "trust_remote_code=True" in Path("probe/model/README.md").read_text()
+
+
+def test_json_values_come_back_as_they_were_written(predict):
+    row = (
+        '{"id": 12345678901234567890, "price": 1.10, "ok": true, "none": null, "tags": [1, "a"], '
+        '"empty": [], "meta": {"n": 3e0}, "text": " good  film "'
+    )
+    Path("typed.jsonl").write_text(f"{row}}}\n" * 2)
+    predict("text", "typed.jsonl --out typed-out.jsonl")
+    assert Path("typed-out.jsonl").read_text().startswith(f'{row}, "prediction": ')
+
+
+def test_a_workbooks_values_keep_their_types_and_formats(predict):
+    book, values = openpyxl.Workbook(), [1.5, 7, True, datetime(2024, 5, 17), "007", " good film"]
+    for row in (["price", "count", "paid", "day", "code", "text"], values, values):
+        book.active.append(row)
+    book.active["A2"].number_format = "0.00%"
+    book.save("typed.xlsx")
+    predict("text", "typed.xlsx --out typed-out.xlsx")
+    cells = openpyxl.load_workbook("typed-out.xlsx").active[2][:6]
+    assert [(cell.value, type(cell.value)) for cell in cells] == [(v, type(v)) for v in values]
+    assert cells[0].number_format == "0.00%"
+
+
+def test_a_csv_files_cells_keep_their_spaces(predict):
+    Path("spaced.csv").write_text("code,text\n 007 ,good film \n1.10,  bad film\n")
+    rows = predict("text", "spaced.csv")
+    assert column(rows, "code") == [" 007 ", "1.10"]
+    assert column(rows, "text") == ["good film ", "  bad film"]
+
+
+@pytest.mark.parametrize("key", ["modality", "columns", "settings", "labels", "metrics"])
+def test_an_edited_result_gives_one_message(predict, key, capsys):
+    predict("text", "reviews.csv")
+    shutil.copytree("text", f"edited-{key}")
+    result = json.loads(Path("text/result.json").read_text())
+    Path(f"edited-{key}/result.json").write_text(json.dumps(result | {key: 3}))
+    if key == "metrics":
+        assert main(["report", f"edited-{key}"]) == 2
+        assert "not as torchdrop wrote them" in capsys.readouterr().err
+    else:
+        assert f"{key!r} is missing" in predict(f"edited-{key}", "reviews.csv", status=2)

@@ -148,6 +148,11 @@ def test_two_columns_that_could_be_the_label_are_asked_about(load, other):
         load(content)
 
 
+def test_a_column_with_one_value_is_not_the_label(load):
+    content = tickets("ticket_id,message,team,remarks", str, message, team, lambda i: "checked")
+    assert load(content).label_column == "team"
+
+
 def test_a_class_with_one_row_is_noted_and_trained_on(load):
     corpus = load(labelled(*"ab" * 5, "rare")).divide(None, 0)
     assert "1 of the 3 classes have only one row, such as 'rare' (row 12)" in corpus.notes[0]

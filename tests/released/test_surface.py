@@ -55,3 +55,10 @@ def test_the_commands_accept_all_that_they_did(released):
             assert not new["choices"] or set(old["choices"]) <= set(new["choices"]), where
         required = {flag for flag, new in now[command].items() if new["required"]}
         assert required <= {flag for flag, old in flags.items() if old["required"]}, command
+
+
+def test_load_corpus_is_still_where_the_released_manual_imports_it_from(tmp_path):
+    from torchdrop.data.corpus import load_corpus
+
+    (tmp_path / "train.tsv").write_text("text\tlabel\na fine film\tgood\na dull film\tbad\n")
+    assert load_corpus(tmp_path / "train.tsv").classes == ["bad", "good"]

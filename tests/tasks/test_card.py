@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from markdown_it import MarkdownIt
+from PIL import Image
 
 from tests.tasks import tiny
 from tests.tasks.test_probe import root  # noqa: F401
@@ -29,6 +31,10 @@ print(json.dumps(answers))
 
 def test_the_cards_code_predicts_without_torchdrop_what_predict_does(root, tmp_path):  # noqa: F811
     tiny.write_parallel(root / "numbers", 6)
+    for i in range(12):
+        (root / "deep" / "abc"[i % 3]).mkdir(parents=True, exist_ok=True)
+        pixels = np.full((16, 16), 20_000 * (i % 3) + 900 * i, "uint16")
+        Image.fromarray(pixels).save(root / "deep" / "abc"[i % 3] / f"{i}.png")
     kinds = [
         (root / "bert", "reviews.csv", "probe"),
         (root / "bert", "tagged.jsonl", "probe"),
@@ -37,6 +43,7 @@ def test_the_cards_code_predicts_without_torchdrop_what_predict_does(root, tmp_p
         (root / "embedder", "pairs.csv", "probe"),
         (root / "timm", "colours", "probe"),
         ("scratch/resnet18-quarter", "colours", "random"),
+        (root / "timm", "deep", "probe"),
         (tiny.save_t5(root / "t5"), "numbers", "random"),
     ]
     inputs, expected = {}, {}

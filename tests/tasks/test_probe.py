@@ -211,9 +211,11 @@ def test_a_trained_head_follows_its_classes_by_name(root, tmp_path):
     names = {0: "GOOD", 1: "bad", 2: "neutral"}
     trained = hf.AutoModelForSequenceClassification.from_pretrained(root / "bert", id2label=names)
     trained.save_pretrained(shutil.copytree(root / "bert", tmp_path / "tuned"))
-    model = load(tmp_path / "tuned", root / "reviews.csv", head="random")[0].model
+    with pytest.warns(UserWarning, match="1 of your 3, such as 'fair'.*such as 'neutral'"):
+        model = load(tmp_path / "tuned", root / "reviews.csv", head="random")[0].model
     assert list(model.config.id2label.values()) == ["bad", "fair", "good"]
-    assert torch.equal(model.classifier.weight, trained.classifier.weight[[1, 2, 0]])
+    assert torch.equal(model.classifier.weight[[0, 2]], trained.classifier.weight[[1, 0]])
+    assert not model.classifier.weight[1].any()
 
 
 def test_unknown_tokens_are_counted(root):

@@ -218,7 +218,8 @@ def test_a_trained_head_is_matched_to_the_tags_by_name(trained, corpus):
     folder = str(trained[0] / "model")
     before = tiny.build_task(folder, corpus, 12).model.classifier.weight
     other = replace(corpus, classes=["O", "B-good", "I-good", "B-new", "I-new"])
-    after = tiny.build_task(folder, other, 12).model.classifier.weight
+    with pytest.warns(UserWarning, match="2 of your 5"):
+        after = tiny.build_task(folder, other, 12).model.classifier.weight
     assert torch.equal(after[:3], before[[0, 3, 4]])
 
 

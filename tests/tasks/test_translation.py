@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import transformers as hf
@@ -10,6 +12,7 @@ from tests.tasks import tiny
 from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.registry import load_corpus
+from torchdrop.tasks.translation.bleu import NgramCounter
 from torchdrop.tasks.translation.bpe import learn_bpe
 from torchdrop.tasks.translation.languages import set_languages
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
@@ -135,3 +138,19 @@ def test_a_multilingual_model_is_told_its_languages(kind, field):
     assert tokenizer.convert_tokens_to_ids("de_DE") in tokenizer("")["input_ids"]
     with pytest.raises(TorchdropError, match="no language code 'xx'"):
         set_languages(model, tokenizer, "xx", "en")
+
+
+@pytest.mark.parametrize(
+    ("language", "tokenize"),
+    [("zho_Hans", "zh"), ("zh-TW", "zh"), ("jpn_Jpan", "char"), ("ja_XX", "char"), ("jav", "13a")],
+)
+def test_bleu_splits_a_language_without_spaces_by_any_of_its_codes(language, tokenize):
+    assert NgramCounter(language, None).tokenize == tokenize
+
+
+def test_targets_in_a_script_that_the_tokenizer_lacks_are_counted(corpus, t5):
+    train, notes = corpus.splits["train"], []
+    task = build_task(t5, corpus, None, prefix="")
+    task.encode(replace(train, targets=["ሀለ ሐመ"] * len(train)), notes)
+    # Each of the 8 targets is two marks of a word's start, two unknown words and an end.
+    assert len(notes) == 1 and "in the targets, 16 of 40 tokens are unknown" in notes[0]

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -59,6 +60,36 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
     run(settings, tmp_path / "broken", reporter=steps)
     assert steps.seen[0] == resumes_at
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+
+
+def _cut(file):
+    file.write_bytes(file.read_bytes()[:100])
+
+
+def _flip(file):
+    content = bytearray(file.read_bytes())
+    content[-1] ^= 1
+    file.write_bytes(content)
+
+
+def test_a_damaged_checkpoint_never_gives_other_weights(setups, tmp_path):
+    settings, out = replace(setups["bert"], method="moredrop", eval_every=2), tmp_path / "broken"
+    run(settings, tmp_path / "unbroken")
+    interrupt(settings, out, 5)
+    (checkpoint,) = RunFolder(out, False).checkpoints.glob("checkpoint-*")
+    names = ["model.safetensors", "optimizer.pt", "rng_state.pth", "trainer_state.json"]
+    for name, damage in zip(names, [_flip, Path.unlink, Path.unlink, _cut], strict=True):
+        whole = (checkpoint / name).read_bytes()
+        damage(checkpoint / name)
+        with pytest.raises(TorchdropError, match=f"{name} is missing or damaged.*--overwrite"):
+            run(settings, out)
+        (checkpoint / name).write_bytes(whole)
+    (checkpoint / "checksums.json").unlink()  # as in format 1
+    _cut(checkpoint / "optimizer.pt")
+    with pytest.raises(TorchdropError, match=r"optimizer\.pt is missing or damaged"):
+        run(settings, out)
+    run(settings, out, overwrite=True)
+    assert_same_run(out, tmp_path / "unbroken")
 
 
 class Killer(Reporter):

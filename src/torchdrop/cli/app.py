@@ -60,12 +60,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(args=argv, prog_name="torchdrop")
+        try:
+            app(args=argv, prog_name="torchdrop")
+        finally:
+            sys.stdout.flush()  # or a full disk would show only when Python exits
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except EchoedError:
         return 2
     except TorchdropError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _print_error(str(error))
         return 2
+    except OSError as error:
+        _print_error(f"{error.filename or 'Reading or writing failed'}: {error.strerror or error}.")
+        return 1
     return 0
+
+
+def _print_error(message: str) -> None:
+    from torchdrop.report.escaping import plain
+
+    print("Error:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)

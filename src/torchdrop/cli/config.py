@@ -131,6 +131,8 @@ def _read(path: Path) -> dict[Any, Any]:
         raise TorchdropError(f"--config {path} cannot be read: {error.strerror}.") from None
     except (ValueError, yaml.YAMLError) as error:
         raise TorchdropError(f"{path} cannot be parsed: {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise TorchdropError(f"{path} cannot be parsed: it is nested too deeply.") from None
     if not isinstance(values, dict):
         raise TorchdropError(f"{path} should give settings by name, such as epochs and lr.")
     return values["settings"] if isinstance(values.get("settings"), dict) else values

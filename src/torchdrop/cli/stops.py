@@ -26,7 +26,8 @@ def explain_stops(out: Path | None) -> Iterator[None]:
         raise
     except Exception as error:
         # torch's CPU allocator and file writer, and safetensors, give these no class of their own.
-        text = str(error).lower()
+        # Closing a file that could not be written raises a second error, which hides the first.
+        text = " ".join(str(one) for one in (error, error.__context__, error.__cause__)).lower()
         if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
             message = "Out of memory. Halve --batch-size"
             message += " or --batch-tokens, and double --accumulate." if out else "."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from torchdrop.report.escaping import plain
 from torchdrop.tasks import registry
 
 _MOST_CLASSES = 20
@@ -43,7 +44,7 @@ def print_summary(result: dict[str, Any], out: Path) -> None:
     lines += [("Time", f"{result['seconds']:,.0f} s"), ("Saved", str(out))]
     print()
     for topic, text in lines:
-        print(f"{topic:<9} {text}")
+        print(f"{topic:<9} {plain(text)}")
     if result.get("per_class"):
         split = "eval" if result["metrics"] else "test"
         _print_classes(result["per_class"], f"{split} {task.counted}")
@@ -60,7 +61,7 @@ def _print_classes(classes: list[dict[str, Any]], counted: str) -> None:
     scores = ("precision", "recall", "f1")
     rows = [
         [
-            row["label"][:_LONGEST_LABEL],
+            plain(row["label"])[:_LONGEST_LABEL],
             *(f"{row[name]:.3f}" for name in scores),
             f"{row['rows']:,}",
         ]

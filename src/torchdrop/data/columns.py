@@ -43,12 +43,12 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
     candidates = [
         i
         for i, column in enumerate(table.columns)
-        if i not in (*inputs, target) and any(column.cells)
+        if i not in (*inputs, target) and any(column.filled())
     ]
     for i, column in enumerate(table.columns):
         key = name_key(column.name)
         is_needed = (label is None and key in names.LABELS) or (not text and key in names.TEXTS)
-        if (is_needed or i in (*inputs, target)) and not any(column.cells):
+        if (is_needed or i in (*inputs, target)) and not any(column.filled()):
             raise TorchdropError(f"Column {column.name!r} of {table.path} is empty in every row.")
     if target is None:
         target = _label_by_name(table, candidates)
@@ -64,6 +64,7 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
             rest = [i for i in rest if set(_sample(table.columns[i])) == {"0", "1"}]
         elif len(rest) > 1:
             rest = [i for i in rest if _could_be_label(table.columns[i])]
+            rest = [i for i in rest if _varies(table.columns[i])] or rest
         if len(rest) != 1:
             raise _unclear(table, "the label", "--label COL")
         target = rest[0]
@@ -167,9 +168,14 @@ def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
     return words
 
 
+def _varies(column: Column) -> bool:
+    first = next(column.filled(), None)
+    return any(cell != first for cell in column.filled())
+
+
 def _sample(column: Column) -> list[str]:
     """Return about 1,000 texts from all through the column, which may be sorted by label."""
-    texts = [cell for cell in column.cells if isinstance(cell, str)]
+    texts = [cell for cell in column.filled() if isinstance(cell, str)]
     return texts[:: max(1, len(texts) // 1000)]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from torchdrop.data.columns import Roles
 from torchdrop.data.images import ImageSource, Stored, check_images
+from torchdrop.data.rejected import rejected_rows
 from torchdrop.data.table import Table, some_rows
 from torchdrop.errors import TorchdropError
 
@@ -26,6 +27,8 @@ class Examples:
     """Each row's number in its file."""
     hashes: list[bytes] | None = None
     """The hash of each row's image, where the inputs are images."""
+    separator: str | None = None
+    """Between the fields of its file, if that is a CSV or TSV file."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -54,7 +57,11 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
     kinds = [(Stored, Path) if images else (str,)] * len(roles.inputs) + [(str, tuple)]
     inputs: list[tuple[Any, ...]] = []
     targets, numbers, skipped = [], [], []
+    table.require_values(positions)
+    rejected = rejected_rows(table, positions, notes)
     for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        if row in rejected:
+            continue
         if table.widths and table.widths[row] <= max(positions):
             raise TorchdropError(
                 f"{table.where(row)}: it ends after {table.widths[row]} of {len(table.columns)} "
@@ -82,7 +89,7 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
             f"{table.path}: skipped {len(skipped):,} row(s) with an empty input or label "
             f"({some_rows(skipped)})."
         )
-    examples = Examples(table.path, inputs, targets, numbers)
+    examples = Examples(table.path, inputs, targets, numbers, separator=table.separator)
     if not images:
         return examples
     hashes = readable_images(table.path, [image for (image,) in inputs], examples.where, notes)

@@ -6,7 +6,7 @@ import hashlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +15,12 @@ from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from torchdrop.data.image_depth import Levels, is_deep, levels_of, to_eight_bits
 from torchdrop.errors import TorchdropError
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"}
 SUFFIXES |= {".ppm", ".pgm"}
+_ALWAYS_EIGHT_BITS = {".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp"}
 MAX_PIXELS = 150_000_000
 """A larger image is refused, since decoding it could exhaust memory."""
 _CHECKED_AT_ONCE = 1024
@@ -53,10 +55,11 @@ def image_size(source: ImageSource, where: str) -> tuple[int, int]:
         return image.size
 
 
-def load_image(source: ImageSource, where: str) -> Image.Image:
+def load_image(source: ImageSource, where: str, white: float | None = None) -> Image.Image:
     """Return the image upright and in RGB, with white behind whatever is transparent.
 
-    ``where`` names an image without a file of its own in error messages.
+    ``where`` names an image without a file of its own in error messages. ``white`` is the
+    value of a white pixel, if the image has more than 8 bits.
 
     Raises:
         UnreadableImageError: If the image is missing or damaged.
@@ -64,14 +67,23 @@ def load_image(source: ImageSource, where: str) -> Image.Image:
     """
     with _opened(source, where) as image:
         upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I"):  # a plain conversion clips 16 bits to white
-            deep = upright.convert("I")
-            if upright.mode != "I" or any(deep.point(lambda v: v / 256).convert("L").tobytes()):
-                upright = deep.point(lambda value: value / 256)
+        if is_deep(upright):  # a plain conversion clips at 255
+            upright = to_eight_bits(upright, white)
         elif upright.has_transparency_data:
-            white = Image.new("RGBA", upright.size, "white")
-            upright = Image.alpha_composite(white, upright.convert("RGBA"))
+            behind = Image.new("RGBA", upright.size, "white")
+            upright = Image.alpha_composite(behind, upright.convert("RGBA"))
         return upright.convert("RGB")
+
+
+def deep_levels(sources: Iterable[ImageSource]) -> list[Levels]:
+    """Return the range of values of each readable image that has more than 8 bits."""
+    found = []
+    for source in sources:
+        if isinstance(source, Stored) or source.suffix.lower() not in _ALWAYS_EIGHT_BITS:
+            with _opened(source, "An image") as image:
+                if is_deep(image):
+                    found.append(levels_of(image))
+    return found
 
 
 def check_images(

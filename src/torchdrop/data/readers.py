@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from torchdrop.data.cells import SparseCells, by_row
 from torchdrop.data.formats import (
     cifar,
     conll,
@@ -67,7 +69,7 @@ def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None
     if not len(table):
         raise TorchdropError(f"{path} has no rows of data.")
     for column in table.columns:
-        for row, cell in enumerate(column.cells):
+        for row, cell in by_row(column.cells):
             if isinstance(cell, str) and len(cell) > MAX_FIELD:
                 raise TorchdropError(
                     f"{table.where(row)}: column {column.name!r} is over the limit of "
@@ -156,7 +158,11 @@ def _split_translation_column(table: Table) -> Table:
         if not filled or not all(isinstance(cell, dict) for cell in filled):
             columns.append(column)
             continue
-        for language in dict.fromkeys(key for cell in filled for key in cell):
-            texts = [(cell or {}).get(language) for cell in column.cells]
-            columns.append(Column(language, [clean(t) if isinstance(t, str) else t for t in texts]))
+        languages: dict[str, dict[int, Any]] = {}
+        for row, cell in by_row(column.cells):
+            for language, text in (cell or {}).items():
+                languages.setdefault(language, {})[row] = clean(text) if type(text) is str else text
+        columns += [
+            Column(name, SparseCells(found, len(table))) for name, found in languages.items()
+        ]
     return replace(table, columns=columns)

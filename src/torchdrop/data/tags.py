@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -12,9 +14,31 @@ from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 
+SEPARATORS = "|;,"
+"""A name may hold a comma, so commas separate only where nothing else does."""
+OTHER_SEPARATORS = (
+    "#",
+    "\n",
+    "\t",
+    "/",
+    "+",
+    "&",
+    "::",
+    ":",
+    "~",
+    "^",
+    "\u3001",
+    "\uff0c",
+    "\uff1b",
+    " ",
+)
+"""These are often part of a name, so they separate only where the user says so."""
 _YES = re.compile(r"(?i)1([.,]0+)?|true|yes|y|x")
 _NO = re.compile(r"(?i)0([.,]0+)?|false|no|n|")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)
+"""Label Studio's cell for a row with several labels."""
+_OBJECT = re.compile(r"""\{\s*(["']).*?\1\s*:""")
 _Lists = list[list[str] | None]
 
 
@@ -34,6 +58,7 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
     positions = [table.find(name) for name in names]
     if len(set(positions)) < len(positions):
         raise TorchdropError("Each --label must name a different column.")
+    table.require_values(positions)
     classes = list(declared) or [table.columns[i].name for i in positions]
     tags: list[list[str]] = [[] for _ in range(len(table))]
     for name, position in zip(classes, positions, strict=True):
@@ -56,19 +81,21 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
     return replace(table, columns=[*columns, joined], widths=widths)
 
 
-def split_tags(splits: Sequence[tuple[Table, int]]) -> list[Table]:
+def split_tags(splits: Sequence[tuple[Table, int]], separator: str | None = None) -> list[Table]:
     """Return the splits' tables, with a tuple of class names in each label cell.
 
-    Each split is given as its table and the position of its label column.
+    Each split is given as its table and the position of its label column. ``separator`` is the
+    user's choice of what joins the names in a cell.
 
     Raises:
-        TorchdropError: If a cell holds something other than labels.
+        TorchdropError: If a cell holds something other than labels, or the separator is unclear.
     """
     labels = [table.columns[position] for table, position in splits]
-    listed = [
-        _lists(table, position, separator)
-        for (table, position), separator in zip(splits, _separators(labels), strict=True)
-    ]
+    separator = {r"\n": "\n", r"\t": "\t"}.get(separator or "", separator)
+    marks = [separator] * len(splits) if separator else _separators(labels)
+    listed = [_lists(*split, mark) for split, mark in zip(splits, marks, strict=True)]
+    if not separator:
+        _refuse_other_separator(splits)
     tables = []
     for (table, position), lists, is_vector in zip(
         splits, listed, _are_vectors(labels, listed), strict=True
@@ -90,15 +117,16 @@ def _separators(labels: Sequence[Column]) -> list[str]:
     All splits share one, unless a split's own separator gives more of the others' class names.
     """
     texts = [{cell for cell in column.cells if isinstance(cell, str)} for column in labels]
-    # A name may hold a comma, so commas separate only where nothing else does.
-    own = [next((m for m in "|;" if any(m in text for text in some)), ",") for some in texts]
-    shared = min(own, key="|;,".index)
+    own = [
+        next((m for m in SEPARATORS[:-1] if any(m in text for text in some)), ",") for some in texts
+    ]
+    shared = min(own, key=SEPARATORS.index)
     known = {
         name
         for column, mark in zip(labels, own, strict=True)
         for cell in column.cells
         if mark == shared or isinstance(cell, list)
-        for name in _names([x for x in _as_list(cell, mark) or () if isinstance(x, str)])
+        for name in _names(_as_list(cell, mark) or [])
     }
 
     def recognised(some: set[str], mark: str) -> int:
@@ -108,6 +136,30 @@ def _separators(labels: Sequence[Column]) -> list[str]:
         mark if recognised(some, mark) > recognised(some, shared) else shared
         for some, mark in zip(texts, own, strict=True)
     ]
+
+
+def _refuse_other_separator(splits: Sequence[tuple[Table, int]]) -> None:
+    """Ask about a mark whose parts act as labels: each occurs alone, or both first and later."""
+    texts: dict[str, tuple[Table, int]] = {}
+    for table, position in splits:
+        for row, cell in enumerate(table.columns[position].cells):
+            if isinstance(cell, str):
+                texts.setdefault(cell, (table, row))
+    if any(mark in text for text in texts for mark in (*SEPARATORS, "[", "{")):
+        return
+    for mark in OTHER_SEPARATORS:
+        joined = {t: [part.strip() for part in t.split(mark)] for t in texts if mark in t}
+        later = {part for parts in joined.values() for part in parts[1:]}
+        free = texts.keys() | (later & {parts[0] for parts in joined.values()})
+        for text, parts in joined.items():
+            if free.issuperset(parts):
+                table, row = texts[text]
+                shown = repr(mark) if mark.isprintable() else f"${mark!r}"
+                raise TorchdropError(
+                    f"{table.where(row)}: {text[:60]!r} could be one label or several. If {mark!r} "
+                    f"separates labels, pass --label-separator {shown}. If it does not, pass "
+                    "--label-separator '|'."
+                )
 
 
 def _lists(table: Table, position: int, separator: str) -> _Lists:
@@ -144,11 +196,21 @@ def _as_list(cell: Any, separator: str) -> list[Any] | None:
         return cell
     if not isinstance(cell, str):
         return [cell]
-    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV
+    if choices := _CHOICES.fullmatch(cell):
+        try:
+            return list(json.loads(choices[1]))
+        except ValueError:
+            return [{}]
+    if _OBJECT.match(cell):  # refused, as it is in JSON Lines
+        return [{}]
+    if cell[:1] + cell[-1:] in ("[]", "{}") or cell.startswith(("('", '("')):
+        # A list, set or tuple as pandas writes one into a CSV, or a database's array.
         quoted = [single or double for single, double in _QUOTED.findall(cell)]
         words = cell[1:-1].replace(",", " ").split()
         # NumPy separates numbers by spaces, but a name may hold one.
         are_values = all(is_number(w) or w in ("True", "False") for w in words)
+        if cell.startswith("{") and "'" not in cell[:2]:  # which quotes only some of its names
+            return next(csv.reader([cell[1:-1].replace("\n", " ")], skipinitialspace=True), [])
         return quoted or (words if are_values else cell[1:-1].split(separator))
     return cell.split(separator)
 
@@ -163,6 +225,6 @@ def _are_binary_vectors(lists: list[list[str]]) -> bool:
     )
 
 
-def _names(items: list[str]) -> tuple[str, ...]:
-    names = (clean(unicodedata.normalize("NFC", item)) for item in items)
+def _names(items: list[Any]) -> tuple[str, ...]:
+    names = (clean(unicodedata.normalize("NFC", item)) for item in items if isinstance(item, str))
     return tuple(sorted({name for name in names if name}))

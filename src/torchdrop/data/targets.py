@@ -13,6 +13,7 @@ from torchdrop.data.examples import Examples
 from torchdrop.data.numbers import Written, is_number, parse_numbers
 from torchdrop.data.readers import is_delimited
 from torchdrop.data.table import Column, name_key
+from torchdrop.data.tags import OTHER_SEPARATORS, SEPARATORS
 from torchdrop.errors import TorchdropError
 
 MAX_CLASSES = 100_000
@@ -43,14 +44,29 @@ def are_amounts(train: Examples, label: Column) -> bool:
     )
 
 
-def read_numbers(splits: dict[str, Examples]) -> dict[str, Examples]:
+def note_joined_ids(train: Examples, notes: list[str]) -> None:
+    """Note labels such as ``1,2`` that are taken for numbers, where each part is a label too."""
+    values = set(train.targets)
+    joined = sorted(value for value in values if "," in value)
+    if joined and all(values.issuperset(value.split(",")) for value in joined):
+        notes.append(
+            f"{joined[0]!r} counts as a number with a decimal comma. If it is several classes, "
+            "pass --task multilabel."
+        )
+
+
+def read_numbers(splits: dict[str, Examples], decimal_mark: str | None) -> dict[str, Examples]:
     """Return the splits with their labels as floats.
 
     Raises:
         TorchdropError: If a label is not a number, or could be two different numbers.
     """
-    written = [Written(s.targets, s.where, not is_delimited(s.path)) for s in splits.values()]
-    read = zip(splits.items(), parse_numbers(written), strict=True)
+    written = [
+        Written(s.targets, s.where, not is_delimited(s.path), s.separator) for s in splits.values()
+    ]
+    mark = {"point": ".", "comma": ","}.get(decimal_mark or "")
+    parsed = parse_numbers(written, mark, "--decimal-mark point or --decimal-mark comma")
+    read = zip(splits.items(), parsed, strict=True)
     return {name: replace(split, targets=numbers) for (name, split), numbers in read}
 
 
@@ -76,11 +92,18 @@ def read_classes(
     classes = _list_classes(list(splits.values()), declared, notes)
     known = set(classes)
     for name in classes:
-        parts = [part.strip() for part in re.split("[|;,]", name)]
-        if len(parts) > 1 and known.issuperset(parts):
+        if _could_be_several(name, known):
             notes.append(f"{name!r} counts as one class. If it is several, pass --task multilabel.")
             break
     return splits, classes
+
+
+def _could_be_several(name: str, known: set[str]) -> bool:
+    """Return whether a class's name is a list, or joins the names of other classes."""
+    if name[:1] + name[-1:] in ("[]", "{}") and re.search(r"[,\s]", name):
+        return True
+    splits = (name.split(mark) for mark in (*SEPARATORS, *OTHER_SEPARATORS) if mark in name)
+    return any(known.issuperset(map(str.strip, parts)) for parts in splits)
 
 
 def _unify_spelling(split: Examples, declared: Sequence[str] | None) -> Examples:
@@ -120,7 +143,7 @@ def _list_classes(
     if len(counts) == len(train) and not train.path.is_dir() and len(train) > 100:
         raise TorchdropError(
             f"No two rows of {train.path} have the same label, so these are not classes. "
-            "Pass another --label, or --task regression."
+            "Pass another --label, --task regression or --task multilabel."
         )
     found = set(counts)
     for split in others:

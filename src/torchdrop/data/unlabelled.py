@@ -43,6 +43,7 @@ def read_unlabelled(
         reader = _choose_reader(path, images, len(trained) == 1)
     table = read_table(path, [*text, *trained], reader)
     positions = tuple(map(table.find, text)) or _find_inputs(table, trained)
+    table.require_values(positions)
     table = with_image_files(table, positions)
     if len(positions) != len(trained) or holds_images(table.columns[positions[0]]) != images:
         reads = "images" if images else "one text" if len(trained) == 1 else "two texts"
@@ -82,7 +83,7 @@ def _find_inputs(table: Table, trained: Sequence[str]) -> tuple[int, ...]:
     keys = [name_key(column.name) for column in table.columns]
     if table.has_header and all(name_key(name) in keys for name in trained):
         return tuple(map(table.find, trained))
-    filled = [i for i, column in enumerate(table.columns) if any(column.cells)]
+    filled = [i for i, column in enumerate(table.columns) if any(column.filled())]
     found = tuple(filled) if len(filled) == len(trained) else infer_inputs(table, filled)
     if not table.has_header and set(trained) <= set(map(str, found)):
         found = tuple(map(int, trained))  # the run may have taken one of two, or another order

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from jinja2 import UndefinedError
+
 from torchdrop.errors import TorchdropError
 from torchdrop.report import as_text, fit_as_text, write_fit_page, write_report
 from torchdrop.study.comparison import outputs
@@ -45,8 +47,20 @@ def redraw_report(
     result = read_result(source)
     is_fit = result is not None and "fit" in result
     plan = Plan.load(source) if _has_runs(source) and not is_fit else None
-    if plan is None and result is not None:
-        return _redraw_run(result, source, out or source)
+    try:
+        if plan is None and result is not None:
+            return _redraw_run(result, source, out or source)
+        return _redraw_comparison(plan, saved, source, out)
+    except (LookupError, TypeError, AttributeError, UndefinedError) as error:
+        raise TorchdropError(
+            f"The results in {source} are not as torchdrop wrote them ({type(error).__name__}: "
+            f"{error}). Restore the edited file, or repeat the command that made it."
+        ) from error
+
+
+def _redraw_comparison(
+    plan: Plan | None, saved: dict[str, Any] | None, source: Path, out: Path | None
+) -> tuple[str, Path]:
     found = _most_complete(plan, source, saved) if plan else saved
     if found is None:
         raise _no_scores_error(source)

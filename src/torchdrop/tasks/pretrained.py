@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ from transformers import (
 )
 from transformers.utils import logging
 
-from torchdrop.errors import TorchdropError
+from torchdrop.errors import TorchdropError, TorchdropWarning
 
 
 @contextmanager
@@ -132,9 +133,10 @@ def find_last_linear(model: Any) -> nn.Linear | None:
 
 @torch.no_grad()
 def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) -> None:
-    """Reorder a head that was kept, so that each class gets the row that has its name."""
+    """Reorder a head that was kept, so that each class gets the row that has its name, or zeros."""
     layer = find_last_linear(model)
-    if layer is None or len(trained) != len(wanted):
+    is_unnamed = all(name == f"LABEL_{i}" for i, name in enumerate(trained))  # as a new head is
+    if layer is None or len(trained) != len(wanted) or len(wanted) == 1 or is_unnamed:
         return
     free = dict(enumerate(trained))
     rows: dict[str, int] = {}
@@ -144,10 +146,18 @@ def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) ->
             if name not in rows and spelling(name) in by_name:
                 rows[name] = by_name.pop(spelling(name))
                 del free[rows[name]]
-    others = iter(free)
-    order = [rows[name] if name in rows else next(others) for name in wanted]
+    new = [i for i, name in enumerate(wanted) if name not in rows]
     for parameter in layer.parameters():
-        parameter.copy_(parameter[order])
+        parameter.copy_(parameter[[rows.get(name, 0) for name in wanted]])
+        parameter[new] = 0
+    if new:
+        warnings.warn(
+            f"The model's head has no class named as {len(new)} of your {len(wanted)}, such as "
+            f"{wanted[new[0]]!r}, so those start untrained. To keep what it has learnt, use its "
+            f"names, such as {next(iter(free.values()))!r}.",
+            TorchdropWarning,
+            stacklevel=1,
+        )
 
 
 def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:

@@ -60,6 +60,8 @@ def load_corpus(
     label: str | Sequence[str] | None = None,
     task: str | None = None,
     languages: tuple[str, str] | None = None,
+    label_separator: str | None = None,
+    decimal_mark: str | None = None,
 ) -> Corpus:
     """Read the splits. The columns and the task are inferred from the training file unless given.
 
@@ -72,7 +74,7 @@ def load_corpus(
     if test:
         paths["test"] = test
     labels = [label] if isinstance(label, str) else label or ()
-    source = DataSource(paths, text, labels, task, languages)
+    source = DataSource(paths, text, labels, task, languages, label_separator, decimal_mark)
     if task is None:
         return _read_for_inferred_task(source)
     if task not in names():

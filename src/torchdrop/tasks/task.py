@@ -53,6 +53,8 @@ class DataSource:
     labels: Sequence[str] = ()
     task: str | None = None
     languages: tuple[str, str] | None = None
+    label_separator: str | None = None
+    decimal_mark: str | None = None
 
 
 class Task(ABC):
@@ -102,6 +104,9 @@ class Task(ABC):
     @abstractmethod
     def read(self, source: DataSource) -> Corpus:
         """Read the splits. The corpus names its task, which may be another that shares a reader."""
+
+    def check_data(self, corpus: Corpus, settings: Settings) -> None:  # noqa: B027 (optional)
+        """Raise a ``TorchdropError`` if the data cannot be used without some flag."""
 
     def read_unlabelled(
         self, path: Path, trained: Sequence[str], text: Sequence[str]

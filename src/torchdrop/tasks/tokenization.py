@@ -12,6 +12,18 @@ from torchdrop.tasks.pretrained import loading
 CHUNK = 10_000
 """Texts tokenised at a time, which bounds the memory that it takes."""
 _DEFAULT_MAX_LENGTH = 512
+_MANY_UNKNOWN = 0.05
+
+
+def unknown_note(tokenizer: Any, unknown: int, total: int) -> str | None:
+    """Say so if many of ``total`` tokens are the tokenizer's unknown token."""
+    # Some tokenizers also use that token to end a text.
+    if unknown <= _MANY_UNKNOWN * total or tokenizer.unk_token_id == tokenizer.eos_token_id:
+        return None
+    return (
+        f"{unknown:,} of {total:,} tokens are unknown to the model's tokenizer. Choose a --model "
+        "for this language."
+    )
 
 
 def choose_max_length(

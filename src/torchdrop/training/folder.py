@@ -12,22 +12,42 @@ from typing import Any
 
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import lock_folder, write_atomically, write_versioned
+from torchdrop.training import ranks
+from torchdrop.training.checkpoints import damaged_file, saved_in
 from torchdrop.training.identity import differences
 
 FORMAT = 1
 ANSWERS = "answers.npz"
 _WORK = ".torchdrop-unfinished"
 _LOCK = "lock"
+_NEEDED: dict[str, Any] = {
+    **dict.fromkeys(("task", "modality", "method"), str),
+    **dict.fromkeys(("columns", "settings"), dict),
+    "labels": list | None,
+}
 
 
 def read_result(path: Path) -> dict[str, Any] | None:
     """Return the result of the finished run in ``path``, if torchdrop wrote one there."""
     try:
         result = json.loads((path / "result.json").read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     ours = isinstance(result, dict) and {"format", "method", "files"} <= result.keys()
-    return result if ours else None
+    return result if ours and isinstance(result["files"], list) else None
+
+
+def check_result(path: Path, result: dict[str, Any]) -> None:
+    """Refuse a result that lacks what is needed to use its model."""
+    if result["format"] not in range(1, FORMAT + 1):
+        raise TorchdropError(f"{path} is from a newer torchdrop. Upgrade to use it.")
+    wrong = [key for key, kind in _NEEDED.items() if not isinstance(result.get(key, ...), kind)]
+    inputs = None if wrong else result["columns"].get("inputs")
+    if not (isinstance(inputs, list) and inputs and all(isinstance(name, str) for name in inputs)):
+        raise TorchdropError(
+            f"{path / 'result.json'} is damaged: {(wrong or ['columns'])[0]!r} is missing or is "
+            "not as torchdrop wrote it. Restore the file, or train again."
+        )
 
 
 def commit(staged: Path, final: Path) -> None:
@@ -83,18 +103,22 @@ class RunFolder:
 
     def can_resume(self) -> bool:
         """Whether the folder holds a checkpoint of an unfinished run."""
-        return any(self.checkpoints.glob("checkpoint-*"))
+        return bool(saved_in(self.checkpoints))
 
-    def start(self, identity: dict[str, Any]) -> None:
-        """Keep earlier checkpoints only if they come from the same settings and data."""
+    def start(self, identity: dict[str, Any]) -> str | None:
+        """Keep earlier checkpoints only if they are whole, and from the same settings and data.
+
+        Returns:
+            A note, if a damaged checkpoint was deleted.
+        """
         file = self._work / "identity.json"
         if self.can_resume():
             before = {}
-            with suppress(OSError, ValueError):
-                before = json.loads(file.read_bytes())
+            with suppress(OSError, ValueError, TypeError):
+                before = dict(json.loads(file.read_bytes()))
             changed = differences(before, identity)
             if not changed:
-                return
+                return self._drop_damaged()
             if not self.overwrite:
                 raise TorchdropError(
                     f"{self.path} holds an unfinished run that differs in {', '.join(changed)}. "
@@ -102,6 +126,23 @@ class RunFolder:
                 )
         self.discard_checkpoints()
         write_atomically(file, json.dumps(identity).encode())
+        return None
+
+    def _drop_damaged(self) -> str | None:
+        """Delete the first damaged checkpoint, and the later ones, which may need its weights."""
+        saved = saved_in(self.checkpoints)
+        for i, checkpoint in enumerate(saved):
+            if file := damaged_file(checkpoint, ranks.count()):
+                problem = f"The checkpoint file {file} is missing or damaged"
+                if not i and not self.overwrite:
+                    raise TorchdropError(
+                        f"{problem}. Restore it, or pass --overwrite to start again."
+                    )
+                for later in reversed(saved[i:]):
+                    shutil.rmtree(later)
+                outcome = "goes back to an earlier one" if i else "starts again"
+                return f"{problem}, so the run {outcome}."
+        return None
 
     def check_shared(self) -> None:
         """Refuse a folder that this process cannot see: each saves its random state there."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import torchdrop as td
 from torchdrop.data.formats.excel import split_sheet
 from torchdrop.data.table import Column, Table, some_rows
+from torchdrop.data.writers import check_fit
 from torchdrop.errors import NothingDropsError, TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.tasks import registry
 from torchdrop.tasks.task import InputsByRow, Task
-from torchdrop.training.folder import RunFolder, read_result
+from torchdrop.training.folder import RunFolder, check_result, read_result
 from torchdrop.training.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -58,6 +60,8 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
         request.input, result["columns"]["inputs"], request.text
     )
     _check_out(request, table, result)
+    given = table.as_written() if table.as_written else table.columns
+    check_fit(request.out, given)
     inputs = _usable_inputs(task, table, positions, reporter)
     load_plugins(request.plugin)
     method = None if request.samples is None else _sampling_method(request, result)
@@ -86,7 +90,7 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
         Column(name, [answers[r][name] if r in answers else None for r in range(len(table))])
         for name in names
     ]
-    return [*_without_name_clashes(table.columns, names), *added]
+    return [*_without_name_clashes(given, names), *added]
 
 
 def _check_label_flags(request: PredictionRequest, task: Task, result: dict[str, Any]) -> None:
@@ -132,6 +136,7 @@ def _abstain(answers: list[dict[str, Any]], least: float, reporter: Reporter) ->
 
 def _read_finished(run: Path) -> dict[str, Any]:
     if (result := read_result(run)) is not None:
+        check_result(run, result)
         return result
     if read_result(run.parent) is not None:
         raise TorchdropError(f"{run} is part of a run folder. Give the folder itself: {run.parent}")
@@ -210,11 +215,13 @@ def _rounded(value: Any) -> Any:
 
 def _without_name_clashes(columns: list[Column], added: list[str]) -> list[Column]:
     """Rename input columns that have a name in ``added``, as an earlier prediction's do."""
-    taken, renamed = set(added), []
+    taken, renamed, repeats = set(added), [], Counter[str]()
     for column in columns:
         name = column.name
         while name in taken:
-            name = f"input_{name}"
+            repeats[column.name] += 1
+            count = repeats[column.name]
+            name = "input_" * count + column.name if count <= 3 else f"input{count}_{column.name}"
         taken.add(name)
         renamed.append(replace(column, name=name))
     return renamed

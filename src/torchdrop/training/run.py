@@ -69,8 +69,8 @@ def run(
         with ranks.fail_together():
             training = Training(setup, reporter)
         with ranks.fail_together():
-            if ranks.is_writer():
-                folder.start(identity(setup.settings, setup.corpus))
+            if ranks.is_writer() and (note := folder.start(identity(setup.settings, setup.corpus))):
+                reporter.note(note)
         with ranks.fail_together():
             folder.check_shared()
         trained = _fit(training, folder, pause, loggers)
@@ -127,9 +127,12 @@ def read(settings: Settings) -> Corpus:
         label=settings.label,
         task=settings.task,
         languages=languages,
+        label_separator=settings.label_separator,
+        decimal_mark=settings.decimal_mark,
     )
     check_flags(task_of(corpus), vars(settings))
     check_model(task_of(corpus), settings.model)
+    task_of(corpus).check_data(corpus, settings)
     return corpus if settings.unlabelled is None else with_unlabelled(corpus, settings.unlabelled)
 
 
@@ -164,6 +167,8 @@ def describe_data(settings: Settings, corpus: Corpus, reporter: Reporter) -> Non
     reporter.fact("Rows", ", ".join(rows.values()))
     for note in corpus.notes:
         reporter.note(note)
+    if settings.epochs and settings.max_steps:
+        reporter.note("--max-steps sets the length of training, so --epochs is not used.")
 
 
 def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:

@@ -215,6 +215,10 @@ class Training:
         last = trainer.last_checkpoint()
         if last is not None:
             trainer.state = TrainerState.load_from_json(str(last / "trainer_state.json"))
+            if self._keep_best_by and (
+                best := best_step(trainer.state.log_history, self._keep_best_by)
+            ):
+                trainer.require_checkpoint(best)
             self.reporter.fact("Resuming", f"from step {trainer.state.global_step:,}")
         if trainer.state.global_step < self.setup.steps:
             with self._kernels():

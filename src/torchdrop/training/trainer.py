@@ -18,13 +18,12 @@ from torchdrop import private_names
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.model import TaskModel
 from torchdrop.tasks.task import Metric
+from torchdrop.training.checkpoints import WEIGHTS, saved_in, step_of, write_checksums
 from torchdrop.training.flow import Flow
 from torchdrop.training.folder import commit
 from torchdrop.training.history import best_step
 from torchdrop.training.probe import Probe
 from torchdrop.training.sampler import RowsWithUnlabelled, SeededRows, SeededSampler, TokenBatches
-
-_WEIGHTS = "model.safetensors"
 
 
 class DivergedError(TorchdropError):
@@ -72,11 +71,18 @@ class RunTrainer(Trainer):
         self.model_accepts_loss_kwargs, self._loss_shifts_labels = True, False
 
     def last_checkpoint(self) -> Path | None:
-        saved = self._checkpoints.glob("checkpoint-*")
-        return max(saved, key=_step_of, default=None)
+        return next(reversed(saved_in(self._checkpoints)), None)
 
     def load_weights(self, step: int) -> None:
-        load_model(self.model, self._checkpoints / f"checkpoint-{step}" / _WEIGHTS)
+        load_model(self.model, self.require_checkpoint(step) / WEIGHTS)
+
+    def require_checkpoint(self, step: int) -> Path:
+        if not (folder := self._checkpoints / f"checkpoint-{step}").is_dir():
+            raise TorchdropError(
+                f"{folder}, which held the best weights so far, is gone. Put it back, or delete "
+                f"{self._checkpoints} to start again."
+            )
+        return folder
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self._sampler
@@ -167,7 +173,7 @@ class RunTrainer(Trainer):
         # save_pretrained renames some models' weights, and resuming would skip those in silence.
         folder = Path(str(output_dir))
         folder.mkdir(parents=True, exist_ok=True)
-        save_model(self.model, str(folder / _WEIGHTS))
+        save_model(self.model, str(folder / WEIGHTS))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)
@@ -177,14 +183,11 @@ class RunTrainer(Trainer):
         self.accelerator.wait_for_everyone()
 
     def _commit_checkpoint(self, partial: Path, step: int) -> None:
+        write_checksums(partial / f"checkpoint-{step}")
         commit(partial / f"checkpoint-{step}", self._checkpoints / f"checkpoint-{step}")
         best = self._keep_best_by and best_step(self.state.log_history, self._keep_best_by)
-        for folder in list(self._checkpoints.glob("checkpoint-*")):
-            if _step_of(folder) not in (step, best):
+        for folder in saved_in(self._checkpoints):
+            if step_of(folder) not in (step, best):
                 shutil.rmtree(folder)
         for leftover in partial.iterdir():
             shutil.rmtree(leftover)
-
-
-def _step_of(checkpoint: Path) -> int:
-    return int(checkpoint.name.removeprefix("checkpoint-"))

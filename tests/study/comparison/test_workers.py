@@ -30,6 +30,15 @@ with open_runner(Path.cwd(), ray=sys.argv[1]) as runner:
     jobs.check_killing(runner)
     jobs.check_retrying(runner, Path(sys.argv[2]))
 """
+LOCAL_CHECKS = """
+from pathlib import Path
+from tests.study.runner import jobs
+from torchdrop.study.runner import open_runner
+
+with open_runner(Path.cwd(), ray="local") as runner:
+    assert runner.capacity() >= 1
+    jobs.check_events(runner)
+"""
 
 
 def command(setup, out, *more):
@@ -85,9 +94,20 @@ def test_a_killed_comparison_resumes_on_ray_and_ends_as_an_unbroken_one(
     subprocess.run(checks, env=environment, check=True)
 
 
+def test_ray_local_starts_a_ray_of_its_own_and_leaves_no_process(ray_environment):
+    marked = ray_environment | {"STARTED_BY": secrets.token_hex()}
+    subprocess.run([sys.executable, "-c", LOCAL_CHECKS], env=marked, check=True)
+
+    def none_is_left():
+        found = (p.info["environ"] or {} for p in psutil.process_iter(["environ"]))
+        return all(one.get("STARTED_BY") != marked["STARTED_BY"] for one in found)
+
+    until(none_is_left, 30)
+
+
 @pytest.fixture
-def ray(tmp_path_factory, plugin_folder):  # noqa: F811
-    """A head node on the loopback address, and the environment to reach it with."""
+def ray_environment(tmp_path_factory, plugin_folder):  # noqa: F811
+    """An environment in which Ray stays on the loopback address."""
     pytest.importorskip("ray")
     home = tmp_path_factory.mktemp("home")
     # Without this file, Ray asks the clouds' metadata services where it is running.
@@ -97,6 +117,13 @@ def ray(tmp_path_factory, plugin_folder):  # noqa: F811
     environment = {**os.environ, **quiet, "HOME": str(home), "RAY_AUTH_TOKEN": secrets.token_hex()}
     paths = [plugin_folder, Path(__file__).parents[3], os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+    return environment
+
+
+@pytest.fixture
+def ray(ray_environment):
+    """A head node on the loopback address, and the environment to reach it with."""
+    environment = ray_environment
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from itertools import pairwise
+from contextlib import suppress
+from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from torchdrop.data.images import Stored
+from torchdrop.data.cells import Records
+from torchdrop.data.images import Stored, image_size
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
 
@@ -22,21 +25,51 @@ def from_arrow(path: Path, table: Any) -> Table:
     import pyarrow as pa
 
     class_names = _class_names(table.schema.metadata or {})
-    columns = []
+    columns, written = [], []
     cells: list[Any]
     for name, values in zip(table.column_names, table.columns, strict=True):
-        classes = class_names.get(name)
+        classes, own = class_names.get(name), None
         if is_image_type(values.type):
             chunks = (chunk for chunk in values.chunks if len(chunk))
             cells = [cell for chunk in chunks for cell in _images(chunk, path.parent)]
-            classes = None
+            classes, own = None, values if _holds_other_bytes(values, cells) else None
         elif classes and pa.types.is_integer(getattr(values.type, "value_type", values.type)):
             indices = enumerate(values.to_pylist(), 1)
             cells = [_class_name(path, row, index, classes) for row, index in indices]
         else:
+            own = values
             cells, classes = [_cell(value) for value in values.to_pylist()], None
         columns.append(Column(name.strip(), cells, classes))
-    return Table(path, columns, range(1, table.num_rows + 1))
+        written.append((columns[-1], own))
+    as_written = partial(_as_written, written)
+    return Table(path, columns, range(1, table.num_rows + 1), as_written=as_written)
+
+
+def _as_written(columns: list[tuple[Column, Any]]) -> list[Column]:
+    """Each column comes with its Arrow values, or with None if it holds images or class names."""
+    return [
+        column if own is None else Column(column.name, list(map(_original, own.to_pylist())))
+        for column, own in columns
+    ]
+
+
+def _holds_other_bytes(values: Any, cells: list[Stored | Path | None]) -> bool:
+    """Whether a column of plain bytes starts with no image, as one of hashes or ids does."""
+    if values.type.num_fields:
+        return False
+    for source in islice(filter(None, cells), 5):
+        with suppress(TorchdropError):
+            image_size(source, "An image")
+            return False
+    return True
+
+
+def _original(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, float) and math.isnan(value):  # pandas' mark of a missing number
+        return None
+    return Records(value) if isinstance(value, list) else value
 
 
 def is_image_type(kind: Any) -> bool:

@@ -59,8 +59,8 @@ def read_cifar(path: Path, expected: Collection[str]) -> Table:
             images += [Stored(_PPM_HEADER + image.transpose(1, 2, 0).tobytes()) for image in planes]
             for key in (key for key in _LABELS if key in batch):
                 name, classes = _LABELS[key][0], meta[_LABELS[key][1]]
-                column = labels.setdefault(name, Column(name, [], classes))
-                column.cells.extend(classes[i] for i in batch[key])
+                earlier = labels[name].cells if name in labels else []
+                labels[name] = Column(name, [*earlier, *(classes[i] for i in batch[key])], classes)
     except (pickle.PickleError, EOFError, LookupError, ValueError, TypeError) as error:
         raise TorchdropError(
             f"{path} is not a readable CIFAR split ({error}). Unpack the archive again."

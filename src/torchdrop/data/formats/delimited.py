@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,9 @@ class _BadQuoteError(Exception):
 def read_delimited(path: Path, expected: Collection[str], labelled: bool = True) -> Table:
     """Read a CSV or TSV file. The arguments are those of `table_from_rows`."""
     notes: list[str] = []
-    rows = split_rows(path, read_text(path, notes))
-    return table_from_rows(path, rows, expected, notes, labelled)
+    separator, text = _find_separator(read_text(path, notes))
+    table = table_from_rows(path, split_rows(path, text, separator), expected, notes, labelled)
+    return replace(table, separator=separator)
 
 
 def split_rows(path: Path, text: str, separator: str | None = None) -> list[Row]:
@@ -47,11 +49,8 @@ def split_rows(path: Path, text: str, separator: str | None = None) -> list[Row]
     Raises:
         TorchdropError: If a quote is not closed, and the quotes cannot be plain text.
     """
-    # No field can reach this limit. `read_table` refuses long cells, in every format alike.
-    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
-    if not separator and (declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)):
-        separator, text = declared[1], text[declared.end() :]
-    separator = separator or _detect_separator(text)
+    if not separator:
+        separator, text = _find_separator(text)
     plain = _split_plain(text, separator)
     if '"' not in text:
         return plain
@@ -66,7 +65,28 @@ def split_rows(path: Path, text: str, separator: str | None = None) -> list[Row]
         ) from None
     if separator == "\t" and _quotes_are_text(without_blanks(plain), without_blanks(quoted)):
         return plain
-    return quoted
+    return _with_leading_spaces(quoted, text, separator)
+
+
+def _with_leading_spaces(rows: list[Row], text: str, separator: str) -> list[Row]:
+    """Add each row's fields as they were written, where splitting skipped leading spaces."""
+    if not re.search(f"(?m)(^|{re.escape(separator)}) ", text):
+        return rows
+    written = {row.number: row.fields for row in _split_quoted(text, separator, skip_spaces=False)}
+    return [
+        row._replace(written=fields)
+        if (fields := written.get(row.number, row.fields)) != row.fields
+        and [field.lstrip(" ") for field in fields] == [field.lstrip(" ") for field in row.fields]
+        else row
+        for row in rows
+    ]
+
+
+def _find_separator(text: str) -> tuple[str, str]:
+    """Return the separator, and the text without any line that declares it."""
+    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
+        return declared[1], text[declared.end() :]
+    return _detect_separator(text), text
 
 
 def _detect_separator(text: str) -> str:
@@ -104,10 +124,12 @@ def _split_plain(text: str, separator: str) -> list[Row]:
     return [Row(number, line.split(separator)) for number, line in enumerate(lines, 1)]
 
 
-def _split_quoted(text: str, separator: str, **options: Any) -> list[Row]:
+def _split_quoted(text: str, separator: str, skip_spaces: bool = True, **options: Any) -> list[Row]:
     """Split the text as a CSV writer quotes it. ``options`` go to `csv.reader`."""
+    # No field can reach this limit. `read_table` refuses long cells, in every format alike.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
     lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces, **options)
     rows, number = [], 1
     try:
         for fields in reader:

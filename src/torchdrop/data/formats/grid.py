@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchdrop.data import names
 from torchdrop.data.images import is_image_file
 from torchdrop.data.numbers import is_number
-from torchdrop.data.table import Column, Table, clean, name_key, some_rows
+from torchdrop.data.table import Column, Table, check_padding, clean, name_key, some_rows
 from torchdrop.errors import TorchdropError
 
 MAX_TITLE_ROWS = 20
@@ -22,6 +23,8 @@ class Row(NamedTuple):
 
     number: int
     fields: list[str]
+    written: Sequence[Any] | None = None
+    """The values as the file has them, where those are not the fields."""
 
 
 def table_from_rows(
@@ -37,6 +40,7 @@ def table_from_rows(
     """
     if not (rows := without_blanks(rows)):
         return Table(path, [], [])
+    check_padding(path, [len(row.fields) for row in rows])
     width = usual_width(rows)
     start, has_header = _find_start([row.fields for row in rows], width, expected)
     end = _find_end(rows, width, start, has_header, labelled)
@@ -64,7 +68,16 @@ def table_from_rows(
         for i, name in enumerate(header)
     ]
     numbers, widths = [row.number for row in rows], [len(row.fields) for row in rows]
-    return Table(path, columns, numbers, has_header, widths, notes, left_out)
+    as_written = partial(_as_written, [column.name for column in columns], rows)
+    return Table(path, columns, numbers, has_header, widths, notes, left_out, as_written)
+
+
+def _as_written(header: list[str], rows: list[Row]) -> list[Column]:
+    values = [row.written or row.fields for row in rows]
+    return [
+        Column(name, [row[i] or None if i < len(row) else None for row in values])
+        for i, name in enumerate(header)
+    ]
 
 
 def without_blanks(rows: list[Row]) -> list[Row]:
@@ -175,7 +188,13 @@ def _find_end(rows: list[Row], width: int, start: int, has_header: bool, labelle
     while width > 1 and end > start + 1 and _looks_like_footer(rows[end - 1].fields):
         end -= 1
     body = rows[start + has_header : end]
-    while end < len(rows) and _footer_is_data(rows[end], rows[end - 1], body, labelled):
+
+    @cache
+    def column(i: int) -> tuple[set[str], bool]:
+        cells = {row.fields[i].strip() for row in body if i < len(row.fields)} - {""}
+        return cells, bool(cells) and all(map(is_number, cells))
+
+    while end < len(rows) and _footer_is_data(rows[end], rows[end - 1], column, labelled):
         end += 1
     return end
 
@@ -186,18 +205,19 @@ def _looks_like_footer(fields: list[str]) -> bool:
     return len(fields) == 1 or (bool(is_total) and all(map(is_number, rest)))
 
 
-def _footer_is_data(row: Row, previous: Row, body: list[Row], labelled: bool) -> bool:
-    """Return whether a row is only a text without a label, or a text such as "mean"."""
+def _footer_is_data(
+    row: Row, previous: Row, column: Callable[[int], tuple[set[str], bool]], labelled: bool
+) -> bool:
+    """Return whether a row is only a text without a label, or a text such as "mean".
+
+    ``column`` gives the values in one of the table's columns, and whether they are all numbers.
+    """
     next_line = previous.number + 1 + sum(field.count("\n") for field in previous.fields)
     if row.number > next_line:  # an empty line sets it apart
         return False
-
-    def column(i: int) -> set[str]:
-        return {other.fields[i].strip() for other in body if i < len(other.fields)} - {""}
-
     (first, _), *rest = [(i, field.strip()) for i, field in enumerate(row.fields) if field.strip()]
-    if (texts := column(first)) and all(map(is_number, texts)):
+    if column(first)[1]:
         return False
     if not rest:
         return not labelled
-    return all(re.fullmatch(r"-?\d+([.,]0)?", cell) and cell in column(i) for i, cell in rest)
+    return all(re.fullmatch(r"-?\d+([.,]0)?", cell) and cell in column(i)[0] for i, cell in rest)

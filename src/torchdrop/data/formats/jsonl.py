@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torchdrop.data import names
+from torchdrop.data.cells import Number, Records, SparseCells
 from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean, name_key
 from torchdrop.errors import TorchdropError
@@ -29,8 +31,10 @@ def read_jsonl(
         TorchdropError: If the JSON is invalid, or a row is not an object.
     """
     notes: list[str] = []
-    numbers, records = [], []
+    numbers: list[int] = []
+    records: list[dict[str, Any]] = []
     spellings: dict[str, str] = {}
+    present: dict[str, dict[int, Any]] = {}
     text = read_text(path, notes)
     values = list(_values(path, text))
     is_one_object = len(values) == 1 and not text.lstrip().startswith("[")
@@ -51,11 +55,26 @@ def read_jsonl(
                 f"{path}, row {number}: two of its keys differ only in case or spacing: "
                 f"{', '.join(map(repr, record))}. Rename one."
             )
+        for name, cell in cells.items():
+            present.setdefault(name, {})[len(records)] = cell
         if cells:
             numbers.append(number)
-            records.append(cells)
-    columns = [Column(name, [row.get(name) for row in records]) for name in spellings.values()]
-    return Table(path, columns, numbers, notes=notes)
+            records.append(record)
+    columns = [_column(name, cells, len(records)) for name, cells in present.items()]
+    return Table(path, columns, numbers, notes=notes, as_written=partial(_as_written, records))
+
+
+def _column(name: str, present: dict[int, Any], rows: int) -> Column:
+    is_whole = len(present) == rows
+    return Column(name, list(present.values()) if is_whole else SparseCells(present, rows))
+
+
+def _as_written(records: list[dict[str, Any]]) -> list[Column]:
+    present: dict[str, dict[int, Any]] = {}
+    for row, record in enumerate(records):
+        for name, value in record.items():
+            present.setdefault(name, {})[row] = Records(value) if isinstance(value, list) else value
+    return [_column(name, cells, len(records)) for name, cells in present.items()]
 
 
 def _has_flat_list(whole: Any, keys: Collection[str]) -> bool:
@@ -83,10 +102,13 @@ def _rows_within(path: Path, whole: Any, expected: Collection[str]) -> list[Any]
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if "translation" in whole or not all(isinstance(value, dict) for value in whole.values()):
         return None
-    index = dict.fromkeys(key for column in whole.values() for key in column)
-    if all(key.isdecimal() for key in index):
-        return [{name: column.get(key) for name, column in whole.items()} for key in index]
-    return list(whole.values())
+    if not all(key.isdecimal() for column in whole.values() for key in column):
+        return list(whole.values())
+    rows: dict[str, dict[str, Any]] = {}
+    for name, column in whole.items():
+        for key, value in column.items():
+            rows.setdefault(key, {})[name] = value
+    return list(rows.values())
 
 
 def _is_a_row(
@@ -108,7 +130,7 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Yield each top-level value, or each object of a top-level array, with its line number."""
     # Numbers stay as they were written: only the task says whether 1.10 is a name or a number.
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+        parse_int=Number, parse_float=Number, parse_constant=float, strict=False
     )
     text = re.sub(r"(?s)\A(\s*)\[(\s*\{.*)\]\s*\Z", r"\1\2", text)
     number, counted, at = 1, 0, 0
@@ -125,10 +147,14 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 def _cell(value: Any, trim: bool) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float):  # NaN or infinite
+        return None
     if isinstance(value, list):
         return [item if isinstance(item, list) else _cell(item, trim) for item in value]
+    if isinstance(value, Number):
+        return str(value)
     if isinstance(value, str):
         # Half an emoji, left by a text cut short, is valid JSON but crashes tokenizers.
-        text = value.encode("utf-8", "replace").decode()
+        text = value if value.isascii() else value.encode("utf-8", "replace").decode()
         return clean(text.replace("\r\n", "\n")) if trim else text
     return value

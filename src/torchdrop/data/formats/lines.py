@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from torchdrop.data import names
 from torchdrop.data.formats.delimited import NO_SEPARATOR, split_rows
 from torchdrop.data.formats.grid import MAX_TITLE_ROWS, table_from_rows
-from torchdrop.data.formats.text import read_lines, read_text
+from torchdrop.data.formats.text import as_one_line, read_raw_lines, read_text
 from torchdrop.data.images import is_image_file
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean, name_key
@@ -19,8 +19,16 @@ from torchdrop.errors import TorchdropError
 def read_plain_lines(path: Path, expected: Collection[str]) -> Table:
     """Read every line as one text, with no header and no quoting."""
     notes: list[str] = []
-    lines = read_lines(path, notes)
-    return Table(path, [Column("text", lines)], range(1, len(lines) + 1), notes=notes)
+    lines = read_raw_lines(path, notes)
+    cells, numbers = list(map(as_one_line, lines)), range(1, len(lines) + 1)
+    return _table_of(path, Column("text", cells), lines, numbers, notes)
+
+
+def _table_of(
+    path: Path, column: Column, written: list[str], numbers: Sequence[int], notes: list[str]
+) -> Table:
+    originals = [Column(column.name, [text or None for text in written])]
+    return Table(path, [column], numbers, notes=notes, as_written=originals.copy)
 
 
 def read_table_or_lines(path: Path, expected: Collection[str], is_txt: bool) -> Table:
@@ -56,8 +64,8 @@ def _one_column(path: Path, lines: list[str], header_line: int, notes: list[str]
     name = lines[header_line - 1].strip('" ') if header_line else "text"
     body = lines[header_line : -1 if lines[-1] == "```" else None]  # the end of a Markdown block
     rows = split_rows(path, "\n".join(body), NO_SEPARATOR) if any(body) else []
-    cells = [clean("".join(row.fields)) for row in rows]
-    return Table(path, [Column(name, cells)], [header_line + r.number for r in rows], notes=notes)
+    texts, numbers = ["".join(row.fields) for row in rows], [header_line + r.number for r in rows]
+    return _table_of(path, Column(name, list(map(clean, texts))), texts, numbers, notes)
 
 
 def _starts_with_header(path: Path, lines: list[str], text_names: set[str]) -> bool:

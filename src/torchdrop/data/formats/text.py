@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gzip
+import io
 import re
 import zlib
 from pathlib import Path
 
+from torchdrop.data.formats.packing import most_unpacked, too_packed
 from torchdrop.data.table import clean
 from torchdrop.errors import TorchdropError
 
@@ -20,14 +22,11 @@ def read_text(path: Path, notes: list[str], *, keep_lone_returns: bool = False) 
     has more of them than of ``\\n``, unless ``keep_lone_returns`` is set.
 
     Raises:
-        TorchdropError: If the file is binary or damaged.
+        TorchdropError: If the file is binary or damaged, or unpacks to more than the limit.
     """
     raw = path.read_bytes()
     if raw.startswith(_GZIP_SIGNATURE):
-        try:
-            raw = gzip.decompress(raw)
-        except (OSError, EOFError, zlib.error) as error:
-            raise TorchdropError(f"{path} cannot be unpacked ({error}). Fetch it again.") from None
+        raw = _unpack(path, raw)
     # DOS programs end a file with Ctrl-Z, and fixed-width exports pad with NUL.
     text = _decode(path, raw, notes).replace("\x00", "").rstrip("\x1a") if raw else ""
     text = re.sub(r"\r+\n", "\n", text)
@@ -38,15 +37,35 @@ def read_text(path: Path, notes: list[str], *, keep_lone_returns: bool = False) 
 
 def read_lines(path: Path, notes: list[str]) -> list[str | None]:
     """Return a file's lines as cells. Only ``\\n`` ends a line: other breaks become spaces."""
+    return list(map(as_one_line, read_raw_lines(path, notes)))
+
+
+def read_raw_lines(path: Path, notes: list[str]) -> list[str]:
+    """Return a file's lines as they were written, without their ends."""
     text = read_text(path, notes, keep_lone_returns=True)
     if "\n" not in text:  # saved on an old Mac
         text = text.replace("\r", "\n")
-    return [as_one_line(line) for line in text.removesuffix("\n").split("\n")] if text else []
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def as_one_line(text: str) -> str | None:
     """Return a text as a cell, with a space for everything that Unicode calls a line break."""
     return clean(" ".join(text.splitlines()))
+
+
+def _unpack(path: Path, packed: bytes) -> bytes:
+    most = most_unpacked(len(packed))
+    try:
+        with gzip.open(io.BytesIO(packed)) as file:
+            parts, size = [], 0
+            while size <= most and (part := file.read(2**20)):
+                parts.append(part)
+                size += len(part)
+    except (OSError, EOFError, zlib.error) as error:
+        raise TorchdropError(f"{path} cannot be unpacked ({error}). Fetch it again.") from None
+    if size > most:
+        raise too_packed(path, most, "Unpack it first.")
+    return b"".join(parts)
 
 
 def _decode(path: Path, raw: bytes, notes: list[str]) -> str:

@@ -117,7 +117,7 @@ def _read_arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
         on_eval = pool([splits["eval"] for splits in answers])
         judged = [splits["test"] for splits in answers] if has_test else [on_eval]
         scores = [score_answers(plan.metric, one) for one in (on_eval, *judged)]
-        if None in scores:
+        if None in scores[1:]:
             arm.errors[seed] = f"Its {plan.metric} is undefined: every prediction is the same."
             continue
         arm.scores[seed] = float(np.mean(np.array(scores[1:])))

@@ -20,7 +20,7 @@ def read_comparison(file: Path) -> dict[str, Any] | None:
     """Return the comparison in ``file``, if torchdrop wrote one there."""
     try:
         found = json.loads(file.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     if not isinstance(found, dict) or not {"format", "arms", "allows_for"} <= found.keys():
         return None

@@ -75,9 +75,9 @@ def check_budget(profile: ModelProfile, rows: int, left: float, workers: int) ->
         needed += FEWEST_UPDATES * profile.update_seconds / speed_up(workers)
     if needed > left:
         raise TorchdropError(
-            f"The budget is too small for the first step, which needs about {needed:.0f} seconds "
-            f"here, with {max(left, 0):.0f} left. Pass --budget {math.ceil(3 * needed / 60) + 1}m "
-            "or more, or use --limit or a smaller --model."
+            f"The budget is too small for the first step, which needs about {math.ceil(needed)} "
+            f"second(s) here, with {max(left, 0):.0f} left. Pass --budget "
+            f"{math.ceil(3 * needed / 60) + 1}m or more, or use --limit or a smaller --model."
         )
 
 

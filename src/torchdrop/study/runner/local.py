@@ -8,7 +8,9 @@ import signal
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from types import ModuleType
 from typing import cast
@@ -59,7 +61,8 @@ class _Process(Worker):
         # Or the worker would import the caller's script, and so run it again.
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
-            self._process.start()
+            with _ctrl_c_held_back():
+                self._process.start()
         finally:
             sys.modules["__main__"] = main
         workers_end.close()
@@ -86,14 +89,37 @@ class _Process(Worker):
         self.pipe.close()
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A new process inherits this, so Ctrl-C cannot reach it while it is still importing."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # which lets Ctrl-C through again when it first starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _worker_main(pipe: Connection, gpu: str | None) -> None:
+    # Or the processes of --workers would be spawned too, and import torch again in each epoch.
+    multiprocessing.set_start_method(None, force=True)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a clean exit releases semaphores
+    sys.unraisablehook = _unless_exiting
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent has closed the pipe
         serve(pipe)
+
+
+def _unless_exiting(unraisable: sys.UnraisableHookArgs) -> None:
+    """SIGTERM may land in a finaliser, whose ``SystemExit`` Python would print and ignore."""
+    if unraisable.exc_type is not SystemExit:
+        sys.__unraisablehook__(unraisable)
 
 
 def _exit_with_parent() -> None:

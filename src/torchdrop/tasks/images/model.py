@@ -17,7 +17,7 @@ from transformers import (
 )
 
 from torchdrop.data.examples import Examples
-from torchdrop.data.images import image_size, load_image
+from torchdrop.data.images import deep_levels, image_size, load_image
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
@@ -43,12 +43,20 @@ model = AutoModelForImageClassification.from_pretrained(folder{trust})
 @torch.no_grad()
 def predict(inputs):
     """Take a list of paths to images."""
-    images = [ImageOps.exif_transpose(Image.open(path)).convert("RGBA") for path in inputs]
+    images = [ImageOps.exif_transpose(Image.open(path)) for path in inputs]
+{depth}    images = [image.convert("RGBA") for image in images]
     images = [Image.alpha_composite(Image.new("RGBA", i.size, "white"), i) for i in images]
     batch = processor([image.convert("RGB") for image in images], return_tensors="pt")
     logits = model(pixel_values=batch["pixel_values"]).logits
     {answer}
 '''
+_DEPTH = """\
+    for i, image in enumerate(images):
+        if image.mode.startswith(("I", "F")):  # more than 8 bits
+            pixels = torch.tensor(np.asarray(image, "float64")).nan_to_num() / {white:g}
+            levels = (256 * pixels).clamp(0, 255).byte()
+            images[i] = Image.fromarray(levels.numpy())
+"""
 
 
 class _Rows(Dataset[dict[str, Any]]):
@@ -73,7 +81,8 @@ class ImageModel(LabelledModel):
         else:
             model, processor, self.defaults = _load_pretrained(settings, head)
         super().__init__(model, processor, head, settings)
-        self._name = settings.model
+        self._name, self._white = settings.model, settings.white_level
+        self._first_images = [source for (source,) in train.inputs[:100]]
         if settings.head == "probe" and not self.probe_problem():
             self.defaults = probe_defaults(last_linear(model).in_features)
         self.augment = settings.augment or self.defaults.augment
@@ -101,7 +110,7 @@ class ImageModel(LabelledModel):
         return None
 
     def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[torch.Tensor]:
-        embed, variant = partial(head_input, self.model), self.processor.to_dict()
+        embed, variant = partial(head_input, self.model), (self.processor.to_dict(), self._white)
         each = (
             frozen_features(self, split, rows.contents(), embed, variant) for rows, split in parts
         )
@@ -109,10 +118,15 @@ class ImageModel(LabelledModel):
 
     def usage(self, folder: str) -> str:
         trust, answer = self.trust_argument(), self.head.answer_code
-        return _USAGE.format(folder=folder, trust=trust, answer=answer)
+        white = self._white or max(
+            (one.white for one in deep_levels(self._first_images)), default=0
+        )
+        depth = _DEPTH.format(white=white) if white else ""
+        usage = _USAGE.format(folder=folder, trust=trust, answer=answer, depth=depth)
+        return f"import numpy as np\n{usage}" if white else usage
 
     def _image(self, row: dict[str, Any]) -> Image.Image:
-        image = load_image(row["image"], row["where"])
+        image = load_image(row["image"], row["where"], self._white)
         return self.augmenter(image, row["seed"]) if "seed" in row else image
 
 

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from transformers import AutoModelForImageClassification
 
-from torchdrop.data.images import load_image
+from torchdrop.data.image_depth import scale_problem
+from torchdrop.data.images import deep_levels, load_image
+from torchdrop.errors import TorchdropWarning
 from torchdrop.tasks.images.model import load_processor, to_pixels
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.labelled.model import LabelledPredictor
 from torchdrop.tasks.predictor import Inputs
 
+_UNCLEAR_SCALE = (
+    "Some 16-bit or float images are nearly black, or are clipped, on the scale that the model was "
+    "trained with. If they have another scale, convert them to 8 bits."
+)
+
 
 class ImagePredictor(LabelledPredictor):
-    def __init__(self, folder: str, head: type[Head], trust: bool) -> None:
+    def __init__(self, folder: str, head: type[Head], trust: bool, white: float | None) -> None:
         super().__init__(folder, AutoModelForImageClassification, head, trust)
-        self.processor = load_processor(folder, trust)
+        self.processor, self._white = load_processor(folder, trust), white
 
     def collate(self, inputs: Inputs) -> Any:
-        images = (load_image(source, "An image") for (source,) in inputs)
+        if scale_problem(deep_levels(source for (source,) in inputs), self._white):
+            warnings.warn(_UNCLEAR_SCALE, TorchdropWarning, stacklevel=1)
+        images = (load_image(source, "An image", self._white) for (source,) in inputs)
         return {"pixel_values": to_pixels(self.processor, images)}

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import readable_images
+from torchdrop.data.image_depth import scale_problem
+from torchdrop.data.images import deep_levels
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
+from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, build_image_model
 from torchdrop.tasks.labelled.kinds import KINDS
@@ -27,11 +30,25 @@ _CIFAR_SIDE = 32
 
 class ImageTask(LabelledTask):
     modality = IMAGE
-    input_flags = ("augment", "image_size")
+    input_flags = ("augment", "image_size", "white_level")
     built_in_models = IMAGE_MODELS
     hub_pipeline = "image-classification"
     purpose = "reads images"
     example_model = "scratch/resnet18"
+
+    def check_data(self, corpus: Corpus, settings: Settings) -> None:
+        sources = (source for split in corpus.splits.values() for (source,) in split.inputs)
+        problem = scale_problem(deep_levels(sources), settings.white_level)
+        if problem and settings.white_level is not None:
+            corpus.notes.append(
+                f"{settings.train}: with --white-level {settings.white_level:g}, some images are "
+                "clipped, or most are nearly black."
+            )
+        elif problem:
+            raise TorchdropError(
+                f"{settings.train}: {problem}. Pass --white-level, such as 4095 for 12 bits. "
+                "Values below 0 will be black."
+            )
 
     def read_unlabelled(
         self, path: Path, trained: Sequence[str], text: Sequence[str]
@@ -66,7 +83,7 @@ class ImageTask(LabelledTask):
     def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
         from torchdrop.tasks.images.predictor import ImagePredictor
 
-        return ImagePredictor(folder, self.kind.head_class(), trust)
+        return ImagePredictor(folder, self.kind.head_class(), trust, settings.get("white_level"))
 
 
 IMAGE_TASKS = tuple(map(ImageTask, KINDS))

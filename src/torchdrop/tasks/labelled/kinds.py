@@ -17,7 +17,7 @@ from torchdrop.tasks.labelled.metrics import (
     NUMBER_METRICS,
 )
 from torchdrop.tasks.outcomes import Outcome, input_text
-from torchdrop.tasks.task import Metric
+from torchdrop.tasks.task import DataSource, Metric
 
 if TYPE_CHECKING:
     from torchdrop.tasks.labelled.heads import Head
@@ -38,7 +38,7 @@ class LabelKind(ABC):
 
     @abstractmethod
     def parse(
-        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+        self, splits: Splits, declared: Sequence[str] | None, source: DataSource, notes: list[str]
     ) -> tuple[Splits, list[str] | None]:
         """Return the splits with their labels parsed, and the classes if there are any.
 
@@ -75,7 +75,7 @@ class Classification(LabelKind):
     flags = ("class_weight", "label_smoothing")
 
     def parse(
-        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+        self, splits: Splits, declared: Sequence[str] | None, source: DataSource, notes: list[str]
     ) -> tuple[Splits, list[str] | None]:
         return targets.read_classes(splits, declared, notes)
 
@@ -114,10 +114,10 @@ class Classification(LabelKind):
 class Multilabel(LabelKind):
     name = "multilabel"
     metrics = MULTILABEL_METRICS
-    flags = ("class_weight",)
+    flags = ("class_weight", "label_separator")
 
     def parse(
-        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+        self, splits: Splits, declared: Sequence[str] | None, source: DataSource, notes: list[str]
     ) -> tuple[Splits, list[str] | None]:
         return splits, targets.list_tags(splits, declared, notes)
 
@@ -161,11 +161,12 @@ class Multilabel(LabelKind):
 class Regression(LabelKind):
     name = "regression"
     metrics = NUMBER_METRICS
+    flags = ("decimal_mark",)
 
     def parse(
-        self, splits: Splits, declared: Sequence[str] | None, notes: list[str]
+        self, splits: Splits, declared: Sequence[str] | None, source: DataSource, notes: list[str]
     ) -> tuple[Splits, list[str] | None]:
-        return targets.read_numbers(splits), None
+        return targets.read_numbers(splits, source.decimal_mark), None
 
     def outcomes(
         self, classes: list[str], examples: Examples, answers: Mapping[str, Any]

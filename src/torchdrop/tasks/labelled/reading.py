@@ -30,7 +30,7 @@ def read_labelled(source: DataSource) -> Corpus:
     images = holds_images(inputs[0])
     if images and len(inputs) > 1:
         raise TorchdropError("Images cannot be paired with a second column: pass --text once.")
-    if tags.holds_lists(target):
+    if tags.holds_lists(target) or source.label_separator:
         if kind not in (None, MULTILABEL):
             raise TorchdropError(
                 f"{first.path} has several labels a row: leave out --task {source.task}."
@@ -45,7 +45,8 @@ def read_labelled(source: DataSource) -> Corpus:
         places.append(match_roles(table, first, roles))
         tables.append(with_image_files(table, places[-1].inputs) if images else table)
     if kind is MULTILABEL:
-        tables = tags.split_tags([(t, p.label) for t, p in zip(tables, places, strict=True)])
+        labelled = [(t, p.label) for t, p in zip(tables, places, strict=True)]
+        tables = tags.split_tags(labelled, source.label_separator)
 
     notes: list[str] = []
     splits = {}
@@ -56,8 +57,11 @@ def read_labelled(source: DataSource) -> Corpus:
         splits[name] = take_examples(table, place, images, notes)
 
     if kind is None:
-        kind = REGRESSION if targets.are_amounts(splits["train"], target) else CLASSIFICATION
-    splits, classes = kind.parse(splits, target.class_names, notes)
+        are_amounts = source.decimal_mark or targets.are_amounts(splits["train"], target)
+        kind = REGRESSION if are_amounts else CLASSIFICATION
+        if are_amounts and not source.decimal_mark:
+            targets.note_joined_ids(splits["train"], notes)
+    splits, classes = kind.parse(splits, target.class_names, source, notes)
     return Corpus(
         splits=splits,
         task=kind.name,

@@ -26,10 +26,9 @@ from torchdrop.tasks.pretrained import load_classifier, load_config
 from torchdrop.tasks.text.batches import pad, tokenize
 from torchdrop.tasks.text.pooled_classifier import PooledConfig
 from torchdrop.tasks.text.pooling import load_pooled, pooling_problem
-from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer
+from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer, unknown_note
 
 _MANY_CLASSES = 20
-_MANY_UNKNOWN = 0.05
 # A probe is sure of the rows that it was fitted on, which would leave fine-tuning no gradient.
 _PROBE_TEMPERATURE = 3.5
 _USAGE = '''\
@@ -105,12 +104,8 @@ class TextModel(LabelledModel):
             parts.append(Dataset.from_dict({**columns, "labels": labels[start : start + CHUNK]}))
         if cut:
             notes.append(f"{split.path}: cut {cut:,} text(s) to {self.max_length} tokens.")
-        # Some tokenizers also use their unknown token to end a text.
-        if unknown > _MANY_UNKNOWN * total and unknown_id != self.processor.eos_token_id:
-            notes.append(
-                f"{split.path}: {unknown:,} of {total:,} tokens are unknown to the model's "
-                "tokenizer. Choose a --model for this language."
-            )
+        if note := unknown_note(self.processor, unknown, total):
+            notes.append(f"{split.path}: {note}")
         return EncodedSplit(concatenate_datasets(parts), lengths)
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AutoModelForTokenClassification
 
 import torchdrop as td
-from torchdrop.data.table import Records
+from torchdrop.data.cells import Records
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
 from torchdrop.tasks.tokenization import load_tokenizer
 from torchdrop.tasks.tokens.tags import find_entities

@@ -10,6 +10,7 @@ from typing import Any
 
 from torchdrop.data.examples import Examples
 from torchdrop.data.formats.conll import TAG
+from torchdrop.data.rejected import rejected_rows
 from torchdrop.data.table import Column, Table, clean, some_rows
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.tokens.columns import is_text_file
@@ -26,7 +27,10 @@ def take_sentences(table: Table, words: int, tags: int, notes: list[str]) -> Exa
         TorchdropError: If a row does not have one tag for each word, or a tag cannot be read.
     """
     inputs, targets, numbers, skipped = [], [], [], []
+    rejected = rejected_rows(table, (words, tags), notes)
     for row, number in enumerate(table.numbers):
+        if row in rejected:
+            continue
         given, marks = (list_at(table, table.columns[i], row) for i in (words, tags))
         if not given or not any(marks):
             skipped.append(number)

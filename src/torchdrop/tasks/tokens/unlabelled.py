@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from torchdrop.data import names
-from torchdrop.data.formats.delimited import split_rows
-from torchdrop.data.formats.text import as_one_line, read_text
-from torchdrop.data.table import Table, clean, name_key
+from torchdrop.data.table import Table, name_key
 from torchdrop.data.unlabelled import read_unlabelled
-from torchdrop.errors import TorchdropError
 from torchdrop.tasks.tokens.columns import find_word_column, is_conll, is_text_file, read_sentences
 from torchdrop.tasks.tokens.reading import list_at
 
@@ -52,15 +48,10 @@ def _find_input(table: Table, trained: str) -> int | None:
 
 def _with_outer_spaces(table: Table, position: int) -> Table:
     """Give the texts of a text file back the spaces that its reader removed."""
-    content = read_text(table.path, [])
-    written = {number: [line] for number, line in enumerate(content.split("\n"), 1)}
-    with suppress(TorchdropError):  # lines of text need not be a valid table
-        for row in split_rows(table.path, content):
-            written[row.number] += row.fields
+    if table.as_written is None:
+        return table
     column, columns = table.columns[position], list(table.columns)
-    cells = [
-        cell and next((w for w in written.get(n, ()) if cell in (clean(w), as_one_line(w))), cell)
-        for n, cell in zip(table.numbers, column.cells, strict=True)
-    ]
+    written = table.as_written()[position].cells
+    cells = [cell and text for cell, text in zip(column.cells, written, strict=True)]
     columns[position] = replace(column, cells=cells)
     return replace(table, columns=columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache, partial
 from typing import Any
 
@@ -9,7 +10,12 @@ from torchdrop import private_names
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.task import Metric
 
-_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char", "th": "char"}
+_CHINESE = "zh zho chi cmn yue cn chinese"
+_BY_CHARACTER = (
+    "ja jp jpn japanese ko kor korean th tha thai lo lao km khm khmer my mya burmese bo bod"
+)
+_TOKENIZERS = dict.fromkeys(_CHINESE.split(), "zh") | dict.fromkeys(_BY_CHARACTER.split(), "char")
+"""For languages that do not put spaces between words, by each code or name that is in use."""
 
 
 @cache
@@ -41,7 +47,8 @@ class NgramCounter:
     """Counts the n-grams that translations share with their references."""
 
     def __init__(self, target: str, tokenize: str | None) -> None:
-        self.tokenize = tokenize or _TOKENIZERS.get(target.replace("-", "_").split("_")[0], "13a")
+        language = re.split(r"[\W_]", target.lower())[0]
+        self.tokenize = tokenize or _TOKENIZERS.get(language, "13a")
         self._bleu, self._chrf = _scorer("bleu", self.tokenize), _scorer("chrf")
 
     def count(self, hypotheses: list[str], references: list[str]) -> dict[str, Any]:

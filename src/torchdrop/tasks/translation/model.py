@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -21,7 +22,13 @@ from torchdrop.settings import Settings
 from torchdrop.tasks.defaults import TrainingDefaults
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.tasks.pretrained import load_config, load_weights
-from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer, position_limit
+from torchdrop.tasks.tokenization import (
+    CHUNK,
+    choose_max_length,
+    load_tokenizer,
+    position_limit,
+    unknown_note,
+)
 from torchdrop.tasks.translation.bleu import NgramCounter
 from torchdrop.tasks.translation.languages import default_prefix, set_languages
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
@@ -115,6 +122,7 @@ class TranslationModel(TaskModel):
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
         parts, lengths, ties, cut = [], [], [], 0
+        unknown, total = Counter[str](), Counter[str]()
         for start in range(0, len(split), CHUNK):
             texts = [f"{self.prefix}{text}" for (text,) in split.inputs[start : start + CHUNK]]
             sources = self.processor(texts, truncation=True)["input_ids"]
@@ -124,7 +132,13 @@ class TranslationModel(TaskModel):
                 lengths.append(max(len(source), len(target)))
                 ties.append(len(source) - len(target))
                 cut += lengths[-1] == self.max_length
+            for side, rows in {"sources": sources, "targets": targets}.items():
+                unknown[side] += sum(ids.count(self.processor.unk_token_id) for ids in rows)
+                total[side] += sum(map(len, rows))
             parts.append(Dataset.from_dict({"input_ids": sources, "labels": targets}))
+        for side in total:
+            if note := unknown_note(self.processor, unknown[side], total[side]):
+                notes.append(f"{split.path}: in the {side}, {note}")
         if cut:
             notes.append(
                 f"{split.path}: {cut:,} pair(s) reach the cut at {self.max_length} tokens."
