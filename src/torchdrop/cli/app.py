@@ -78,6 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_error(message: str) -> None:
-    from torchdrop.report.escaping import plain
+    from torchdrop.report.escaping import plain_lines
 
-    print("Error:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
+    print("Error:", plain_lines(message), file=sys.stderr)

@@ -53,7 +53,7 @@ def predict(
     """Label or translate new rows with a trained model."""
     from torchdrop.cli.terminal import terminal
     from torchdrop.data import writers
-    from torchdrop.report.escaping import plain
+    from torchdrop.report.escaping import plain, plain_lines
     from torchdrop.training import prediction
 
     if out is not None:
@@ -76,11 +76,11 @@ def predict(
             columns = prediction.predict(request, reporter)
         if out is not None:
             writers.write_columns(out, columns)
-            print(f"Wrote {len(columns[0].cells):,} rows to {plain(str(out))}")
+            print(f"Wrote {len(columns[0].cells):,} rows to {plain(out)}")
             return
     text = writers.as_csv(columns)
     if sys.stdout.isatty():
-        text = "\n".join(map(plain, text.split("\n")))
+        text = plain_lines(text)
     elif isinstance(sys.stdout, io.TextIOWrapper):  # a file should not depend on the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.stdout.write(text)

@@ -203,14 +203,15 @@ def _as_list(cell: Any, separator: str) -> list[Any] | None:
             return [{}]
     if _OBJECT.match(cell):  # refused, as it is in JSON Lines
         return [{}]
-    if cell[:1] + cell[-1:] in ("[]", "{}") or cell.startswith(("('", '("')):
-        # A list, set or tuple as pandas writes one into a CSV, or a database's array.
+    ends = cell[:1] + cell[-1:]
+    if ends == "{}" and cell[1] != "'":  # a database's array, which quotes only some of its names
+        return next(csv.reader([cell[1:-1].replace("\n", " ")], skipinitialspace=True), [])
+    if ends in ("[]", "{}") or cell.startswith(("('", '("')):
+        # A list, set or tuple, as pandas writes one into a CSV.
         quoted = [single or double for single, double in _QUOTED.findall(cell)]
         words = cell[1:-1].replace(",", " ").split()
         # NumPy separates numbers by spaces, but a name may hold one.
         are_values = all(is_number(w) or w in ("True", "False") for w in words)
-        if cell.startswith("{") and "'" not in cell[:2]:  # which quotes only some of its names
-            return next(csv.reader([cell[1:-1].replace("\n", " ")], skipinitialspace=True), [])
         return quoted or (words if are_values else cell[1:-1].split(separator))
     return cell.split(separator)
 

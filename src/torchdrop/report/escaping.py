@@ -43,6 +43,11 @@ def plain(value: object) -> str:
     return "".join(map(_visible, str(value)))
 
 
+def plain_lines(text: str) -> str:
+    """As ``plain``, but keep the lines apart."""
+    return "\n".join(map(plain, text.split("\n")))
+
+
 def _visible(char: str) -> str:
     if char in _BREAKS:
         return " "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from transformers import (
 )
 from transformers.utils import logging
 
-from torchdrop.errors import TorchdropError, TorchdropWarning
+from torchdrop.errors import TorchdropError, warn
 
 
 @contextmanager
@@ -151,12 +150,10 @@ def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) ->
         parameter.copy_(parameter[[rows.get(name, 0) for name in wanted]])
         parameter[new] = 0
     if new:
-        warnings.warn(
+        warn(
             f"The model's head has no class named as {len(new)} of your {len(wanted)}, such as "
             f"{wanted[new[0]]!r}, so those start untrained. To keep what it has learnt, use its "
-            f"names, such as {next(iter(free.values()))!r}.",
-            TorchdropWarning,
-            stacklevel=1,
+            f"names, such as {next(iter(free.values()))!r}."
         )
 
 

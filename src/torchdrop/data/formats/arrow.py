@@ -28,16 +28,16 @@ def from_arrow(path: Path, table: Any) -> Table:
     columns, written = [], []
     cells: list[Any]
     for name, values in zip(table.column_names, table.columns, strict=True):
-        classes, own = class_names.get(name), None
+        classes, own = class_names.get(name), values
         if is_image_type(values.type):
             chunks = (chunk for chunk in values.chunks if len(chunk))
             cells = [cell for chunk in chunks for cell in _images(chunk, path.parent)]
-            classes, own = None, values if _holds_other_bytes(values, cells) else None
+            classes = None
         elif classes and pa.types.is_integer(getattr(values.type, "value_type", values.type)):
             indices = enumerate(values.to_pylist(), 1)
             cells = [_class_name(path, row, index, classes) for row, index in indices]
+            own = None
         else:
-            own = values
             cells, classes = [_cell(value) for value in values.to_pylist()], None
         columns.append(Column(name.strip(), cells, classes))
         written.append((columns[-1], own))
@@ -46,22 +46,26 @@ def from_arrow(path: Path, table: Any) -> Table:
 
 
 def _as_written(columns: list[tuple[Column, Any]]) -> list[Column]:
-    """Each column comes with its Arrow values, or with None if it holds images or class names."""
+    """Each column comes with its Arrow values, or with None if it holds class names."""
     return [
-        column if own is None else Column(column.name, list(map(_original, own.to_pylist())))
+        column
+        if own is None or _holds_images(own, column)
+        else Column(column.name, list(map(_original, own.to_pylist())))
         for column, own in columns
     ]
 
 
-def _holds_other_bytes(values: Any, cells: list[Stored | Path | None]) -> bool:
-    """Whether a column of plain bytes starts with no image, as one of hashes or ids does."""
-    if values.type.num_fields:
+def _holds_images(values: Any, column: Column) -> bool:
+    """A column of plain bytes may hold hashes or ids instead, and then starts with no image."""
+    if not is_image_type(values.type):
         return False
-    for source in islice(filter(None, cells), 5):
+    if values.type.num_fields:
+        return True
+    for source in islice(filter(None, column.cells), 5):
         with suppress(TorchdropError):
             image_size(source, "An image")
-            return False
-    return True
+            return True
+    return False
 
 
 def _original(value: Any) -> Any:

@@ -99,8 +99,7 @@ class FinalStep:
         """
         recipes, dispatcher = self.recipes, self.dispatcher
         tried = [trial for step in self.methods if (trial := self.trials.best(step))]
-        step = next(iter(self.methods), FINE_TUNED)
-        guess = Candidate(step, frozen.candidate.model, self.methods.get(step, ["default"])[0])
+        guess = self._first_trained(frozen.candidate.model)
         candidate = min(tried, key=lambda trial: trial.loss).candidate if tried else guess
         scoring = MARGIN * recipes.scoring_seconds(candidate.model) / speed_up(self._workers)
 
@@ -171,8 +170,10 @@ class FinalStep:
 
     def _first_guess(self) -> Candidate:
         model, profile = next(iter(self.recipes.profiles.items()))
-        if not profile.no_probe:
-            return Candidate(FROZEN, model)
+        return self._first_trained(model) if profile.no_probe else Candidate(FROZEN, model)
+
+    def _first_trained(self, model: str) -> Candidate:
+        """The first recipe of the first step that trains the model."""
         step = next(iter(self.methods), FINE_TUNED)
         return Candidate(step, model, self.methods.get(step, ["default"])[0])
 

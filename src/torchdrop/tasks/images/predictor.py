@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from transformers import AutoModelForImageClassification
 
 from torchdrop.data.image_depth import scale_problem
 from torchdrop.data.images import deep_levels, load_image
-from torchdrop.errors import TorchdropWarning
+from torchdrop.errors import warn
 from torchdrop.tasks.images.model import load_processor, to_pixels
 from torchdrop.tasks.labelled.heads import Head
 from torchdrop.tasks.labelled.model import LabelledPredictor
@@ -28,6 +27,6 @@ class ImagePredictor(LabelledPredictor):
 
     def collate(self, inputs: Inputs) -> Any:
         if scale_problem(deep_levels(source for (source,) in inputs), self._white):
-            warnings.warn(_UNCLEAR_SCALE, TorchdropWarning, stacklevel=1)
+            warn(_UNCLEAR_SCALE)
         images = (load_image(source, "An image", self._white) for (source,) in inputs)
         return {"pixel_values": to_pixels(self.processor, images)}
