@@ -41,4 +41,6 @@ dependencies:
       - peft==0.22.0
       - pytest
       - pytest-xdist
+      - sentence-transformers==6.3.0
+      - torch-geometric==2.8.*
       - trl==1.20.0

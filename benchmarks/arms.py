@@ -20,8 +20,9 @@ class Arm:
     name: str
     setup: Setup
     heaviest: Setup | None = None
-    """For an arm that skips at random: its costliest step, which sets its peak memory."""
+    """For an arm that skips whole layers or passes: its costliest step, which sets its memory."""
     peer: str | None = None
+    """The arm that its time is also set against."""
 
 
 def ours(*methods: td.Noise | td.Objective) -> Setup:
@@ -48,13 +49,13 @@ BASELINE = Arm("baseline", peers.plain)
 TRANSFORMER_ARMS = [
     BASELINE,
     Arm("no dropout", peers.no_dropout),
-    Arm("`MoReDropL()`", ours(td.MoReDropL())),
+    Arm("`MoReDropL()`", ours(td.MoReDropL()), peer="no dropout"),
     Arm("`Dropout(0.1)`", ours(td.Dropout(0.1))),
     Arm(
         "`UniDrop()`",
         ours(td.UniDrop()),
         heaviest=ours(td.UniDrop(structure=1e-9)),
-        peer="peer: UniDrop",
+        peer="no dropout",
     ),
     Arm("peer: UniDrop", peers.unidrop),
     Arm(
@@ -89,4 +90,45 @@ RESNET_ARMS = [
         "peer: MoReDrop, timm DropBlock",
         theirs(td.DropBlock(), peers.DROP_BLOCKS["timm"], peers.moredrop),
     ),
+    Arm(
+        "`DropBlock(), RDrop()`",
+        ours(td.DropBlock(), td.RDrop()),
+        peer="peer: R-Drop, timm DropBlock",
+    ),
+    Arm(
+        "peer: R-Drop, timm DropBlock",
+        theirs(td.DropBlock(), peers.DROP_BLOCKS["timm"], peers.rdrop),
+    ),
 ]
+
+
+def _without_dropout(then: Setup) -> Setup:
+    def setup(model: nn.Module) -> Loss:
+        peers.no_dropout(model)
+        return then(model)
+
+    return setup
+
+
+_DROP_PATH = td.DropPath(0.3, by_depth=False)
+_MASKED = td.DropPath(0.3, by_depth=False, skip_rows=False)
+DROP_PATH_ARMS = [
+    Arm(BASELINE.name, peers.no_dropout),
+    Arm("`DropPath(0.3, by_depth=False)`", _without_dropout(ours(_DROP_PATH))),
+    Arm("the same with `skip_rows=False`", _without_dropout(ours(_MASKED))),
+]
+PATCH_ARMS = [
+    *DROP_PATH_ARMS,
+    Arm("peer: timm DropPath", theirs(_DROP_PATH, peers.DROP_PATHS["timm"])),
+    Arm("`PatchDropout(0.5)`", ours(td.PatchDropout()), peer="peer: timm PatchDropout"),
+    Arm("peer: timm PatchDropout", peers.timm_patch_dropout),
+]
+SUITES = {
+    **{name: (name, TRANSFORMER_ARMS) for name in ("minilm", "bert", "seq2seq", "vit")},
+    "resnet": ("resnet", RESNET_ARMS),
+    "skip-vit": ("timm-vit", PATCH_ARMS),
+    "skip-bert": ("bert", DROP_PATH_ARMS),
+    "skip-llama": ("llama", DROP_PATH_ARMS),
+}
+"""Each suite's workload, and its arms with the baseline first."""
+NEED_TIMM = ("overheads", "resnet", "skip-vit")

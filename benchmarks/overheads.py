@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
+import transformers as hf
 from torch import nn
 
 import torchdrop as td
 from benchmarks import measure, peers
+from benchmarks.arms import ours
 from benchmarks.steps import sharing_weights
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Batch
 
 _MAPS = (32, 256, 14, 14)
 _SITES = 8  # as many as ResNet-18 has blocks
@@ -55,15 +57,35 @@ def _eval_mode(rounds: int, device: torch.device) -> str:
     return f"| MiniLM-L6 in eval mode, 8 x 64 tokens, against the untouched model | {cost} |"
 
 
+def _logit_memory(device: torch.device) -> Iterator[str]:
+    """A language model so narrow that the logits are nearly all of its memory."""
+    config = hf.GPT2Config(vocab_size=50_000, n_embd=8, n_layer=1, n_head=2)
+    model = hf.GPT2LMHeadModel(config).to(device).train()
+    ids = torch.randint(config.vocab_size, (2, 256), device=device)
+    setups = {
+        "A plain step": peers.plain,
+        "`RDrop()`": ours(td.RDrop()),
+        "peer: R-Drop": peers.rdrop,
+    }
+    for name, setup in setups.items():
+        step = partial(_backward, setup(sharing_weights(model)), {"input_ids": ids, "labels": ids})
+        sizes = measure.peak_bytes(step, [], device) / (ids.numel() * config.vocab_size * 4)
+        yield f"| {name} on a language model: peak memory, in sizes of the logits | {sizes:.1f} |"
+
+
+def _backward(loss_of: peers.Loss, batch: Batch) -> None:
+    loss_of(batch).backward()
+
+
 def table(rounds: int, device: torch.device) -> Iterator[str]:
-    yield "### Overheads\n\n| What | Time |\n|---|---|"
-    bert = WORKLOADS["bert"].model()
+    yield "### Overheads\n\n| What | Figure |\n|---|---|"
     methods = (td.UniDrop(), td.MoReDrop())
-    first = measure.seconds(lambda: td.apply(bert, *methods), device)
+    first = measure.seconds(partial(td.apply, WORKLOADS["bert"].model(), *methods), device)
     yield f"| The first `td.apply` of UniDrop and MoReDrop, on BERT-base | {first:.3f} s |"
     command = [sys.executable, "-m", "torchdrop", "--help"]
     run = partial(subprocess.run, command, check=True, capture_output=True)
     helps = [measure.seconds(run, device) for _ in range(rounds)]
     yield f"| `torchdrop --help` | {statistics.median(helps):.2f} s |"
+    yield from _logit_memory(device)
     yield _eval_mode(rounds, device)
     yield from _layers(rounds, device)

@@ -6,9 +6,9 @@ Each takes a model to change, and returns the function that gives a batch's loss
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import timm.layers
 import torch
 import torch.nn.functional as F
 import torchvision.ops
@@ -20,14 +20,27 @@ Loss = Callable[[Batch], Tensor]
 _RATES = ("p", "drop_prob", "dropout", "attention_dropout", "activation_dropout")
 _QKV = ("query", "key", "value", "q_proj", "k_proj", "v_proj")
 _ACTIVATIONS = ("intermediate_act_fn", "activation_fn")
+
+
+def _timm_layer(name: str, *args: Any) -> nn.Module:
+    import timm.layers  # only here, so that the other suites run without it
+
+    return getattr(timm.layers, name)(*args)
+
+
 DROP_PATHS: dict[str, Callable[[float], nn.Module]] = {
-    "timm": timm.layers.DropPath,
+    "timm": partial(_timm_layer, "DropPath"),
     "torchvision": lambda p: torchvision.ops.StochasticDepth(p, "row"),
 }
 DROP_BLOCKS: dict[str, Callable[[float], nn.Module]] = {
-    "timm": lambda p: timm.layers.DropBlock2d(p, 7),
+    "timm": lambda p: _timm_layer("DropBlock2d", p, 7),
     "torchvision": lambda p: torchvision.ops.DropBlock2d(p, 7),
 }
+
+
+def timm_patch_dropout(model: nn.Module) -> Loss:
+    model.patch_drop = _timm_layer("PatchDropout", 0.5)
+    return plain(model)
 
 
 def plain(model: nn.Module) -> Loss:
@@ -69,13 +82,19 @@ def rdrop(model: nn.Module) -> Loss:
     """One pass on a doubled batch."""
 
     def loss(batch: Batch) -> Tensor:
-        output = model(**{name: torch.cat([value, value]) for name, value in batch.items()})
-        first, second = output.logits.log_softmax(-1).chunk(2)
+        twice = {name: torch.cat([value, value]) for name, value in batch.items()}
+        if "x" in batch:
+            logits = model(twice["x"])
+            task = F.cross_entropy(logits, twice["labels"])
+        else:
+            output = model(**twice)
+            logits, task = output.logits, output.loss
+        first, second = logits.log_softmax(-1).chunk(2)
         both = sum(
             F.kl_div(a, b, reduction="none", log_target=True).sum(-1)
             for a, b in ((first, second), (second, first))
         )
-        return output.loss + both[batch["labels"] != -100].mean() / 2
+        return task + both[batch["labels"] != -100].mean() / 2
 
     return loss
 

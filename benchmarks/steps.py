@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from benchmarks import measure
-from benchmarks.arms import BASELINE, RESNET_ARMS, TRANSFORMER_ARMS, Setup
+from benchmarks.arms import BASELINE, SUITES, Setup
 from benchmarks.workloads import WORKLOADS
 
 # Steps in a round for an arm that skips at random, whose mean needs more of them.
@@ -27,7 +27,8 @@ def table(
     name: str, precision: str, rounds: int, size: int | None, device: torch.device
 ) -> Iterator[str]:
     torch.manual_seed(0)
-    workload = WORKLOADS[name]
+    model_name, arms = SUITES[name]
+    workload = WORKLOADS[model_name]
     size = size or workload.batch_size
     model = workload.model().to(device).train()
     batch = {key: value.to(device) for key, value in workload.batch(size).items()}
@@ -46,15 +47,14 @@ def table(
 
         return step
 
-    arms = RESNET_ARMS if name == "resnet" else TRANSFORMER_ARMS
     steps = {arm.name: step_of(arm.setup) for arm in arms}
     steps[BASELINE.name]()
     resident = [*model.parameters(), *(t for s in optimiser.state.values() for t in s.values())]
     peaks = {}
-    for arm in arms:  # this is each arm's warm-up too
+    for arm in arms:
         step = steps[arm.name]
+        step()
         if arm.heaviest:
-            step()
             step = step_of(arm.heaviest)
         peaks[arm.name] = measure.peak_bytes(step, resident, device)
     repeats = {arm.name: _RANDOM_REPEATS for arm in arms if arm.heaviest}
@@ -66,11 +66,9 @@ def table(
         f"The baseline takes {statistics.median(base_times):.2f} s and {base_peak >> 20:,} MiB. "
         f"{rounds} rounds.\n"
     )
-    yield "| Arm | Step time | Peak memory | Time against its peer |\n|---|---|---|---|"
+    yield "| Arm | Step time | Peak memory | Time against | |\n|---|---|---|---|---|"
     for arm in arms[1:]:
         against = partial(measure.ratio, times[arm.name], mean=arm.heaviest is not None)
         cost, versus = against(base_times), against(times[arm.peer]) if arm.peer else ""
-        yield f"| {arm.name} | {cost} | {peaks[arm.name] / base_peak:.2f} | {versus} |"
-    if "no dropout" in times:
-        cost = measure.ratio(times["`MoReDropL()`"], times["no dropout"])
-        yield f"| `MoReDropL()`, against no dropout | {cost} | | |"
+        memory = f"{peaks[arm.name] / base_peak:.2f}"
+        yield f"| {arm.name} | {cost} | {memory} | {arm.peer or ''} | {versus} |"

@@ -22,12 +22,12 @@ class Workload:
     batch_size: int
 
 
-def _text(length: int, vocabulary: int, *, translation: bool = False) -> Callable[[int], Batch]:
+def _text(length: int, vocabulary: int, *, per_token: bool = False) -> Callable[[int], Batch]:
     def batch(size: int) -> Batch:
         # Up to a quarter of each row is padding, as in batches grouped by length.
         mask = torch.arange(length) < length - torch.arange(size)[:, None] % (length // 4)
         ids = torch.randint(200, vocabulary, (size, length)) * mask
-        labels = ids.flip(0).masked_fill(~mask, -100) if translation else torch.arange(size) % 2
+        labels = ids.flip(0).masked_fill(~mask, -100) if per_token else torch.arange(size) % 2
         return {"input_ids": ids, "attention_mask": mask.long(), "labels": labels}
 
     return batch
@@ -57,6 +57,17 @@ def _vit() -> nn.Module:
     return hf.ViTForImageClassification(config)
 
 
+def _llama() -> nn.Module:
+    sizes = {"hidden_size": 512, "intermediate_size": 1376, "num_hidden_layers": 8}
+    return hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=4000, num_attention_heads=8, **sizes))
+
+
+def _timm_vit() -> nn.Module:
+    import timm
+
+    return timm.create_model("vit_small_patch16_224", num_classes=10)
+
+
 WORKLOADS = {
     "minilm": Workload(
         "MiniLM-L6, {} x 64 tokens",
@@ -68,10 +79,14 @@ WORKLOADS = {
     "seq2seq": Workload(
         "Encoder-decoder (3 + 3 layers, width 256), {} x 32 tokens",
         _translator,
-        _text(32, 4000, translation=True),
+        _text(32, 4000, per_token=True),
         32,
     ),
     "vit": Workload("ViT-S/16, {} x 224 px", _vit, _images("pixel_values"), 4),
+    "timm-vit": Workload("timm's ViT-S/16, {} x 224 px", _timm_vit, _images("x"), 16),
+    "llama": Workload(
+        "Llama (8 layers, width 512), {} x 64 tokens", _llama, _text(64, 4000, per_token=True), 16
+    ),
     "resnet": Workload(
         "ResNet-18, {} x 224 px",
         lambda: torchvision.models.resnet18(num_classes=10),

@@ -1,5 +1,6 @@
 """Tiny instances of real model classes, and batches for them."""
 
+import tokenizers
 import torch
 import transformers as hf
 from torch import nn
@@ -82,6 +83,15 @@ def build(family, dropout=0.1, auto=None, attention=None, **settings):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return auto.from_config(config, attn_implementation=attention).train()
+
+
+def tokenizer():
+    """Its words are t0, t1 and so on."""
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"t{i}": i for i in range(VOCAB)}, "t3")
+    )
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="t0", eos_token="t2")
 
 
 def tokens(size, length, generator):

@@ -30,6 +30,7 @@ OBJECTIVES = [
     "eld:p=0.2",
     "consistency:p=0.2",
     "worstcasedrop:p=0.2,candidates=3",
+    "simcut:p=0.3",
 ]
 METHODS = [*NOISES, *OBJECTIVES, "unidrop+moredrop"]
 

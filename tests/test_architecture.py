@@ -31,7 +31,7 @@ LAYERS = [
     "extend",
     "noises objectives",
     "spec applying",
-    "callbacks diagnostics",
+    "callbacks diagnostics pruning",
     "storage settings private_names",
     "data",
     "tasks",

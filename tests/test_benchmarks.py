@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import torchdrop as td
-from benchmarks import measure, peers, steps, workloads
+from benchmarks import checks, measure, peers, steps, workloads
+from benchmarks.__main__ import main
 from benchmarks.arms import TRANSFORMER_ARMS
 from tests import families
 from tests.helpers import assert_same, gradients, step
@@ -17,6 +18,16 @@ def test_the_table_has_a_row_for_each_arm(monkeypatch):
     monkeypatch.setitem(workloads.WORKLOADS, "minilm", tiny)
     text = "\n".join(steps.table("minilm", "bf16", 2, None, torch.device("cpu")))
     assert all(f"| {arm.name} |" in text for arm in TRANSFORMER_ARMS[1:])
+
+
+def test_the_command_runs_its_checks_and_fails_if_one_does(monkeypatch, capsys):
+    one_case_each = {name: (check, cases[:1]) for name, (check, cases) in checks.CHECKS.items()}
+    monkeypatch.setattr(checks, "CHECKS", one_case_each)
+    assert main(["checks", "--device", "cpu"]) == 0
+    assert capsys.readouterr().out.count("| 1 | 0 |") == len(one_case_each)
+    monkeypatch.setattr(td.MoReDrop, "loss", lambda self, dense, sub: dense.loss + sub.loss)
+    assert main(["checks", "--device", "cpu"]) == 1
+    assert "FAILED. Loss and gradients follow the formula, moredrop" in capsys.readouterr().out
 
 
 def test_the_moredrop_peer_takes_our_step_given_the_same_masks(monkeypatch):

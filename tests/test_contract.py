@@ -14,6 +14,7 @@ from tests import families
 from tests.helpers import (
     IMAGE_NOISES,
     METHODS,
+    OBJECTIVES,
     apply_then_move,
     assert_same,
     gradients,
@@ -23,7 +24,12 @@ from tests.helpers import (
 
 CASES = [(family, spec) for family in families.TRANSFORMERS for spec in METHODS]
 CASES += [("resnet", spec) for spec in (*IMAGE_NOISES, "droppath:p=0.5+moredrop", "moredropl")]
-CASES += [("vit", "cutout")]
+CASES += [("vit", "cutout"), ("vit", "patchdropout")]
+# MoReDropL takes no noise.
+_PAIRED = [spec for spec in OBJECTIVES if "moredropl" not in spec]
+CASES += [("vit", f"patchdropout+{objective}") for objective in _PAIRED]
+CASES += [("bert", f"droppath:p=0.5+{objective}") for objective in _PAIRED]
+CASES += [("bart", "unidrop+simcut:p=0.3")]
 every_case = pytest.mark.parametrize(("family", "spec"), CASES)
 
 
@@ -145,6 +151,7 @@ ZERO_RATES = [
     "eld:p=0",
     "consistency:p=0",
     "worstcasedrop:p=0",
+    "simcut:p=0",
     "none",
     "default",
 ]

@@ -1,12 +1,13 @@
 """Runs the examples, and the Python in the README and the docs."""
 
+import json
+import math
 import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
-import transformers as hf
 
 from tests import families
 from torchdrop.spec import built_in_methods
@@ -18,7 +19,6 @@ FLOORS = {
     "plain_loop.py": 0.85,
     "self_supervised.py": 0.85,
     "q_learning.py": 0.8,
-    "lora.py": 0.2,
 }
 BLOCK = re.compile(r"(<!-- not run -->\n+)?```python\n(.*?)```", re.DOTALL)
 PAGES = [
@@ -28,13 +28,25 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_the_lora_example_reports_a_held_out_loss_for_each_arm(tmp_path, monkeypatch):
+    families.build("llama").save_pretrained(tmp_path)
+    families.tokenizer().save_pretrained(tmp_path)
+    rows = [{"instruction": f"t{i} t4", "input": "", "output": "t5 t6"} for i in range(10, 40)]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    flags = f"--model {tmp_path} --out {tmp_path}/out --method rdrop --held-out 20 --seeds 1"
+    monkeypatch.setattr(sys, "argv", ["lora.py", str(tmp_path / "rows.json"), *flags.split()])
+    runpy.run_path(str(ROOT / "examples" / "lora.py"), run_name="__main__")
+    arms = json.loads((tmp_path / "out" / "comparison.json").read_text())["arms"]
+    assert len({arm["mean"] for arm in arms}) == 3
+    assert all(arm["mean"] < math.log(families.VOCAB) for arm in arms)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [p for p in sorted(ROOT.glob("examples/*.py")) if p.stem != "lora"],
+    ids=lambda p: p.name,
+)
 def test_each_example_runs_and_learns(path, capsys, monkeypatch):
-    if path.name == "lora.py":
-        try:
-            hf.AutoConfig.from_pretrained("distilbert/distilgpt2")
-        except OSError:
-            pytest.skip("needs distilgpt2 from the Hugging Face Hub")
     monkeypatch.setattr(sys, "argv", [str(path)])
     runpy.run_path(str(path), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > FLOORS[path.name]
@@ -47,6 +59,7 @@ def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     family = (
         "resnet" if re.search(r"resnet|DropBlock\(|SpatialDropout\(|Cutout\(", text) else "bert"
     )
+    family = "vit" if page.stem == "patchdropout" else family
     monkeypatch.chdir(tmp_path)
     exec("import torchdrop as td", names)
     for skipped, code in BLOCK.findall(text):

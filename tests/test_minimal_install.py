@@ -32,6 +32,8 @@ for name in td.__all__:
     if kind in (td.Noise, td.Objective):
         continue
     method = kind(p=0.2) if "p" in inspect.signature(kind).parameters else kind()
+    if name == "PatchDropout":  # neither model has patches, so its tokens stand in
+        method = kind(0.5, target="layers.0")
     for_images = name in ("Cutout", "DropBlock", "SpatialDropout")
     model = models.Image() if for_images else models.Text()
     assert td.inspect(model, method)

@@ -216,7 +216,7 @@ def test_heads_that_are_a_module_each_are_dropped_as_heads_and_as_a_branch():
         ("heads", "0.sa.proj"),
         ("branch", "0.sa.proj"),
     ]
-    assert zero_share([joined[0][0]]) == pytest.approx(0.3, abs=0.04)
+    assert zero_share([joined[-1][0]]) == pytest.approx(0.3, abs=0.04)
 
 
 def test_a_model_that_writes_to_its_input_gives_each_pass_the_same_one():

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from torchdrop.noises.feature_dropout import FeatureDropout as FeatureDropout
     from torchdrop.noises.layer_drop import LayerDrop as LayerDrop
     from torchdrop.noises.mixout import Mixout as Mixout
+    from torchdrop.noises.patch_dropout import PatchDropout as PatchDropout
     from torchdrop.noises.spatial_dropout import SpatialDropout as SpatialDropout
     from torchdrop.noises.token_dropout import TokenDropout as TokenDropout
     from torchdrop.noises.unidrop import UniDrop as UniDrop
@@ -44,7 +45,9 @@ if TYPE_CHECKING:
     from torchdrop.objectives.moredrop import MoReDrop as MoReDrop
     from torchdrop.objectives.moredropl import MoReDropL as MoReDropL
     from torchdrop.objectives.rdrop import RDrop as RDrop
+    from torchdrop.objectives.simcut import SimCut as SimCut
     from torchdrop.objectives.worst_case_drop import WorstCaseDrop as WorstCaseDrop
+    from torchdrop.pruning import prune as prune
     from torchdrop.spec import parse as parse
 
 # Loaded on first use, so that the command line can answer --help without importing torch.
@@ -52,6 +55,7 @@ _HOMES = {
     "apply": "applying",
     "handle_of": "applying",
     "parse": "spec",
+    "prune": "pruning",
     "Schedule": "engine.method.rates",
     "Noise": "engine.method.noise",
     "Objective": "engine.method.objective",
@@ -75,6 +79,7 @@ _HOMES = {
     "DropHead": "noises.drop_head",
     "Cutout": "noises.cutout",
     "Mixout": "noises.mixout",
+    "PatchDropout": "noises.patch_dropout",
     "MoReDrop": "objectives.moredrop",
     "MoReDropL": "objectives.moredropl",
     "RDrop": "objectives.rdrop",
@@ -82,6 +87,7 @@ _HOMES = {
     "ELD": "objectives.eld",
     "WorstCaseDrop": "objectives.worst_case_drop",
     "Consistency": "objectives.consistency",
+    "SimCut": "objectives.simcut",
 }
 __all__ = list(_HOMES)
 _register_old_modules()

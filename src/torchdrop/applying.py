@@ -156,7 +156,9 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
 
 
 def find_handle(model: nn.Module) -> Handle | None:
-    handles = handles_in(unwrapped(model))
+    model = unwrapped(model)
+    around = [h for h in handles_around(model) if h._state.placement().view.embedder is model]
+    handles = handles_in(model) or around
     if len(handles) > 1:
         raise TorchdropError(
             f"{len(handles)} parts of this {type(model).__name__} have a handle each. "

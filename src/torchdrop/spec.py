@@ -172,7 +172,7 @@ class Spec:
         return methods
 
 
-_ADDED_LATER = ("mixout", "consistency")
+_ADDED_LATER = ("mixout", "consistency", "patchdropout", "simcut")
 """A user may have had a method of such a name before it was built in, so theirs comes first."""
 
 

@@ -29,6 +29,10 @@ CASES = [
     ("fsdp", "bert", "unidrop+moredrop:single_pass=true"),
     ("fsdp+handle.loss", "bert", "unidrop:structure=0.5+moredrop"),
     ("ddp", "resnet", "moredropl"),
+    ("ddp", "llama", "dropout:p=0+droppath:p=0.6"),
+    ("ddp", "llama", "dropout:p=0+droppath:p=0.6,skip_rows=false"),
+    ("fsdp", "llama", "dropout:p=0+droppath:p=0.6"),
+    ("ddp", "vit", "patchdropout+simcut"),
     ("ddp+handle.loss", "resnet", "layerdrop:p=0.5+moredrop"),
     ("ddp+handle.loss", "bert", "unidrop+moredrop:stop_gradient=true"),
 ]

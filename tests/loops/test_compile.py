@@ -30,7 +30,7 @@ def test_inductor_compiles_both_passes_and_the_noise_stays_random():
     ("family", "spec"),
     [
         ("llama", "unidrop+drophead+rdrop"),
-        ("vit", "droppath:p=0.5+dropconnect+cutout+worstcasedrop:candidates=2"),
+        ("vit", "droppath:p=0.5,skip_rows=false+dropconnect+cutout+worstcasedrop:candidates=2"),
         ("bart", "dropout:p=0.2+mixout+moredrop:stop_gradient=true"),
         ("resnet", "dropblock+spatialdropout+moredrop"),
         ("bert", "moredropl:p=0.3"),

@@ -45,6 +45,16 @@ def test_sharding_changes_no_weight(ranks, case):
     torch.testing.assert_close(sharded, whole, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_drop_path_on_the_kept_rows_trains_as_the_masked_form(ranks, strategy):
+    spec = "dropout:p=0+droppath:p=0.6"
+    kept, masked = (
+        ranks[0][strategy, "llama", spec],
+        ranks[0]["ddp", "llama", f"{spec},skip_rows=false"],
+    )
+    torch.testing.assert_close(kept, masked, rtol=1e-3, atol=1e-4)
+
+
 def test_checkpointing_changes_no_sharded_weight(ranks):
     case = "bert", "layerdrop:p=0.5+moredrop"
     plain, recomputed = (ranks[0][name, *case]["weights"] for name in ("fsdp", "fsdp+checkpoints"))

@@ -1,14 +1,11 @@
-"""Seq2SeqTrainer, TRL, Accelerate and peft."""
+"""Seq2SeqTrainer, Accelerate and peft."""
 
 import accelerate
-import datasets
 import peft
 import pytest
-import tokenizers
 import torch
 import torch.nn.functional as F
 import transformers as hf
-import trl
 from accelerate.state import AcceleratorState
 
 import torchdrop as td
@@ -45,54 +42,6 @@ def test_seq2seq_trainer_trains_with_label_smoothing_and_generates(family, tmp_p
     assert (run.predict(data).predictions == generated.predictions).all()
 
 
-def sft(model, folder, **settings):
-    vocabulary = {f"t{index}": index for index in range(families.VOCAB)}
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "t3"))
-    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="t0", eos_token="t2")
-    ids = families.tokens(12, 9, torch.Generator().manual_seed(0))[0][::3]
-    defaults = {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
-    defaults |= {"use_cpu": True, "bf16": False, "save_strategy": "no", "disable_tqdm": True}
-    config = trl.SFTConfig(str(folder), **defaults | settings)
-    data = datasets.Dataset.from_dict({"input_ids": ids.tolist()})
-    trl.SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer).train()
-    return {"input_ids": ids, "labels": ids}
-
-
-def test_sft_trainer_takes_the_step_of_the_regularised_loss(tmp_path):
-    # Every layer is skipped, so the sub-model is the same whatever the trainer draws.
-    methods = [td.LayerDrop(0.999999), td.MoReDrop()]
-    model, by_hand = families.build("llama", dropout=0), families.build("llama", dropout=0)
-    td.apply(model, methods)
-    batch = sft(model, tmp_path)
-    td.apply(by_hand, methods)
-    step(by_hand, batch)
-    torch.optim.SGD(by_hand.parameters(), 0.1).step()
-    assert_same(model.state_dict(), by_hand.state_dict())
-
-
-@pytest.mark.parametrize(
-    ("spec", "settings", "message"),
-    [
-        ("rdrop", {}, "no logits"),
-        ("moredropl", {}, "never called"),
-        ("moredrop", {"loss_type": "dft"}, "loss_type='nll'"),
-        ("moredrop", {"label_smoothing_factor": 0.1}, "loss_fn="),
-    ],
-)
-def test_what_sft_trainer_cannot_do_is_refused(spec, settings, message, tmp_path):
-    model = families.build("llama")
-    td.apply(model, spec)
-    with pytest.raises(td.TorchdropError, match=message):
-        sft(model, tmp_path, **settings)
-
-
-def test_a_loss_fn_is_refused_under_sft_trainers_fused_head(tmp_path):
-    model = families.build("llama")
-    td.apply(model, td.MoReDrop(), loss_fn=F.cross_entropy)
-    with pytest.raises(td.TorchdropError, match="Leave loss_fn= out"):
-        sft(model, tmp_path)
-
-
 def test_a_second_adapter_trains_on_a_merged_model_or_the_error_says_how():
     def adapter(model):
         return peft.get_peft_model(model, peft.LoraConfig(target_modules=["up_proj"])).train()
@@ -107,13 +56,6 @@ def test_a_second_adapter_trains_on_a_merged_model_or_the_error_says_how():
     handle = td.apply(second, td.MoReDrop(0.2))
     step(second, batch)
     assert handle.metrics["gap"] != 0
-
-
-def test_sft_trainers_fused_head_is_reported_under_unidrop(tmp_path):
-    model = families.build("llama")
-    td.apply(model, td.UniDrop(), td.MoReDrop())
-    with pytest.warns(td.TorchdropWarning, match=r"1 site.*'lm_head'"):
-        sft(model, tmp_path)
 
 
 @pytest.mark.parametrize("precision", ["no", "bf16"])

@@ -32,7 +32,7 @@ def test_each_branch_is_dropped_by_example_and_on_its_own(family, paths):
     model = families.build(family, dropout=0)
     branches = [model.get_submodule(path) for path in paths]
     records = [(record_outputs(branch), record_calls(branch)) for branch in branches]
-    td.apply(model, td.DropPath(0.4))
+    td.apply(model, td.DropPath(0.4, skip_rows=False))
     model(**families.batch(family, size=512))
     first, second = (check_branch(seen[0], calls[0][1], 0.4) for seen, calls in records)
     assert (first & second).float().mean() == pytest.approx(0.16, abs=0.05)
@@ -70,7 +70,7 @@ def test_a_flattened_branch_is_still_dropped_by_example():
     model = hf.OPTForCausalLM(hf.OPTConfig(vocab_size=60, num_hidden_layers=1, **sizes))
     branch = model.model.decoder.layers[0].fc2
     seen, calls = record_outputs(branch), record_calls(branch)
-    td.apply(model, td.DropPath(0.4))
+    td.apply(model, td.DropPath(0.4, skip_rows=False))
     model(**families.batch("gpt2", size=512))
     check_branch(seen[0].view(512, -1), calls[0][1].view(512, -1), 0.4)
 

@@ -4,13 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 import torchdrop as td
 from tests import families
 from tests.helpers import assert_same
+from torchdrop.noises.drop_block import drop_block
 
 sides = st.integers(4, 56)
 
@@ -89,3 +90,23 @@ def test_a_plain_convolutional_network_is_staged_by_its_pooling():
 def test_a_model_without_feature_maps_is_refused(family):
     with pytest.raises(td.TorchdropError, match=r"(?s)no convolutional feature map.*drophead"):
         td.apply(families.build(family), td.DropBlock())
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.tuples(*[st.integers(1, 9)] * 4),
+    st.integers(1, 7),
+    st.floats(0.01, 0.9),
+    st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
+)
+def test_the_fast_form_scales_by_the_cells_that_it_kept_in_any_layout(shape, side, p, dtype):
+    found = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        torch.manual_seed(0)
+        x = torch.ones(shape, dtype=dtype).to(memory_format=layout).requires_grad_()
+        y = drop_block(x, p, side)
+        kept = y != 0
+        torch.testing.assert_close(y, (kept.double() * y.numel() / max(kept.sum(), 1)).to(dtype))
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y.detach())
+        found.append(kept)
+    assert found[0].equal(found[1])

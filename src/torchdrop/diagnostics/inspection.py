@@ -5,15 +5,22 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from torch import nn
 
 from torchdrop.applying import Methods, MethodSet, fitting_methods, unwrapped
 from torchdrop.engine.anatomy.view import ModelView
+from torchdrop.engine.handle import handles_in
 from torchdrop.engine.method.rates import Schedule
 from torchdrop.engine.placement import Placement
 
-Row = tuple[str, str, float | Schedule | None]
+
+class Row(NamedTuple):
+    kind: str
+    path: str
+    rate: float | Schedule | None
+    note: str = ""
 
 
 class Report(str):
@@ -34,19 +41,21 @@ def _rates(rates: list[float | Schedule | None]) -> str:
 
 def _table(rows: Iterable[Row]) -> list[str]:
     """One line for each kind of place, with layer numbers folded into a ``*``."""
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        groups[row[0], re.sub(r"(?<![^.])\d+(?![^.])", "*", row[1])].append(row)
+        groups[row.kind, re.sub(r"(?<![^.])\d+(?![^.])", "*", row.path), row.note].append(row)
     if not groups:
         return ["  none"]
-    cells = [("kind", "path", "sites", "rate")] + [
+    has_notes = any(note for _, _, note in groups)
+    cells = [("kind", "path", "sites", "rate", "how" if has_notes else "")] + [
         (
             kind,
-            (pattern if len(group) > 1 else group[0][1]) or "(the model)",
+            (pattern if len(group) > 1 else group[0].path) or "(the model)",
             str(len(group)),
-            _rates([rate for _, _, rate in group]),
+            _rates([row.rate for row in group]),
+            note,
         )
-        for (kind, pattern), group in groups.items()
+        for (kind, pattern, note), group in groups.items()
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -55,9 +64,9 @@ def _table(rows: Iterable[Row]) -> list[str]:
 def _own_rows(view: ModelView) -> list[Row]:
     own = view.own_noise
     return [
-        *(("dropout" if k.elementwise else "other", k.path, k.value) for k in own.rates),
-        *(("dropout", part.path, 0.0) for part in own.placeholders),
-        *(("dropout", part.path, None) for part in own.hard_coded),
+        *(Row("dropout" if k.elementwise else "other", k.path, k.value) for k in own.rates),
+        *(Row("dropout", part.path, 0.0) for part in own.placeholders),
+        *(Row("dropout", part.path, None) for part in own.hard_coded),
     ]
 
 
@@ -65,7 +74,7 @@ def _method_lines(placement: Placement) -> list[str]:
     rows: dict[str, list[Row]] = defaultdict(list)
     for site in placement.effective_sites:
         rate = site.p if isinstance(site.p, Schedule) else site.rate(0)
-        rows[site.noise_name.lower()].append((site.kind, site.path, rate))
+        rows[site.noise_name.lower()].append(Row(site.kind, site.path, rate, site.note))
     lines = []
     for method, found in rows.items():
         lines += ["", f"Sites of {method}:", *_table(found)]
@@ -80,14 +89,17 @@ def inspect(model: nn.Module, *methods: Methods) -> str:
     It changes nothing. A method that does not fit is reported, not raised.
 
     Args:
-        methods: Method objects or specs, as for ``td.apply``.
+        methods: Method objects or specs, as for ``td.apply``. With none, those that are applied
+            to the model are shown, with what their training steps have found out.
 
     Returns:
         Text with a table for the model and for each method.
     """
-    view = ModelView(unwrapped(model))
+    model = unwrapped(model)
     chosen = MethodSet.of(methods)
-    placement = chosen.place(view)
+    applied = [] if methods else [h for h in handles_in(model) if h._state.model is model]
+    placement = applied[0]._state.placement() if applied else chosen.place(ModelView(model))
+    view = placement.view
     head = "none" if view.head is None else view.head.path or "(the model)"
     lines = [
         f"{view.name}: {len(view.layers)} residual layers, "
@@ -98,7 +110,7 @@ def inspect(model: nn.Module, *methods: Methods) -> str:
         *_method_lines(placement),
     ]
     if placement.regularizes:
-        lines += ["", f"Objective: {chosen.objective}"]
+        lines += ["", f"Objective: {placement.objective}"]
     notes = {"Problems:": chosen.problems + placement.problems, "Warnings:": placement.warnings}
     for title, messages in notes.items():
         if messages:

@@ -15,7 +15,8 @@ from torchdrop.engine.handle import Handle
 from torchdrop.engine.loss.labels import PROBLEM_TYPES, classes_last
 from torchdrop.engine.loss.outputs import logits_of
 from torchdrop.engine.method import validate
-from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION, to_float32
+from torchdrop.engine.method.distances import to_float32
+from torchdrop.engine.method.result import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION
 from torchdrop.engine.patching import randomness
 from torchdrop.errors import NothingDropsError, TorchdropError, warn
 

@@ -13,7 +13,6 @@ from torch.utils.hooks import RemovableHandle
 
 from torchdrop.engine import torch_internals
 from torchdrop.engine.checks.bypass import is_learning
-from torchdrop.engine.loss import outputs
 from torchdrop.engine.loss.batch import Batch, for_loss_fn
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Changes, Patch
@@ -167,8 +166,9 @@ class ModelCall:
     def _start(self, arguments: Any) -> tuple[Batch, bool]:
         state = self._state
         placement = state.placement()
-        is_step = state.switch.for_model_call is None and state.model.training
-        batch = Batch(placement.view, state.labels, arguments, is_step and placement.regularizes)
+        is_step = state.switch.for_model_call is None and placement.view.is_training
+        regularizes, needs_logits = is_step and placement.regularizes, state.objective.needs_logits
+        batch = Batch(placement.view, state.labels, arguments, regularizes, needs_logits)
         if batch.regularizes and batch.has_cache and is_learning(state.model):
             raise TorchdropError(
                 f"{type(state.objective).__name__} runs the model more than once, which would "
@@ -188,7 +188,7 @@ class ModelCall:
             raise TorchdropError(_no_loss_message(self._state))
         if loss is None or not (batch.regularizes or self._state.labels.loss_fn):
             return output
-        return outputs.replace_loss(output, loss * batch.scale)
+        return batch.with_step_loss(output, loss)
 
     @uncompiled_frame
     def _single_pass(self, batch: Batch) -> Any:
@@ -220,6 +220,12 @@ class ModelCall:
 
 def _no_loss_message(state: State) -> str:
     name = type(state.objective).__name__
+    if state.placement().view.embedder is state.model:
+        return (
+            f"{name} has no loss to regularise, since sentence-transformers computes it outside "
+            "the model. Apply to the loss, which holds the model: td.apply(loss, ...), and then "
+            "pass both to the trainer as usual."
+        )
     if state.labels.loss_fn is not None:
         return (
             f"{name} has no loss to regularise, because the call had no labels. Use "

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any
 
@@ -14,10 +14,12 @@ from torchdrop.engine.anatomy import patterns
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.anatomy.patterns import is_within, within_any
 from torchdrop.engine.anatomy.view import ModelView
+from torchdrop.engine.loss import embeddings, fused_head
 from torchdrop.engine.method.noise import Noise
 from torchdrop.engine.method.objective import Default, Objective, Pass
 from torchdrop.engine.method.rates import Schedule, peak_rate
-from torchdrop.engine.method.sites import DropoutSite, Site
+from torchdrop.engine.method.sites import ArgumentSite, DropoutSite, Site
+from torchdrop.engine.patching import common_start
 from torchdrop.engine.patching.intercept import WITHOUT_FUSED_DROPOUT, Mode
 from torchdrop.engine.patching.patch import Patch
 from torchdrop.errors import TorchdropError
@@ -82,10 +84,13 @@ class Placement:
         self._modes: defaultdict[nn.Module, Mode] = defaultdict(Mode)
         self._methods: dict[MethodType, MethodType] = {}
         claims: _Claims = {}
+        self._of_objective: set[Site] = set()
         for method in noises:
             for field, noise in method.component_noises().items():
                 for site in self._sites_of(method, noise, field):
                     self._claim(claims, site, noise)
+                    if method in objective.own_noises():
+                        self._of_objective.add(site)
         self.sites = [site for site, _ in claims.values()]
         self.regularizes = not isinstance(objective, Default)
         self.changes_nothing = not self.sites and type(objective) is Default
@@ -169,6 +174,30 @@ class Placement:
         replacing = (site for site in self.sites if isinstance(site, DropoutSite))
         return next((site for site in replacing if site.part is self.view.head), None)
 
+    @cached_property
+    def quiet_parts(self) -> list[Part]:
+        """The largest modules that hold no noise, outside those that hold a site or a layer.
+
+        There are none if they are all so small that sharing them would cost more than it saves.
+        """
+        own, placed = self.view.own_noise, {site.part for site in self.sites}
+        noisy = placed.union(own.readers, own.dropouts, (rate.part for rate in own.rates))
+        closed = {site.part for site in self.sites if not isinstance(site, ArgumentSite)}
+        closed -= {site.part for site in self.sites if site.is_own_noise}
+        closed.update(layer.part for layer in self.view.layers)
+        closed.update(attention.part for attention in self.view.attentions)
+
+        def within(part: Part) -> Iterator[Part]:
+            for child in (called for c in part.children for called in c.called_parts()):
+                if noisy.isdisjoint(child.walk()):
+                    yield child
+                elif child not in closed:
+                    yield from within(child)
+
+        found = [] if self.view.root in closed else list(within(self.view.root))
+        inside = (inner for part in found if part is not self.view.head for inner in part.walk())
+        return found if any(map(common_start.is_worth_sharing, inside)) else []
+
     @property
     def effective_sites(self) -> list[Site]:
         """The sites, less the general ones that a more specific one replaces."""
@@ -207,12 +236,23 @@ class Placement:
             self._keep_own_noise(patch, forced)
         else:
             self._silence_own_noise(patch, forced)
+        if self.regularizes and self.objective.needs_logits and self.view.embedder is not None:
+            patch.wrap(self.view.embedder, partial(embeddings.record, patch), in_backward=False)
         for site in self.sites:
             if forced or site.part.module.training:
                 site.prepare(patch)
         if step.noisy:
-            self._install(self._in_install_order, patch, progress, forced)
+            left_out = set() if step.own_noises else self._of_objective
+            sites = [site for site in self._in_install_order if site not in left_out]
+            self._install(sites, patch, progress, forced)
+            if (head := self.head_site) is not None and head not in left_out:
+                self._reach_fused_head(head, patch, head.rate(progress))
         return patch
+
+    def _reach_fused_head(self, site: Site, patch: Patch, rate: float) -> None:
+        if rate > 0 and (backbone := fused_head.backbone_of(self.view)) is not None:
+            drop = partial(site.call, patch, rate, lambda features: features)
+            patch.wrap(backbone, partial(fused_head.with_dropped_features, patch, drop))
 
     def _install(self, sites: list[Site], patch: Patch, progress: float, forced: bool) -> None:
         for site in sites:

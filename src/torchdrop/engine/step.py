@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from torchdrop.engine.checks.bypass import require_backward_through
+from torchdrop.engine.method.distances import to_float32
 from torchdrop.engine.method.objective import Default, Objective, Outcome, Pass
-from torchdrop.engine.method.result import Result, to_float32
+from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.backbone import BackboneRecording
+from torchdrop.engine.patching.common_start import CommonStart
 from torchdrop.engine.patching.patch import Patch, running_statistics, without_graph
 from torchdrop.engine.state import State
 from torchdrop.engine.tensors import tensors_in
@@ -88,6 +90,8 @@ class Step:
         self._patch: Patch | None = None
         self._contexts = ExitStack()
         self._recording: BackboneRecording | None = None
+        shares = self._placement.regularizes and in_model_call and not is_compiled
+        self._common = CommonStart() if shares and self._placement.quiet_parts else None
         self._statistics: list[tuple[Tensor, Tensor]] | None = None
         self._first_node = graph_position()
 
@@ -110,12 +114,15 @@ class Step:
         patch = self._patch = placement.patch(step, state.progress, updates_statistics=updates)
         if step.shares_backbone:
             self._share_backbone(patch, step)
+        elif self._common is not None:
+            self._common.install(patch, placement.quiet_parts, updates_statistics=updates)
         if not step.grad:
             self._contexts.enter_context(without_graph())
         needs_seed = step.noisy and not placement.changes_nothing
         if needs_seed and (step.seed is not None or randomness.world_size() > 1):
             self._contexts.enter_context(randomness.seeded(state.model, step.seed))
-        self._is_watched = bool(step.noisy) in state.first_passes.pending
+        # A pass that leaves sites out cannot show whether they act.
+        self._is_watched = step.own_noises and bool(step.noisy) in state.first_passes.pending
         if self._is_watched:
             checks = state.first_passes
             self._contexts.enter_context(checks.watching(patch, bool(step.noisy), state.progress))
@@ -154,6 +161,8 @@ class Step:
     @uncompiled
     def finish(self) -> tuple[Any, Tensor | None]:
         state, outcome = self._state, self._outcome
+        if self._common is not None:
+            self._common.release()
         if torch.is_grad_enabled():
             state.loop_checks.count_step(self._placement, state.progress)
         if self._is_over:

@@ -72,6 +72,10 @@ def pre_hooks_of(module: nn.Module) -> dict[int, Any]:
     return module._forward_pre_hooks
 
 
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+"""The attributes of a module that hold its hooks, each in a dict."""
+
+
 # The compiler and other wrappers
 
 
@@ -147,6 +151,11 @@ def after_backward(callback: Callable[[], None]) -> None:
     # After an error, autograd does not run its queued callbacks, but it does release them.
     once = weakref.finalize(on_success, callback)
     torch.autograd.Variable._execution_engine.queue_callback(on_success)
+
+
+def is_saving_through_hooks() -> bool:
+    """Whether tensors are saved for backward by way of hooks, as in a non-re-entrant checkpoint."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 def in_backward() -> bool:

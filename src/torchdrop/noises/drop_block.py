@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from torchdrop.extend import (
@@ -52,15 +53,58 @@ def _reach(size: int, side: int, like: Tensor) -> Tensor:
     return like.new_ones(size, size - side + 1).tril().triu(1 - side)
 
 
+def _zero_blocks(maps: Tensor, corners: np.ndarray, side: int) -> None:
+    """Zero squares in contiguous maps, given their flat positions. Each row is one write."""
+    step, width = maps.element_size(), maps.shape[-1]
+    places = maps.numel() - (side - 1) * (width + 1)
+    row = np.zeros((), f"V{side * step}")
+    data = maps.view(-1).view(torch.uint8).numpy()
+    np.ndarray((places, side), row.dtype, data, strides=(step, step * width))[corners] = row
+
+
+class _ScaleAndZero(torch.autograd.Function):
+    """``x * scale``, less some blocks. It needs no mask, forward or backward."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, corners: np.ndarray, side: int, scale: float) -> Tensor:
+        ctx.arguments = (corners, side, scale)
+        out = (x * scale).contiguous()
+        _zero_blocks(out, corners, side)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _ScaleAndZero.apply(grad, *ctx.arguments), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return _ScaleAndZero.apply(tangent, *ctx.arguments)
+
+
+def _keep_mask(shape: Sequence[int], corners: np.ndarray, side: int) -> Tensor:
+    keep = torch.from_numpy(np.ones(shape, np.uint8))
+    _zero_blocks(keep, corners, side)
+    return keep
+
+
 def _drop_few(x: Tensor, places: np.ndarray, side: int) -> Tensor:
     """On a CPU, writing the few blocks is quicker than a draw for every place."""
     height, width = x.shape[-2:]
-    shape = (x.numel() // (height * width), height - side + 1, width - side + 1)
-    keep = np.ones((shape[0], height, width), dtype=np.uint8)
-    windows = sliding_window_view(keep, (side, side), axis=(1, 2), writeable=True)
-    windows[np.unravel_index(places, shape)] = 0
-    scale = keep.size / max(int(np.count_nonzero(keep)), 1)
-    return masks.masked(x, torch.from_numpy(keep).view(x.shape), scale)
+    across = width - side + 1
+    channel, place = np.divmod(np.sort(places), (height - side + 1) * across)
+    within = place + place // across * (side - 1)
+    # Only blocks that share a channel can overlap, so only those are drawn to count their cells.
+    follows = np.diff(channel, prepend=-1) == 0
+    shares = follows | np.roll(follows, -1)
+    slots = np.cumsum(~follows[shares])
+    shape = (int(slots.max(initial=0)) + 1, height, width)
+    drawn = _keep_mask(shape, slots * height * width + within[shares], side).numpy()
+    dropped = drawn.size - np.count_nonzero(drawn) + np.count_nonzero(~shares) * side**2
+    scale = x.numel() / max(x.numel() - int(dropped), 1)
+    corners = channel * height * width + within
+    if x.is_contiguous():
+        return _ScaleAndZero.apply(x, corners, side, scale)
+    return masks.masked(x, _keep_mask(x.shape, corners, side), scale)
 
 
 def drop_block(x: Tensor, p: float, block_size: int) -> Tensor:

@@ -2,20 +2,51 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from torchdrop.extend import Layer, ModelView, Noise, Part, Patch, Rate, Site, validate
+from torchdrop.extend import Layer, ModelView, Noise, Part, Patch, Rate, Site, tensors, validate
 from torchdrop.noises.examples import ExampleSite, Layout
+from torchdrop.noises.kept_rows import KEPT_ROWS, KeptRows, obstacle
 
 _LIBRARIES = ("torch", "transformers", "timm", "torchvision")
 """The layout in their layers is known from their structure."""
 
 
-class _ReplacementSite(ExampleSite):
+@dataclass(eq=False, kw_only=True)
+class _BranchSite(ExampleSite):
+    """The end of a residual branch.
+
+    Args:
+        kept_rows: What runs the branch on the kept rows. Without it, the site masks.
+        caching_model: A model that builds a key-value cache unless it is told not to.
+    """
+
+    kept_rows: KeptRows | None = None
+    caching_model: nn.Module | None = None
+
+    def install(self, patch: Patch, rate: float) -> None:
+        super().install(patch, rate)
+        if self.kept_rows is not None and rate:
+            self.kept_rows.install(patch, self, rate)
+            if self.caching_model is not None and not patch.notes.get("without cache"):
+                patch.notes["without cache"] = True
+                patch.wrap(self.caching_model, _without_unused_cache)
+
+    def drop_examples(self, x: Tensor, p: float, patch: Patch) -> Tensor:
+        call = self.kept_rows and self.kept_rows.call
+        if not call or (whole := call.leave(self, x)) is None:
+            return super().drop_examples(x, p, patch)
+        if x.ndim > 2:
+            self.layout.batch_size = len(whole)
+        return whole
+
+
+class _ReplacementSite(_BranchSite):
     """Takes the place of a drop path module that the model has."""
 
     acts_at_zero = True
@@ -23,6 +54,21 @@ class _ReplacementSite(ExampleSite):
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
         return self.drop_examples(args[0], rate, patch) if rate else args[0]
+
+
+def _without_unused_cache(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call with labels has no use for a cache, and filling one takes every row."""
+    # Without a cache, transformers would read position_ids as packing.
+    asks = any(kwargs.get(name) is not None for name in ("use_cache", "position_ids"))
+    passes_one = len(args) > 2 or any(map(tensors.is_cache, kwargs.values()))
+    if kwargs.get("labels") is not None and not (asks or passes_one):
+        kwargs["use_cache"] = False
+    return forward(*args, **kwargs)
+
+
+def _caching_model(model: ModelView) -> nn.Module | None:
+    takes_flag = "use_cache" in inspect.signature(type(model.task_model).forward).parameters
+    return model.task_model if takes_flag and model.config("use_cache") else None
 
 
 def _layout_of(layer: Layer) -> Layout:
@@ -42,21 +88,26 @@ class DropPath(Noise):
 
     >>> handle = td.apply(model, td.DropPath(0.1))
 
+    A branch is computed only for the examples that keep it, wherever that gives the same result.
     It replaces a drop path that the model has.
 
     Args:
+        p: The probability that a branch is dropped.
         by_depth: Grow the rate linearly, from 0 at the first layer to ``p`` at the last.
+        skip_rows: False computes every row and then masks, so that shapes never change.
     """
 
     p: Rate = 0.1
     _: KW_ONLY
     by_depth: bool = True
+    skip_rows: bool = True
 
     looks_for = "residual branch"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        validate.choice("DropPath", "by_depth", self.by_depth, True, False)
+        for name in ("by_depth", "skip_rows"):
+            validate.choice("DropPath", name, getattr(self, name), True, False)
 
     def find_sites(self, model: ModelView) -> list[Site]:
         layers = [layer for layer in model.layers if layer.is_residual]
@@ -77,22 +128,40 @@ class DropPath(Noise):
 
     def _within(self, model: ModelView, layer: Layer, scale: float) -> list[Site]:
         layout = _layout_of(layer)
+        kept_rows, caching_model = KeptRows(layer, layout), _caching_model(model)
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
-        site = _ReplacementSite if own else ExampleSite
-        return [
-            site(
+        sites: list[Site] = []
+        for part in own or layer.branch_outputs:
+            why = self._why_masked(model, layer, part)
+            site = (_ReplacementSite if own else _BranchSite)(
                 "branch",
                 part,
                 self.p,
                 scale=scale,
+                note=f"masks: {why}" if why else KEPT_ROWS,
                 layout=layout,
                 time_first=model.is_time_first(part),
+                kept_rows=None if why else kept_rows,
+                caching_model=caching_model,
             )
-            for part in own or layer.branch_outputs
-        ]
+            sites.append(site)
+        return sites
+
+    def _why_masked(self, model: ModelView, layer: Layer, end: Part) -> str | None:
+        if not self.skip_rows:
+            return "skip_rows=False"
+        if model.is_time_first(end):
+            return "time is the first axis"
+        if layer.part is model.root:
+            return "the layer is the whole model"
+        ended = [attention for attention in layer.attentions if attention.output is end]
+        return obstacle([layer.part, *(ended[0].part if ended else layer.part).walk()])
 
     def sites_at(self, model: ModelView, part: Part) -> list[Site]:
-        return [ExampleSite("branch", part, self.p, time_first=model.is_time_first(part))]
+        note = "masks: the branch's start is not known"
+        return [
+            ExampleSite("branch", part, self.p, note=note, time_first=model.is_time_first(part))
+        ]
 
     def review_sites(self, model: ModelView, sites: list[Site]) -> None:
         if self.target is not None:

@@ -82,7 +82,7 @@ class ExampleSite(OutputSite):
         axis = int(self._is_time_first and x.ndim == 3)
         if x.ndim > 2 and self.channel_axis is None:
             layout.batch_size = x.shape[axis]
-        starts = None if axis or self.channel_axis == 1 else _packed_starts(x, patch)
+        starts = None if axis or self.channel_axis == 1 else packed_starts(x, patch)
         drawn = {axis} if starts is None else {0, 1}
         if self.channel_axis is not None:
             drawn.add(self.channel_axis % x.ndim)
@@ -103,7 +103,7 @@ class ExampleSite(OutputSite):
         return x * masks.drop_slices(x.new_ones(shape), p, shape)[example]
 
 
-def _packed_starts(x: Tensor, patch: Patch) -> Tensor | None:
+def packed_starts(x: Tensor, patch: Patch) -> Tensor | None:
     """Where each token's example begins, if rows may hold several, marked by ``position_ids``."""
     positions, mask = patch.inputs.get("position_ids"), patch.inputs.get("attention_mask")
     if not isinstance(positions, Tensor) or x.ndim != 3 or positions.shape != x.shape[:2]:

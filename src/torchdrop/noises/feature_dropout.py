@@ -180,7 +180,7 @@ class FeatureDropout(Noise):
                 f"FeatureDropout was given {asked[0]}=, but found no {_POSITIONS[asked[0]]} in "
                 f"{model.name}. Leave that argument out, or use Dropout(p, target=...)."
             )
-        if not missing or narrowed:
+        if not missing or narrowed or (missing == ["output"] and model.embedder is not None):
             return None
         return (
             f"Feature dropout found no {' and no '.join(_POSITIONS[name] for name in missing)} in "

@@ -108,6 +108,8 @@ class MoReDrop(GapObjective):
     _: KW_ONLY
     single_pass: bool = False
 
+    needs_logits = False
+
     def __post_init__(self) -> None:
         validate.choice("MoReDrop", "single_pass", self.single_pass, True, False)
         if self.single_pass and self.stop_gradient:

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from torch import nn
 
 from torchdrop.engine.anatomy.code import code_of
-from torchdrop.engine.torch_internals import parameters_of
+from torchdrop.engine.torch_internals import HOOKS, parameters_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
@@ -109,6 +110,16 @@ class Part:
     def mentions(self, name: str) -> bool:
         """Whether the code of the module's class uses this attribute, function or string."""
         return name in code_of(self.module).names
+
+    @property
+    def hooks(self) -> list[Any]:
+        """The module's forward and backward hooks, less torchdrop's own."""
+        found = (hook for name in HOOKS for hook in vars(self.module)[name].values())
+        return [h for h in found if not getattr(h, "__module__", "").startswith("torchdrop.")]
+
+    @property
+    def has_backward_hooks(self) -> bool:
+        return any(vars(self.module)[name] for name in HOOKS if "backward" in name)
 
     @property
     def is_convolution(self) -> bool:

@@ -9,7 +9,13 @@ from torch import nn
 
 from torchdrop.engine.anatomy.attention import Attention, as_attention, find_attentions
 from torchdrop.engine.anatomy.code import code_of
-from torchdrop.engine.anatomy.ends import find_head, find_patch_embedding, find_token_embeddings
+from torchdrop.engine.anatomy.ends import (
+    find_head,
+    find_hidden_layers,
+    find_patch_embedding,
+    find_token_embeddings,
+    is_embedder,
+)
 from torchdrop.engine.anatomy.layers import Layer, find_layers
 from torchdrop.engine.anatomy.maps import find_feature_maps
 from torchdrop.engine.anatomy.own_noise import OwnNoise, RateAttribute
@@ -175,6 +181,21 @@ class ModelView:
         """The model itself, or the one inside a peft wrapper."""
         unwrap = getattr(self._model, "get_base_model", None)
         return unwrap() if callable(unwrap) else self._model
+
+    @cached_property
+    def embedder(self) -> nn.Module | None:
+        """The sentence-transformers model: the model itself, or the one that a loss holds."""
+        return next((part.module for part in self.root.walk() if is_embedder(part)), None)
+
+    @property
+    def is_training(self) -> bool:
+        """A sentence-transformers trainer sets the mode of the model, and not that of its loss."""
+        return self._model.training and (self.embedder is None or self.embedder.training)
+
+    @cached_property
+    def hidden_layers(self) -> list[Part]:
+        """The linear, graph and last convolutional layers whose input is another one's output."""
+        return find_hidden_layers(self.root)
 
     @cached_property
     def _backbone(self) -> nn.Module:

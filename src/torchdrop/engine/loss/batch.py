@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.view import ModelView
-from torchdrop.engine.loss import outputs
+from torchdrop.engine.loss import embeddings, fused_head, outputs
 from torchdrop.engine.loss.labels import IGNORED, LabelReader, call_loss_fn
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Inputs, Patch
@@ -74,6 +74,7 @@ class Batch:
 
     Args:
         regularizes: Whether an objective will run several passes on it, and compare them.
+        needs_logits: Whether that objective reads more than their losses.
 
     Attributes:
         given: The arguments, by name.
@@ -82,23 +83,31 @@ class Batch:
     """
 
     def __init__(
-        self, view: ModelView, labels: LabelReader, arguments: Arguments, regularizes: bool
+        self,
+        view: ModelView,
+        labels: LabelReader,
+        arguments: Arguments,
+        regularizes: bool,
+        needs_logits: bool,
     ) -> None:
         self._view, self._labels, self.regularizes = view, labels, regularizes
         args, kwargs = arguments
         names = _positional_names(type(view.root.module).forward)
         self._positional = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         self.given = dict(zip(self._positional, args, strict=True)) | kwargs
-        if labels.loss_fn is not None and kwargs.get("fused_lm_head"):
-            raise TorchdropError(
-                "loss_fn= needs logits, and TRL's fused head computes none. Leave loss_fn= out."
-            )
+        self._needs_logits = regularizes and needs_logits
+        self._is_unfused = bool(kwargs.get(fused_head.FLAG)) and (
+            self._needs_logits or labels.loss_fn is not None
+        )
+        if self._is_unfused:
+            self.given = fused_head.plain_arguments(self.given)
         self._inputs = self.given if labels.loss_fn is None else self._without_labels()
         self.uses_loss_fn = labels.loss_fn is not None and self.given.get("labels") is not None
         others = [value for value in self.given.values() if not isinstance(value, Tensor)]
         self.has_cache = any(map(is_cache, others))
         self.scale: Tensor | float = 1.0
         self._items_probe: Tensor | None = None
+        self._notes: dict[str, Any] = {}
 
     def _without_labels(self) -> Inputs:
         """The arguments, less those that are meant for ``loss_fn``."""
@@ -124,6 +133,7 @@ class Batch:
             for rewrite in patch.input_rewrites:
                 inputs = inputs | rewrite(inputs)
             patch.inputs = inputs
+            self._notes = patch.notes
         self._items_probe = None
         if in_step and inputs.get(_ITEMS) is not None and self._labels.divides_by_items is None:
             if torch.is_grad_enabled():  # the graph will show whether the model divides by it
@@ -142,7 +152,27 @@ class Batch:
         if not self.uses_loss_fn:
             return output
         loss, logits, _ = self._call_loss_fn(output)
-        return outputs.add_loss(output, loss * self.scale, logits)
+        return self._as_asked(
+            outputs.add_loss(output, loss * self.scale, logits), loss * self.scale
+        )
+
+    def with_step_loss(self, output: Any, mean: Tensor) -> Any:
+        """The output of a step, with the step's loss in place of the model's."""
+        loss = mean * self.scale
+        if self._is_unfused:
+            return self._as_asked(output, loss)
+        if embeddings.is_loss_in_parts(self._view, output):
+            return embeddings.with_regularizer(output, loss)
+        if fused_head.is_output(output):
+            return fused_head.replace_loss(output, loss)
+        return outputs.replace_loss(output, loss)
+
+    def _as_asked(self, output: Any, loss: Tensor) -> Any:
+        if not self._is_unfused:
+            return output
+        targets = self._labels.targets(self._view, self.given, output["logits"])
+        assert targets is not None
+        return fused_head.imitate(output, targets, loss, holds_aux_loss=not self.uses_loss_fn)
 
     @uncompiled
     def read(self, output: Any) -> tuple[Any, Result | None]:
@@ -151,6 +181,8 @@ class Batch:
         if self.uses_loss_fn:
             mean, logits, targets = self._call_loss_fn(output)
             return outputs.add_loss(output, mean, logits), self._result(mean, logits, targets)
+        if view.embedder is not None and (own := embeddings.result_of(output, self._notes)):
+            return output, own
         loss = outputs.loss_of(output)
         if loss is None or self._is_auxiliary(output, loss):
             return output, None

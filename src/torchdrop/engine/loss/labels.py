@@ -11,14 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.view import ModelView
-from torchdrop.engine.method.result import (
-    CLASSIFICATION,
-    HALF_PRECISION,
-    MULTILABEL,
-    REGRESSION,
-    Result,
-    to_float32,
-)
+from torchdrop.engine.method.distances import HALF_PRECISION, to_float32
+from torchdrop.engine.method.result import CLASSIFICATION, MULTILABEL, REGRESSION, Result
 
 IGNORED = -100
 LossFn = Callable[[Tensor, Tensor], Tensor]

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from torchdrop.engine.tensors import with_item
-from torchdrop.errors import TorchdropError
 
 
 class Output(OrderedDict[str, Any]):
@@ -82,29 +81,8 @@ def replace_loss(output: Any, loss: Tensor) -> Any:
         assert index is not None
         return with_item(output, index, loss)
     if isinstance(output, MutableMapping):
-        if "log_probs" in output and "label_mask" in output:
-            extra = loss - output["loss"]
-            output["log_probs"] = _spread(extra, output["log_probs"], output["label_mask"])
         output["loss"] = loss
         return output
     output = copy.copy(output)
     object.__setattr__(output, "loss", loss)
     return output
-
-
-def _spread(extra: Tensor, log_probs: Tensor, labelled: Tensor) -> Tensor:
-    """Put the regulariser into the log-probabilities, which TRL sums in place of the loss."""
-
-    def check(grad: Tensor) -> None:
-        weights = grad[labelled]
-        if weights.numel() and weights.isfinite().all() and not weights.allclose(weights[0]):
-            raise TorchdropError(
-                "The trainer weights each token's log-probability on its own, so its loss is not "
-                "the one that the objective regularised. With TRL, use SFTTrainer with "
-                "loss_type='nll', or apply noises without an objective."
-            )
-
-    shifted = log_probs - extra * labelled
-    if shifted.requires_grad:
-        shifted.register_hook(check)
-    return shifted

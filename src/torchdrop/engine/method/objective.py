@@ -28,6 +28,7 @@ class Pass:
             the first such pass of a step updates them.
         shares_backbone: Passes that set this compute the modules before the first site only once,
             so the model's own noise is off in them. The first of them must be dense.
+        own_noises: False leaves the objective's ``own_noises`` out of a noisy pass.
     """
 
     noisy: bool
@@ -36,6 +37,7 @@ class Pass:
     seed: int | None = None
     updates_statistics: bool = True
     shares_backbone: bool = False
+    own_noises: bool = True
 
 
 @dataclass
@@ -64,9 +66,14 @@ class Objective:
 
     For passes that depend on earlier results or steps, override ``run_passes``.
 
+    Attributes:
+        needs_logits: False if the objective reads losses alone, so that a fused head will do.
+
     Raises:
         TorchdropError: If a field ``p`` is no rate, or a field ``weight`` is negative.
     """
+
+    needs_logits = True
 
     def __post_init__(self) -> None:
         if getattr(self, "p", None) is not None:

@@ -5,20 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from torchdrop.engine.method import validate
+from torchdrop.engine.method import distances, validate
 from torchdrop.errors import TorchdropError
 
 CLASSIFICATION, REGRESSION, MULTILABEL = KINDS = ("classification", "regression", "multilabel")
-HALF_PRECISION = (torch.float16, torch.bfloat16)
-# Stands in for an infinite logit: beyond any real one, and its square is finite in float32.
-_FAR = 1e5
-
-
-def to_float32(x: Tensor) -> Tensor:
-    """Half precision as float32, and anything else as it is."""
-    return x.float() if x.dtype in HALF_PRECISION else x
 
 
 @dataclass
@@ -65,43 +58,74 @@ class Result:
         For multi-label outputs it is the mean of each label's Bernoulli divergence, and for
         regression the squared error.
         """
-        first, second = self._pair(other)
-        single = first.ndim < 2 or first.shape[-1] == 1
-        kind = self.kind or (REGRESSION if single else CLASSIFICATION)
-        if kind == REGRESSION:
-            return self._mean((first - second).square())
-        if kind == MULTILABEL or single:
-            return self._mean((first.sigmoid() - second.sigmoid()) * (first - second)) / 2
-        first, second = first.log_softmax(-1), second.log_softmax(-1)
-        return self._mean((first.exp() - second.exp()) * (first - second)) * first.shape[-1] / 2
+        first, second = self._logits_with(other)
+        if self._kind == CLASSIFICATION:
+            return self._mean_of_rows(distances.BOTH_KLS, first, second) / 2
+        if self._kind == REGRESSION:
+            return self.squared_error(other)
+        first, second = self._finite(first), self._finite(second)
+        return self._mean((first.sigmoid() - second.sigmoid()) * (first - second)) / 2
+
+    def kl(self, other: Result) -> Tensor:
+        """``KL(self‖other)``, with the same mean and the same kinds of task as ``divergence``."""
+        first, second = self._logits_with(other)
+        if self._kind == CLASSIFICATION:
+            return self._mean_of_rows(distances.KL, first, second)
+        if self._kind == REGRESSION:
+            return self.squared_error(other)
+        first, second = self._finite(first), self._finite(second)
+        return self._mean(
+            first.sigmoid() * (first - second) + F.softplus(second) - F.softplus(first)
+        )
 
     def squared_error(self, other: Result) -> Tensor:
         """The mean squared difference of the logits, over labelled positions."""
-        first, second = self._pair(other)
-        return self._mean((first - second).square())
+        first, second = self._logits_with(other)
+        if first.ndim > 1 and not self._masks_elements:
+            return self._mean_of_rows(distances.SQUARED_ERROR, first, second)
+        return self._mean((self._finite(first) - self._finite(second)).square())
 
-    def _pair(self, other: Result) -> tuple[Tensor, Tensor]:
+    @property
+    def _kind(self) -> str:
+        assert self.logits is not None
+        if self.logits.ndim < 2 or self.logits.shape[-1] == 1:
+            return MULTILABEL if self.kind in (CLASSIFICATION, MULTILABEL) else REGRESSION
+        return self.kind or CLASSIFICATION
+
+    @property
+    def _masks_elements(self) -> bool:
+        return self.mask is not None and self.mask.shape == getattr(self.logits, "shape", None)
+
+    def _logits_with(self, other: Result) -> tuple[Tensor, Tensor]:
         if self.logits is None or other.logits is None:
             raise TorchdropError(
                 "This objective compares the outputs of two passes, but got no logits. In "
-                "handle.loss, return td.Result(loss, logits=logits). Under a trainer that "
-                "returns none, such as TRL's with its fused head, use MoReDrop, which needs none."
+                "handle.loss, return td.Result(loss, logits=logits). Where there are none to "
+                "give, as in a sentence-transformers loss that caches gradients, use MoReDrop."
             )
         if self.logits.shape != other.logits.shape:
             raise TorchdropError(
                 f"Two passes gave logits of shapes {tuple(self.logits.shape)} and "
                 f"{tuple(other.logits.shape)}. Choose the batch outside handle.loss's function."
             )
-        return self._finite(self.logits), self._finite(other.logits)
+        return self.logits, other.logits
+
+    def _mean_of_rows(self, distance: distances.Distance, first: Tensor, second: Tensor) -> Tensor:
+        if self.mask is None:
+            return distances.total(distance, first, second, None) / first.shape[:-1].numel()
+        mask = self.mask.to(first.device, torch.bool)
+        if self._masks_elements:  # the classes that are left out count as equal logits
+            total = distances.total(distance, self._finite(first), self._finite(second), None)
+            return total * first.shape[-1] / mask.sum().clamp(min=1)
+        return distances.total(distance, first, second, mask) / mask.sum().clamp(min=1)
 
     def _weights(self, values: Tensor) -> Tensor:
         assert self.mask is not None
         mask = self.mask.to(values.device, torch.bool)
-        return mask if mask.shape == values.shape else mask.unsqueeze(-1)
+        return mask if self._masks_elements else mask.unsqueeze(-1)
 
     def _finite(self, logits: Tensor) -> Tensor:
-        logits = to_float32(logits).nan_to_num(nan=torch.nan, posinf=_FAR, neginf=-_FAR)
-        return logits if self.mask is None else logits.where(self._weights(logits), 0)
+        return distances.finite(logits, None if self.mask is None else self._weights(logits))
 
     def _mean(self, values: Tensor) -> Tensor:
         """The mean over labelled elements. ``_finite`` made the others 0."""

@@ -36,6 +36,7 @@ class Site:
         overrides: The paths of plain dropout sites that have no effect because of this one.
         method_name: The method of the module that ``call`` wraps.
         required: Whether it is an error, and not a warning, if the site never acts.
+        note: A few words on how the site acts, which ``td.inspect`` shows.
 
     Attributes:
         fired: Set it to True when the site acts. A site that never does is reported.
@@ -55,6 +56,7 @@ class Site:
     overrides: tuple[str, ...] = ()
     method_name: str = "forward"
     required: bool = False
+    note: str = ""
     noise_name: str = field(default="", init=False)
     strength: float = field(default=1.0, init=False)
     fired: bool = field(default=False, init=False)

@@ -12,7 +12,16 @@ from torch import Tensor, nn
 
 from torchdrop.engine.torch_internals import in_function_transform
 
-__all__ = ["bernoulli", "draw_seed", "drop_slices", "dropout", "has_fast_path", "hits", "masked"]
+__all__ = [
+    "bernoulli",
+    "draw_seed",
+    "drop_slices",
+    "dropout",
+    "has_fast_path",
+    "hits",
+    "is_plain",
+    "masked",
+]
 
 # Below this many elements, seeding a generator costs more than it saves.
 _SMALL = 8192

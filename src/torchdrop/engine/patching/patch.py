@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -82,6 +82,14 @@ def _around(wrapper: Callable[..., Any], inner: Callable[..., Any]) -> Callable[
     return outer
 
 
+class _Wrapper(NamedTuple):
+    module: nn.Module
+    method: str
+    function: Callable[..., Any]
+    in_backward: bool
+    outermost: bool
+
+
 class Patch:
     """Temporary changes to a model for one forward pass: attributes to set, methods to wrap.
 
@@ -114,11 +122,13 @@ class Patch:
         self._norms = norms
         self._updates_statistics = updates_statistics
         self._values: list[tuple[dict[str, Any], str, Any]] = []
-        self._wrappers: list[tuple[nn.Module, str, Callable[..., Any], bool]] = []
+        self._wrappers: list[_Wrapper] = []
+        self._owners: set[int] = set()
 
     def set(self, owner: object, name: str, value: Any) -> None:
         """Give a plain attribute of a module, or of its config, another value."""
         self._values.append((vars(owner), name, value))
+        self._owners.add(id(owner))
 
     def wrap(
         self,
@@ -127,14 +137,20 @@ class Patch:
         *,
         method: str = "forward",
         in_backward: bool = True,
+        outermost: bool = False,
     ) -> None:
         """Run ``wrapper(forward, *args, **kwargs)`` in place of the module's ``forward``.
 
         Args:
             method: Another method of the module to wrap.
             in_backward: Whether a checkpoint's recomputation runs the wrapper too.
+            outermost: Go around the module's other wrappers, even those recorded later.
         """
-        self._wrappers.append((module, method, wrapper, in_backward))
+        self._wrappers.append(_Wrapper(module, method, wrapper, in_backward, outermost))
+
+    def changed_modules(self) -> Set[int]:
+        """The ids of the modules for which a change is recorded."""
+        return self._owners | {id(wrapper.module) for wrapper in self._wrappers}
 
     def intercept(
         self, module: nn.Module, *, attention: bool = False, methods: tuple[str, ...] = ()
@@ -164,21 +180,36 @@ class Patch:
         return self.own_dropout.apply(x, p)
 
     @contextmanager
-    def dry_run(self, module: nn.Module) -> Iterator[None]:
-        """Run a module without a trace: no gradients, running statistics or used random numbers."""
-        frozen = Changes()
+    def dry_run(self, module: nn.Module, *, isolated: bool = False) -> Iterator[None]:
+        """Run a module without a trace: no gradients, running statistics or used random numbers.
+
+        Args:
+            isolated: Also keep the run from the hooks within the module, and put its attributes
+                and buffers back afterwards. For an input that is not real.
+        """
+        frozen, latest = Changes(), self.own_dropout.latest
+        states = [(vars(inner), dict(vars(inner))) for inner in module.modules() if isolated]
         try:
             frozen.freeze_statistics(self._norms)
+            for inner in module.modules() if isolated else ():
+                vars(inner).update({name: {} for name in torch_internals.HOOKS})
+                for name, buffer in inner.named_buffers(recurse=False):
+                    frozen.set(torch_internals.buffers_of(inner), name, buffer.clone())
             with without_graph(), randomness.forked(module):
                 yield
         finally:
             frozen.undo()
+            self.own_dropout.latest = latest
+            for attributes, before in states:
+                attributes.update(before)
+                for name in attributes.keys() - before.keys():
+                    del attributes[name]
 
     def make(self, changes: Changes, in_backward: bool) -> None:
         """Make the recorded changes, for the pass itself or for its recomputation."""
         for store, key, value in self._values:
             changes.set(store, key, value)
-        for module, name, wrapper, always in self._wrappers:
+        for module, name, wrapper, always, _ in sorted(self._wrappers, key=lambda w: w.outermost):
             if always or not in_backward:
                 changes.set(vars(module), name, _around(wrapper, self._method(module, name)))
         if self._norms and (in_backward or not self._updates_statistics):
@@ -203,7 +234,7 @@ class Patch:
             if isinstance(value, int)
             or (isinstance(value, Tensor) and not value.is_floating_point())
         }
-        self._wrappers = [entry for entry in self._wrappers if entry[3]]
+        self._wrappers = [entry for entry in self._wrappers if entry.in_backward]
 
 
 @torch_internals.uncompiled
