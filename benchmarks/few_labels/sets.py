@@ -44,7 +44,7 @@ def read_csv(path: Path) -> list[Row]:
         return [tuple(row) for row in csv.reader(file)][1:]
 
 
-def _write_csv(path: Path, rows: Iterable[Row], header: Row = ("text", "label")) -> Path:
+def write_csv(path: Path, rows: Iterable[Row], header: Row = ("text", "label")) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     return path
@@ -71,32 +71,42 @@ def _fixed_split(name: str, shots: int, data: Path, out: Path, test: bool) -> Fi
     spare = _spare_rows(whole, sample + largest + test_rows)
     unlabelled = [(text,) for text, _ in spare[DEV_ROWS:][:UNLABELLED_ROWS]]
     return Files(
-        _write_csv(out / "train.csv", sample),
-        _write_csv(out / "scored.csv", test_rows if test else spare[:DEV_ROWS]),
-        _write_csv(out / "unlabelled.csv", unlabelled, ("text",)),
+        write_csv(out / "train.csv", sample),
+        write_csv(out / "scored.csv", test_rows if test else spare[:DEV_ROWS]),
+        write_csv(out / "unlabelled.csv", unlabelled, ("text",)),
     )
+
+
+def draw(whole: list[Row], test_rows: list[Row], shots: int) -> tuple[list[Row], list[Row]]:
+    """One seeded draw of ``shots`` rows a class, and the rest. No text is in the test file."""
+    sample, spare, counts = [], [], Counter()
+    for row in _spare_rows(whole, test_rows):
+        counts[row[1]] += 1
+        (sample if counts[row[1]] <= shots else spare).append(row)
+    return sample, spare
 
 
 def _drawn_split(
     whole: list[Row], test_rows: list[Row], shots: int, out: Path, test: bool
 ) -> Files:
-    """One seeded draw of ``shots`` rows a class, none of whose texts is in the test file."""
-    sample, spare, counts = [], [], Counter()
-    for row in _spare_rows(whole, test_rows):
-        counts[row[1]] += 1
-        (sample if counts[row[1]] <= shots else spare).append(row)
+    sample, spare = draw(whole, test_rows, shots)
     return Files(
-        _write_csv(out / "train.csv", sample),
-        _write_csv(out / "scored.csv", test_rows if test else spare[:DEV_ROWS]),
+        write_csv(out / "train.csv", sample),
+        write_csv(out / "scored.csv", test_rows if test else spare[:DEV_ROWS]),
     )
 
 
-def _trec(data: Path, out: Path, test: bool) -> Files:
+def read_trec(data: Path) -> tuple[list[Row], list[Row]]:
+    """Return the training and the test questions, with their coarse labels."""
     whole, test_rows = (
         [(line.partition(" ")[2], line.partition(":")[0]) for line in _lines(data / "trec" / name)]
         for name in ("train_5500.label", "TREC_10.label")
     )
-    return _drawn_split(whole, test_rows, 32, out, test)
+    return whole, test_rows
+
+
+def _trec(data: Path, out: Path, test: bool) -> Files:
+    return _drawn_split(*read_trec(data), 32, out, test)
 
 
 def _sst5(data: Path, out: Path, test: bool) -> Files:
@@ -142,7 +152,7 @@ def _stsb(data: Path, out: Path, test: bool) -> Files:
     train, scored = (whole, test_rows) if test else _hold_out(whole)
     header = ("sentence1", "sentence2", "score")
     return Files(
-        _write_csv(out / "train.csv", train, header), _write_csv(out / "scored.csv", scored, header)
+        write_csv(out / "train.csv", train, header), write_csv(out / "scored.csv", scored, header)
     )
 
 
@@ -154,8 +164,8 @@ def _multi30k(data: Path, out: Path, test: bool) -> Files:
     test_rows = pairs("test_2016_flickr")
     spare = _spare_rows(pairs("train"), test_rows)
     return Files(
-        _write_csv(out / "train.csv", spare[:1000], ("de", "en")),
-        _write_csv(out / "scored.csv", test_rows if test else spare[1000:2000], ("de", "en")),
+        write_csv(out / "train.csv", spare[:1000], ("de", "en")),
+        write_csv(out / "scored.csv", test_rows if test else spare[1000:2000], ("de", "en")),
     )
 
 
