@@ -25,7 +25,8 @@ _SITES = 8  # as many as ResNet-18 has blocks
 def _layers(rounds: int, device: torch.device) -> Iterator[str]:
     maps = torch.randn(_MAPS, device=device, requires_grad=True)
     grad = torch.randn_like(maps)
-    cases = {td.DropPath: peers.DROP_PATHS, td.DropBlock: peers.DROP_BLOCKS}
+    by_channel = {"per-channel timm": peers.timm_drop_block_by_channel}
+    cases = {td.DropPath: peers.DROP_PATHS, td.DropBlock: peers.DROP_BLOCKS | by_channel}
     for noise, libraries in cases.items():
         options = {"by_depth": False} if noise is td.DropPath else {}
         models = {
@@ -59,7 +60,7 @@ def _eval_mode(rounds: int, device: torch.device) -> str:
 
 def _logit_memory(device: torch.device) -> Iterator[str]:
     """A language model so narrow that the logits are nearly all of its memory."""
-    config = hf.GPT2Config(vocab_size=50_000, n_embd=8, n_layer=1, n_head=2)
+    config = hf.GPT2Config(vocab_size=50_000, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
     model = hf.GPT2LMHeadModel(config).to(device).train()
     ids = torch.randint(config.vocab_size, (2, 256), device=device)
     setups = {

@@ -38,6 +38,13 @@ DROP_BLOCKS: dict[str, Callable[[float], nn.Module]] = {
 }
 
 
+def timm_drop_block_by_channel(p: float) -> nn.Module:
+    """By default timm's draws one mask for all channels. This draws one for each, as ours does."""
+    layer = DROP_BLOCKS["timm"](p)
+    layer.couple_channels = False
+    return layer
+
+
 def timm_patch_dropout(model: nn.Module) -> Loss:
     model.patch_drop = _timm_layer("PatchDropout", 0.5)
     return plain(model)

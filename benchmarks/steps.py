@@ -66,7 +66,7 @@ def table(
         f"The baseline takes {statistics.median(base_times):.2f} s and {base_peak >> 20:,} MiB. "
         f"{rounds} rounds.\n"
     )
-    yield "| Arm | Step time | Peak memory | Time against | |\n|---|---|---|---|---|"
+    yield "| Arm | Step time | Peak memory | Its peer | Time against it |\n|---|---|---|---|---|"
     for arm in arms[1:]:
         against = partial(measure.ratio, times[arm.name], mean=arm.heaviest is not None)
         cost, versus = against(base_times), against(times[arm.peer]) if arm.peer else ""

@@ -115,6 +115,8 @@ def test_a_repeated_comparison_does_no_run_again(expected):
     for method, arm in arms("comparison").items():
         assert arm["scores"] == approx(before[method]["scores"])
         assert arm["verdict"] == before[method]["verdict"]
+        assert arm["interval"] == approx(before[method]["interval"])
+    assert read("comparison/comparison.json")["rule"] == "own"
 
 
 def test_a_comparison_takes_another_seed_and_method(expected):

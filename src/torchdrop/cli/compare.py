@@ -9,6 +9,7 @@ from torchdrop.cli.config import Config, Preset
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.settings import FLAGS, Settings
+from torchdrop.study.budget import parse_budget
 from torchdrop.study.presets import load_preset
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ _Folds = Annotated[int | None, option("K", "Cross-validate on --train, in place 
 _Jobs = Annotated[int | None, option("N", "Runs in parallel. Default: one per GPU or CPU core.")]
 _Threads = Annotated[int, option("N", "CPU threads per run.")]
 _Ray = Annotated[str | None, option("ADDRESS", "Run on a Ray cluster: HOST:PORT, auto or local.")]
+_Budget = Annotated[
+    str | None, option("TIME", "Fit the seeds and methods into this time, such as 30m or 2h.")
+]
 _Models = Annotated[bool, typer.Option(help="Save each run's model, and the best one in best/.")]
 
 
@@ -40,6 +44,7 @@ def compare(
     out: _Out,
     method: _Methods = None,
     seeds: _Seeds = None,
+    budget: _Budget = None,
     baseline: _Baseline = None,
     folds: _Folds = None,
     jobs: _Jobs = None,
@@ -67,6 +72,7 @@ def compare(
         save_models=models,
         preset=description,
         published=published,
+        budget=None if budget is None else parse_budget(budget),
     )
     compare_and_print(request)
 

@@ -7,12 +7,12 @@ import typer
 
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
+from torchdrop.study.budget import parse_budget
 from torchdrop.study.fitting.request import (
     DEFAULT_BUDGET,
     SETTINGS,
     FitRequest,
     default_folder,
-    parse_budget,
 )
 
 _Train = Annotated[

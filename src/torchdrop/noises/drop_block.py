@@ -54,12 +54,11 @@ def _reach(size: int, side: int, like: Tensor) -> Tensor:
 
 
 def _zero_blocks(maps: Tensor, corners: np.ndarray, side: int) -> None:
-    """Zero squares in contiguous maps, given their flat positions. Each row is one write."""
-    step, width = maps.element_size(), maps.shape[-1]
+    """Zero squares in contiguous maps, given the flat positions of their first cells."""
+    width = maps.shape[-1]
     places = maps.numel() - (side - 1) * (width + 1)
-    row = np.zeros((), f"V{side * step}")
-    data = maps.view(-1).view(torch.uint8).numpy()
-    np.ndarray((places, side), row.dtype, data, strides=(step, step * width))[corners] = row
+    squares = maps.as_strided((places, side, side), (1, width, 1))
+    squares.index_fill_(0, torch.from_numpy(corners), 0)
 
 
 class _ScaleAndZero(torch.autograd.Function):

@@ -20,6 +20,7 @@ def page(comparison: Comparison, plots: list[Plot]) -> str:
         single=is_single(comparison),
         failures=wording.failures(comparison),
         headline=wording.headline(comparison),
+        about_best=wording.about_best(comparison),
         titles=[column.title for column in columns],
         rows=rows_of(columns),
         verdict_column=keys.index("verdict") if "verdict" in keys else None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, TypeGuard, cast
+from typing import Any, Literal, NotRequired, TypedDict, TypeGuard, cast
 
 Stored = Mapping[str, Any]
 """The content of a ``comparison.json``, as ``json.loads`` returns it."""
@@ -21,6 +21,8 @@ class Arm(TypedDict):
     difference: float | None
     """The mean difference from the baseline, paired by seed."""
     interval: list[float] | None
+    pooled: NotRequired[bool]
+    """Whether its interval borrows variance from the other arms."""
     verdict: Literal["baseline", "better", "worse", "unclear"]
     advice: str | None
     """What would settle an unclear verdict."""
@@ -47,6 +49,16 @@ class Failure(TypedDict):
     method: str
     seed: int | str
     error: str
+
+
+class BestRun(TypedDict):
+    """The recommended arm's median run, which ``best/`` holds, and its own score."""
+
+    run: str
+    seed: int
+    fold: int | None
+    score: float | None
+    rows: int
 
 
 class ClassScores(TypedDict):
@@ -77,6 +89,9 @@ class Comparison(TypedDict):
     """The number of intervals that hold jointly."""
     allows_for: list[str]
     """The sources of variance in the intervals: seeds, and perhaps rows."""
+    rule: NotRequired[Literal["own", "pooled"]]
+    """How the variance between seeds is estimated. A result without it used each arm's own."""
+    best: NotRequired[BestRun]
     recommended: str
     reason: str
     apply: str | None

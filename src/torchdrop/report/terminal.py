@@ -42,6 +42,8 @@ def _recommendation(comparison: Comparison) -> str:
     lines = [f"Recommended: {plain(comparison['recommended'])}"]
     if comparison["reason"]:
         lines.append(layout.paragraph(comparison["reason"], "  ", "  "))
+    if best := wording.about_best(comparison):
+        lines.append(layout.paragraph(best, "  ", "  "))
     if comparison["apply"]:
         lines += ["", f"  {plain(comparison['apply'])}"]
     return "\n".join(lines)

@@ -58,7 +58,34 @@ def about_intervals(comparison: Comparison, present: bool) -> str:
         level = f"jointly at {level} (Bonferroni, {comparison['comparisons']} comparisons)"
     else:
         level = f"at {level}"
-    return f"Intervals allow for the choice of {sources}, and hold {level}."
+    return f"Intervals allow for the choice of {sources}, and hold {level}. {_rule(comparison)}"
+
+
+def _rule(comparison: Comparison) -> str:
+    if comparison.get("rule", "own") == "own":
+        return "Rule: each arm's own variance between seeds."
+    judged = [arm for arm in comparison["arms"] if arm["interval"] and any(arm["interval"])]
+    alone = [arm["method"] for arm in judged if not arm.get("pooled")]
+    if len(alone) == len(judged):
+        return (
+            "Rule: pooled variance, but each arm had to use its own, as there are too few arms or "
+            "seeds or the baseline is the noisiest."
+        )
+    named = ", ".join(alone) if len(alone) <= _MOST_NAMED else count(len(alone), "arm")
+    exceptions = f", but own variance for {named}" if alone else ""
+    return f"Rule: variance between seeds pooled across arms{exceptions}."
+
+
+def about_best(comparison: Comparison) -> str:
+    """Give the score of the one run that is kept, since the table has means."""
+    best = comparison.get("best")
+    if best is None or not known(best["score"]):
+        return ""
+    fold = "" if best["fold"] is None else f", fold {best['fold']}"
+    return (
+        f"Its median run, which best/ holds if models were kept, is seed {best['seed']}{fold}: "
+        f"{comparison['metric']} {best['score']:.4g} on {count(best['rows'], 'row')}."
+    )
 
 
 def failures(comparison: Comparison) -> list[str]:

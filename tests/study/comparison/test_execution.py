@@ -54,6 +54,12 @@ def test_it_takes_more_seeds_methods_and_another_metric_without_repeating_work(
     assert last["arms"][-1]["shift"] > 0
 
 
+@pytest.mark.parametrize(("steps", "warns"), [(2, True), (60, False)])
+def test_runs_that_end_before_the_model_overfits_get_a_warning(compare, steps, warns):
+    flags = ["--method", "none", "--seeds", 1, "--limit", 8, "--lr", 1e-2, "--max-steps", steps]
+    assert any("too short" in note for note in compare(*flags)["notes"]) == warns
+
+
 def test_best_is_the_median_seed_and_its_settings_train_it_again(compare, tmp_path, setups):
     test = tmp_path / "test.csv"
     shutil.copy(setups["bert"].train, test)
@@ -62,6 +68,10 @@ def test_best_is_the_median_seed_and_its_settings_train_it_again(compare, tmp_pa
     best = read_result(tmp_path / "out/best")
     assert (found["split"], best["method"]) == ("test", found["recommended"])
     assert best["test_metrics"]["accuracy"] == np.median(arm["scores"])
+    assert (found["best"]["seed"], found["best"]["score"]) == (
+        best["seed"],
+        np.median(arm["scores"]),
+    )
     assert main(["predict", str(tmp_path / "out/best"), str(test)]) == 0
     config = str(tmp_path / "out/best/result.json")
     assert main(["train", "--config", config, "--out", str(tmp_path / "again")]) == 0

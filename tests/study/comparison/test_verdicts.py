@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from scipy.stats import t
 
+from torchdrop.report import as_text
 from torchdrop.study.comparison.direction import direction
 from torchdrop.study.comparison.verdicts import Arm, Context, judge
 
@@ -79,3 +81,37 @@ def test_a_name_tells_whether_lower_is_better():
         assert direction(name, None) == (False, [])
     assert "taken as better" in direction("latency", None)[1][0]
     assert direction("latency", True) == (True, [])
+
+
+def seven_arms(spread_of_second=1.0):
+    scores = np.random.default_rng(0).normal(size=(7, 5))
+    scores[1] *= spread_of_second
+    names = ["default", *"abcdef"]
+    return scores, [Arm(n, dict(enumerate(row))) for n, row in zip(names, scores, strict=True)]
+
+
+def test_the_pooled_interval_is_the_formulas():
+    scores, arms = seven_arms()
+    residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
+    pooled = 2 * (residuals**2).sum() / (6 * 4)
+    found, _ = judged(*arms)
+    for line, row in zip(found["arms"][1:], scores[1:] - scores[0], strict=True):
+        own = row.var(ddof=1)
+        half = (
+            max(t.isf(0.025 / 6, 24) * max(own, pooled) ** 0.5, t.isf(0.02, 4) * own**0.5) / 5**0.5
+        )
+        assert line["interval"] == pytest.approx([row.mean() - half, row.mean() + half])
+    assert "Rule: variance between seeds pooled across arms." in " ".join(as_text(found).split())
+
+
+def test_an_arm_that_collapses_keeps_its_variance_to_itself():
+    _, arms = seven_arms(spread_of_second=50)
+    found, lines = judged(*arms)
+    assert "own variance for a." in " ".join(as_text(found).split())
+    assert np.diff(lines["b"]["interval"]) < np.diff(lines["a"]["interval"]) / 10
+
+
+def test_a_result_from_before_pooling_names_its_own_rule():
+    found = judge(seven_arms()[1], Context("score", False, "default", SEEDS, rule="own"))
+    del found["rule"]
+    assert "each arm's own variance" in " ".join(as_text(found).split())

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchdrop.data.examples import Examples
+from torchdrop.study.budget import parse_budget
 from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, UNLABELLED
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile, Plan, make_plan
 from torchdrop.study.fitting.recipes import Recipes
-from torchdrop.study.fitting.request import FitRequest, parse_budget
+from torchdrop.study.fitting.request import FitRequest
 from torchdrop.study.fitting.trials import Trials
 from torchdrop.tasks.language import is_english
 

@@ -10,21 +10,7 @@ from typing import Any
 
 from torchdrop.study.comparison.arms import folder_name
 from torchdrop.study.comparison.collecting import read_history
-from torchdrop.study.comparison.plan import Plan
 from torchdrop.training.folder import ANSWERS, RunFolder, read_result
-
-
-def median_run(comparison: dict[str, Any], plan: Plan, out: Path) -> Path:
-    """Return the folder of the recommended arm's run with the median score.
-
-    The best seed's score would be optimistic. With an even number of seeds, the worse of the two
-    middle runs is taken.
-    """
-    arm = next(arm for arm in comparison["arms"] if arm["method"] == comparison["recommended"])
-    scored = [(x, seed) for x, seed in zip(arm["scores"], plan.seeds, strict=True) if x is not None]
-    scored.sort(reverse=comparison["lower_is_better"])
-    _, seed = scored[(len(scored) - 1) // 2]
-    return plan.runs(arm["method"], seed)[0].path(out)
 
 
 def copy_best(run: Path, out: Path) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from torchdrop.study.comparison.verdicts import DIAGNOSTICS, Arm, Context, judge
 from torchdrop.tasks.answers import Answers, pool, score_answers, select, unpack
 from torchdrop.tasks.metrics import LOWER_IS_BETTER
 from torchdrop.training.folder import ANSWERS, read_result
+
+# A model has overfitted once its training loss is this share of its eval loss, or the latter rises.
+_FITTED_SHARE, _RISEN = 1 / 3, 1.02
 
 
 def collect(plan: Plan, out: Path) -> dict[str, Any]:
@@ -51,6 +55,7 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         about=plan.about,
         notes=[
             *_caveats(plan, out, results),
+            *_short_run_notes(arms["default"].curves),
             *_other_eval_notes(plan, results),
             *_strength_notes(plan, results),
             *plan.notes,
@@ -58,8 +63,30 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         ],
         settings=plan.settings,
         versions=results[0]["versions"],
+        rule=plan.rule,
     )
-    return judge([arms[name] for name in plan.arms], context)
+    comparison = judge([arms[name] for name in plan.arms], context)
+    return comparison | {"best": _median_run(arms[comparison["recommended"]], plan, out)}
+
+
+def _median_run(arm: Arm, plan: Plan, out: Path) -> dict[str, Any]:
+    """Describe an arm's run with the median score, since its best one's would be optimistic.
+
+    With an even number of seeds, the worse of the two middle runs is taken.
+    """
+    ranked = sorted(
+        ((x, int(seed)) for seed, x in arm.scores.items()), reverse=plan.metric in LOWER_IS_BETTER
+    )
+    _, seed = ranked[(len(ranked) - 1) // 2]
+    run = plan.runs(arm.method, seed)[0]
+    answers = _read_answers(run.path(out))["test" if plan.settings["test"] else "eval"]
+    return {
+        "run": run.path(Path()).as_posix(),
+        "seed": seed,
+        "fold": run.fold,
+        "score": score_answers(plan.metric, answers),
+        "rows": len(answers["row"]),
+    }
 
 
 def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +103,7 @@ def single_run(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
     metric, seed, settings = result["metric"], result["seed"], result["settings"]
     split = "test" if result["test_metrics"] else "eval"
     arm = Arm(result["method"], diagnostics=result["diagnostics"][split])
-    arm.curves = _mean_curves([folder], metric)
+    arm.curves = mean_curves([folder], metric)
     if (score := (result["test_metrics"] or result["metrics"])[metric]) is not None:
         arm.scores[seed] = score
     if split == "test" and result["metrics"] and result["metrics"][metric] is not None:
@@ -123,14 +150,14 @@ def _read_arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
         arm.scores[seed] = float(np.mean(np.array(scores[1:])))
         if has_test and scores[0] is not None:
             arm.eval_scores[seed] = scores[0]
-        by_row = [_row_scores(plan.metric, one) for one in judged]
+        by_row = [row_scores(plan.metric, one) for one in judged]
         if all(one is not None for one in by_row):
             arm.row_scores[seed] = np.mean(by_row, axis=0)
         arm.seconds[seed] = sum(result["train_seconds"] for result in results)
         diagnostics += [result["diagnostics"]["test" if has_test else "eval"] for result in results]
         finished += folders
     arm.diagnostics = {key: mean(one[key] for one in diagnostics) for key in DIAGNOSTICS}
-    arm.curves = _mean_curves(finished, plan.metric)
+    arm.curves = mean_curves(finished, plan.metric)
     return arm
 
 
@@ -147,13 +174,13 @@ def _damaged(file: Path) -> TorchdropError:
     )
 
 
-def _row_scores(metric: str, answers: Answers) -> Any:
+def row_scores(metric: str, answers: Answers) -> Any:
     return pseudo_values(
         lambda kept: score_answers(metric, select(answers, kept)), len(answers["row"])
     )
 
 
-def _mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
+def mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
     """Return the training curves, averaged over the runs at each evaluation."""
     keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
     keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
@@ -185,6 +212,9 @@ def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
             f"{left:,} of {len(runs):,} runs have not finished. Repeat the command that began "
             "them, to resume."
         )
+    if plan.left_out:
+        flags = " ".join(f"--method {shlex.quote(arm)}" for arm in plan.left_out)
+        notes.append(f"--budget left no time for some arms. To add them, repeat with {flags}.")
     setups = {(r["device"], r["threads"], r["settings"]["precision"]) for r in results}
     if len(setups) > 1 or any(r["versions"] != results[0]["versions"] for r in results):
         notes.append(
@@ -192,6 +222,22 @@ def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
             "do not compare well."
         )
     return notes
+
+
+def _short_run_notes(curves: dict[str, list[Any]] | None) -> list[str]:
+    """Warn if the untouched model never overfits, since noise then only slows its learning."""
+    held_out = [x for x in curves["eval_loss"] if x is not None] if curves else []
+    trained = curves["dense_loss"][-1] if curves else None
+    if not held_out or trained is None:
+        return []
+    if trained < _FITTED_SHARE * held_out[-1] or held_out[-1] > _RISEN * min(held_out):
+        return []
+    return [
+        "These runs may be too short for a regulariser to matter. The untouched model had not "
+        f"overfitted: its loss was still {trained:.3g} on training rows, against "
+        f"{held_out[-1]:.3g} on eval rows, where it had not begun to rise. Until then, noise only "
+        "slows learning. Raise --epochs or --max-steps, in another --out."
+    ]
 
 
 def _other_eval_notes(plan: Plan, results: list[dict[str, Any]]) -> list[str]:

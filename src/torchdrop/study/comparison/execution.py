@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from torchdrop.study.budget import duration
 from torchdrop.study.comparison import best, outputs
+from torchdrop.study.comparison.allotting import Clock, wall_seconds
 from torchdrop.study.comparison.collecting import collect
 from torchdrop.study.comparison.plan import Failure, Plan, RunId, lock_comparison
 from torchdrop.study.comparison.preparation import CompareRequest, PendingRun, prepare
 from torchdrop.study.runner import open_runner
 from torchdrop.study.runner.events import Ended, Progressed
 from torchdrop.study.runner.pool import Runner
+from torchdrop.training.folder import read_result
 from torchdrop.training.reporter import Reporter
-
-_SECONDS_TO_START = 10
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,19 @@ class FinishedComparison:
 
 def compare(request: CompareRequest, reporter: Reporter) -> FinishedComparison:
     """Do the runs that the folder lacks, and report on all the runs that it has."""
-    out = request.out
+    out, clock = request.out, Clock(request.budget)
     with lock_comparison(out):
         with open_runner(out, request.threads, request.ray) as runner:
             with _as_a_worker(request.threads):
-                plan, pending = prepare(request, reporter)
+                plan, pending = prepare(request, reporter, clock, runner.capacity)
             capacity = runner.capacity()
             runner.max_workers = min(request.jobs or capacity, max(1, len(pending)))
             _announce(plan, pending, runner.max_workers, capacity, reporter)
             plan.save(out)
-            plan = _run_all(runner, plan, pending, out, reporter)
+            plan = _run_all(runner, plan, pending, out, reporter, clock)
         comparison = collect(plan, out)
         page = outputs.publish(comparison, out)
-        model = best.copy_best(best.median_run(comparison, plan, out), out)
+        model = best.copy_best(out / comparison["best"]["run"], out)
     return FinishedComparison(comparison, page, model)
 
 
@@ -76,18 +77,17 @@ def _announce(
     reporter.fact("Runs", f"{total:,}, for {len(plan.seeds)} seed(s){folds}{done}")
     if pending:
         times = [run.seconds for run in pending]
-        seconds = _SECONDS_TO_START + max(sum(times) / min(workers, capacity), *times)
-        reporter.fact("Estimate", f"about {_duration(seconds)}, {workers} at a time")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+        seconds = wall_seconds(times, min(workers, capacity))
+        reporter.fact("Estimate", f"about {duration(seconds)}, {workers} at a time")
 
 
 def _run_all(
-    runner: Runner, plan: Plan, pending: list[PendingRun], out: Path, reporter: Reporter
+    runner: Runner,
+    plan: Plan,
+    pending: list[PendingRun],
+    out: Path,
+    reporter: Reporter,
+    clock: Clock,
 ) -> Plan:
     """Do the runs, and return the plan with their warnings. Progress is in percent of the time."""
     runs = {runner.submit(run.job): run for run in pending}
@@ -97,7 +97,12 @@ def _run_all(
     if runs:
         reporter.progress(0, 100)
     while runner.unfinished:
-        for event in runner.wait():
+        # Without a score for the baseline there would be nothing to report.
+        can_stop = clock.budget is not None and _has_baseline(plan, out)
+        if can_stop and clock.left() <= 0:
+            reporter.note("--budget is spent, as the runs took longer than estimated.")
+            break
+        for event in runner.wait(clock.left() if can_stop else None):
             run = runs[event.job_id]
             if isinstance(event, Progressed):
                 seconds_done[event.job_id] = run.seconds * event.step / event.steps
@@ -108,6 +113,10 @@ def _run_all(
             percent += 1
             reporter.progress(percent, 100)
     return plan
+
+
+def _has_baseline(plan: Plan, out: Path) -> bool:
+    return all(read_result(run.path(out)) for run in plan.runs(plan.baseline, plan.seeds[0]))
 
 
 def _record(run: RunId, ended: Ended, plan: Plan, out: Path, reporter: Reporter) -> Plan:

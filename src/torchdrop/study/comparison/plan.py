@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import lock_folder, read_versioned, write_atomically, write_versioned
 from torchdrop.study.comparison.arms import folder_name
+from torchdrop.study.comparison.statistics import OWN
 from torchdrop.training.folder import read_result
 
 FORMAT = 1
@@ -80,6 +81,10 @@ class Plan:
     published: dict[str, float] = field(default_factory=dict)
     frozen: dict[str, float | None] | None = None
     """The scores of a linear head on the frozen model, by metric, if they were measured."""
+    rule: str = OWN
+    """A comparison keeps the rule that it began with. A plan without one is older than pooling."""
+    left_out: list[str] = field(default_factory=list)
+    """The arms that were asked for, and for which --budget had no time."""
 
     def runs(self, arm: str, seed: int) -> list[RunId]:
         """Return the runs that give an arm its score for a seed: one, or one for each fold."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,11 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.settings import HOLDOUT, Settings
+from torchdrop.study.comparison.allotting import Clock, fit_into, wall_seconds
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, RunId
+from torchdrop.study.comparison.statistics import POOLED
 from torchdrop.study.comparison.verdicts import SEEDS_ADDED_NOTE
 from torchdrop.study.runner.training_job import TrainingJob
 from torchdrop.tasks.metrics import choose_metric
@@ -48,6 +50,7 @@ class CompareRequest:
     save_models: bool = True
     preset: str | None = None
     published: dict[str, float] = field(default_factory=dict)
+    budget: float | None = None
 
     def __post_init__(self) -> None:
         for name, least in ("seeds", 1), ("folds", 2), ("jobs", 1), ("threads", 1):
@@ -97,8 +100,13 @@ class _Recorder(Reporter):
         self._shown.note(text)
 
 
-def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[PendingRun]]:
+def prepare(
+    request: CompareRequest, reporter: Reporter, clock: Clock, capacity: Callable[[], int]
+) -> tuple[Plan, list[PendingRun]]:
     """Check a request against the data, the model and the folder's earlier runs.
+
+    Args:
+        capacity: Returns how many runs the hardware can do at a time.
 
     Returns:
         The plan, which includes the folder's earlier arms and seeds, and the runs that it lacks.
@@ -142,8 +150,6 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
 
     seeds = _choose_seeds(request, earlier, reporter)
     notes = [*(earlier.notes if earlier else ()), *recorder.notes]
-    if earlier and (out / COMPARISON).exists() and len(seeds) > len(earlier.seeds):
-        notes.append(SEEDS_ADDED_NOTE)
     published = {find(spec, arms): figure for spec, figure in request.published.items()}
     plan = Plan(
         arms=arms,
@@ -158,10 +164,24 @@ def prepare(request: CompareRequest, reporter: Reporter) -> tuple[Plan, list[Pen
         same=earlier.same if earlier else _identical_arms(preflight),
         published={arm: figure for arm, figure in published.items() if arm},
         frozen=earlier.frozen if earlier else None,
+        rule=earlier.rule if earlier else POOLED,
+        left_out=[arm for arm in earlier.left_out if not find(arm, arms)] if earlier else [],
     )
     if plan.frozen is None:
         one_seed = [_settings_of(run, shared, plan.folds) for run in plan.runs("default", seeds[0])]
         plan = replace(plan, frozen=frozen_scores(preflight, whole, one_seed))
+    if clock.budget is not None:
+        of_arm = {arm: preflight.seconds(arm) for arm in arms}
+        workers = min(request.jobs or math.inf, capacity())  # which those steps' memory sets
+
+        def seconds(candidate: Plan) -> float:
+            runs = [run for run in candidate.all_runs() if _is_pending(run, out)]
+            return wall_seconds([of_arm[run.method] for run in runs], workers)
+
+        may_grow = request.seeds is None and earlier is None
+        plan = fit_into(plan, earlier, clock, seconds, reporter, may_grow=may_grow)
+    if earlier and (out / COMPARISON).exists() and len(plan.seeds) > len(earlier.seeds):
+        plan = replace(plan, notes=list(dict.fromkeys([*plan.notes, SEEDS_ADDED_NOTE])))
     runs = [run for run in plan.all_runs() if _is_pending(run, out)]
     if request.save_models:
         _check_disk_space(len(runs), preflight, out)

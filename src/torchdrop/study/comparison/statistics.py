@@ -11,13 +11,20 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
+OWN, POOLED = "own", "pooled"
+"""The rules for the variance between seeds: each arm's alone, or with that of the other arms."""
 _GROUPS = 100
+# Pooling assumes arms of about equal noise. These limits were set by simulating arms that are not.
+_FEWEST_SEEDS_TO_POOL = 3
+_OUTLIER_LEVEL, _OUTLIER_MARGIN = 0.0005, 4
+_NOISY_BASELINE_LEVEL = 0.05
+_OWN_LEVEL, _OWN_LEVEL_AT_FEWEST_SEEDS, _ARMS_AT_THAT_LEVEL = 0.04, 0.02, 6
 _MOST_SEEDS = 100
 # A difference is found 4 times in 5 once it exceeds the half-width by this many standard errors.
 _POWER = float(stats.norm.ppf(0.8))
@@ -40,9 +47,60 @@ def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
 
 
 @cache
-def _quantile(degrees: int, comparisons: int) -> float:
+def _quantile(degrees: int, comparisons: float) -> float:
     """Return Student's t quantile, with the Bonferroni correction."""
     return float(stats.t.ppf(1 - (1 - CONFIDENCE) / (2 * comparisons), degrees))
+
+
+def _own_quantile(seeds: int, comparisons: int) -> float:
+    """The quantile that an arm's own variance must meet too, in case it is noisier than the pool.
+
+    It lacks most of Bonferroni's correction, since few arms can be so noisy at once.
+    """
+    level = _OWN_LEVEL if seeds > _FEWEST_SEEDS_TO_POOL else _OWN_LEVEL_AT_FEWEST_SEEDS
+    level *= min(1.0, math.sqrt(_ARMS_AT_THAT_LEVEL / comparisons))
+    return _quantile(seeds - 1, min(comparisons, (1 - CONFIDENCE) / level))
+
+
+class Pool(NamedTuple):
+    """The variance of one seed's difference, estimated from several arms and their baseline."""
+
+    variance: float
+    arms: int
+
+
+@cache
+def _limits(seeds: int, arms: int) -> tuple[float, float]:
+    """How many times the others' variance an arm, and the baseline, may have and still pool."""
+    spread = stats.chi2(seeds - 1)
+    outlier = _OUTLIER_MARGIN * spread.isf(_OUTLIER_LEVEL) / spread.median()
+    return outlier, stats.f.isf(_NOISY_BASELINE_LEVEL, seeds - 1, (arms - 1) * (seeds - 1))
+
+
+def pool_variances(differences: Any) -> list[Pool | None]:
+    """Return, for each arm, the pool that it may borrow from.
+
+    It is twice the residual variance of the table of arms by seeds. An arm that is far noisier
+    than the median one stays out, or a method that collapses would hide every other's gain.
+
+    Args:
+        differences: A row for each arm, with its difference from the baseline in each seed.
+    """
+    arms, seeds = differences.shape
+    if arms < 2 or seeds < _FEWEST_SEEDS_TO_POOL:
+        return [None] * arms
+    own = differences.var(1, ddof=1)
+    inside = own <= _limits(seeds, arms)[0] * np.quantile(own, 0.5, method="higher")
+    count = int(inside.sum())
+    table = np.vstack([np.zeros(seeds), differences[inside]])
+    table -= table.mean(1, keepdims=True)
+    squares = ((table - table.mean(0)) ** 2).sum(1)
+    # A noisy baseline enters every difference alike, so more arms say no more about it.
+    of_baseline = squares[0] * (count + 1) / count
+    if of_baseline * (count - 1) >= _limits(seeds, count)[1] * (squares.sum() - of_baseline):
+        return [None] * arms
+    pool = Pool(2 * float(squares.sum()) / count / (seeds - 1), count)
+    return [pool if is_inside else None for is_inside in inside]
 
 
 @dataclass(frozen=True)
@@ -58,6 +116,7 @@ class Difference:
     of_rows: float = 0.0
     """The variance of the row effect's mean over the rows that were scored."""
     groups: int = 0
+    pool: Pool | None = None
 
     @classmethod
     def of(cls, differences: Any, parts: Any = None, rows: int = 0) -> Difference:
@@ -84,12 +143,21 @@ class Difference:
         Each variance takes the quantile of its own degrees of freedom. Pooling the degrees, as
         Satterthwaite does, finds too many winners at three seeds.
         """
-        square = _quantile(self.seeds - 1, comparisons) ** 2 * self.of_seed / self.seeds
+        square = _quantile(self.seeds - 1, comparisons) ** 2 * self.of_seed
+        if self.pool is not None:
+            pooled = _quantile(self.pool.arms * (self.seeds - 1), comparisons)
+            own = _own_quantile(self.seeds, comparisons)
+            square = max(pooled**2 * self._variance, own**2 * self.of_seed)
+        square /= self.seeds
         if self.groups:
             quantile = _quantile(self.groups - 1, comparisons) ** 2
             # Seeds may agree by luck, so their variance is at least that of the residuals.
             square = max(square, quantile * self.of_residual / self.seeds) + quantile * self.of_rows
         return math.sqrt(square)
+
+    @property
+    def _variance(self) -> float:
+        return max(self.of_seed, self.pool.variance if self.pool else 0.0)
 
     def seeds_to_settle(self, comparisons: int) -> int | None:
         """Return how many seeds would detect a difference of this size 4 times in 5, if any."""
@@ -99,10 +167,12 @@ class Difference:
 
     def rows_to_settle(self, comparisons: int, seeds: int) -> int | None:
         """Return by what factor the rows must grow to detect it with that many ``seeds``."""
-        steady = max(0.0, self.of_seed - self.of_residual)
+        steady = max(0.0, self._variance - self.of_residual)
         for times in (2, 3, 5, 10, 20) if self.groups else ():
             residual, rows = self.of_residual / times, self.of_rows / times
-            larger = Difference(self.mean, seeds, steady + residual, residual, rows, self.groups)
+            variance = steady + residual
+            pool = self.pool and self.pool._replace(variance=variance)
+            larger = Difference(self.mean, seeds, variance, residual, rows, self.groups, pool)
             if larger._is_found(comparisons):
                 return times
         return None

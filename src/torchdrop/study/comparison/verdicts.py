@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from torchdrop.study.comparison.arms import apply_line, family
-from torchdrop.study.comparison.statistics import CONFIDENCE, Difference
+from torchdrop.study.comparison.statistics import (
+    CONFIDENCE,
+    POOLED,
+    Difference,
+    Pool,
+    pool_variances,
+)
 
 FORMAT = 1
 DIAGNOSTICS = ("log_loss", "calibration_error", "shift")
@@ -57,6 +63,7 @@ class Context:
     per_class: list[dict[str, Any]] | None = None
     settings: dict[str, Any] | None = None
     versions: dict[str, str] | None = None
+    rule: str = POOLED
 
     @property
     def sign(self) -> int:
@@ -76,8 +83,11 @@ def judge(arms: list[Arm], context: Context, arms_are_specs: bool = True) -> dic
     by_rows = all(arm.row_scores.keys() == arm.scores.keys() for arm in arms)
     resolution = _resolution(arms)
     entries = [_summary(arm, context.seeds) for arm in arms]
+    pools = _pools(arms) if context.rule == POOLED else {}
     for arm, entry in zip(arms[1:], entries[1:], strict=True):
         if found := _difference(arm, arms[0], context.rows if by_rows else None, resolution):
+            found = replace(found, pool=pools.get(arm.same_as or arm.method))
+            entry["pooled"] = found.pool is not None
             entry |= _verdict(found, arm, arms[0], max(comparisons, 1), context.sign)
         entry["cost"] = _cost(arm, arms[0])
     entries[0] |= {"difference": 0.0, "verdict": "baseline", "advice": None}
@@ -119,6 +129,7 @@ def _summary(arm: Arm, seeds: list[Seed]) -> dict[str, Any]:
         "std": float(np.std(scores, ddof=1)) if len(scores) > 1 else None,
         "difference": None,
         "interval": None,
+        "pooled": False,
         "verdict": "unclear",
         "advice": "it has no seed in common with the baseline" if scores else "no run has a score",
         "cost": None,
@@ -137,6 +148,17 @@ def _resolution(arms: list[Arm]) -> float:
     steps = np.diff(np.unique([score for arm in arms for score in arm.scores.values()]))
     steps = steps[steps > 1e-9 * steps.max(initial=0)]
     return float(steps.min()) if len(steps) else 0.0
+
+
+def _pools(arms: list[Arm]) -> dict[str, Pool | None]:
+    """Pool the arms that have every seed of the baseline's, and are no copy of it."""
+    baseline, differences = arms[0].scores, {}
+    for arm in arms[1:]:
+        if baseline.keys() <= arm.scores.keys() and arm.scores != baseline:
+            row = [arm.scores[seed] - score for seed, score in baseline.items()]
+            differences[arm.same_as or arm.method] = row
+    table = np.array(list(differences.values())).reshape(len(differences), len(baseline))
+    return dict(zip(differences, pool_variances(table), strict=True))
 
 
 def _difference(arm: Arm, baseline: Arm, rows: int | None, resolution: float) -> Difference | None:

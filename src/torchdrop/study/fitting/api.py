@@ -9,12 +9,12 @@ from typing import Any, get_origin
 
 from torchdrop.report import fit_as_text
 from torchdrop.settings import FLAGS, value_types
+from torchdrop.study.budget import parse_budget
 from torchdrop.study.fitting.execution import run_fit
 from torchdrop.study.fitting.request import (
     DEFAULT_BUDGET,
     FitRequest,
     default_folder,
-    parse_budget,
 )
 from torchdrop.training.reporter import Reporter
 

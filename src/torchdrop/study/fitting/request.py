@@ -12,34 +12,10 @@ from torchdrop.errors import TorchdropError, suggest
 from torchdrop.settings import FLAGS, Settings, flag
 
 DEFAULT_BUDGET = "10m"
-_SHORTEST_BUDGET = 10
-_UNITS = {"h": 3600, "m": 60, "s": 1}
 # fit holds rows out and evaluates by its own rules, and takes --model more than once.
 _NOT_TAKEN = ("model", "train", "eval", "holdout", "fold", "keep", "eval_every", "report_to")
 SETTINGS = [name for name in FLAGS if name not in _NOT_TAKEN]
 """The fields of ``Settings`` that ``fit`` takes as flags."""
-
-
-def parse_budget(budget: str | float) -> float:
-    """Return the seconds in ``90s``, ``10m``, ``1h30m``, or a number of seconds.
-
-    Raises:
-        TorchdropError: If it has another form, or is too short for any model to load.
-    """
-    text = re.sub(r"\s", "", str(budget).lower())
-    amount = r"(\d+(?:\.\d*)?)(?:(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?)"
-    if re.fullmatch(r"\d+(\.\d*)?", text):
-        seconds = float(text)
-    elif re.fullmatch(f"(?:{amount})+", text):
-        seconds = sum(float(n) * _UNITS["".join(unit)] for n, *unit in re.findall(amount, text))
-    else:
-        raise TorchdropError(f"--budget takes a time such as 90s, 10m or 1h30m, not {budget!r}.")
-    if seconds < _SHORTEST_BUDGET:
-        raise TorchdropError(
-            f"--budget {budget} is {seconds:g} seconds, too little to load a model and fit its "
-            "head. Give it a minute or more, as in --budget 5m."
-        )
-    return seconds
 
 
 @dataclass(frozen=True)
