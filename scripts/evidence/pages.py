@@ -1,22 +1,24 @@
-"""Fills the marked blocks of the evidence page and of the methods' cards from the result files."""
+"""Fills the marked blocks of the evidence page and of the methods' cards from the stored scores."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any
 
-from scripts.evidence.studies import TITLES, command
+from scripts.evidence import pruning
+from scripts.evidence.claims import CLAIMS
+from scripts.evidence.designs import DESIGNS
+from scripts.evidence.judging import compared, in_points, specs
+from scripts.evidence.running import RESULTS
+from scripts.evidence.studies import STUDIES, TITLES, command
 from torchdrop.report.tables import markdown_table
 from torchdrop.spec import Spec
 
-DOCS = Path(__file__).parents[2] / "docs"
-RESULTS = DOCS / "evidence"
+DOCS = RESULTS.parent
 _BLOCK = re.compile(r"(<!-- evidence: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> dict[Path, str]:
     """Return the text that each page should have."""
-    fillers = {DOCS / "evidence.md": _study} | dict.fromkeys(DOCS.glob("methods/*.md"), _card)
+    fillers = {DOCS / "evidence.md": _section} | dict.fromkeys(DOCS.glob("methods/*.md"), _card)
     return {
         path: _BLOCK.sub(
             lambda m, fill=fill: f"{m[1]}{fill(m[2])}\n{m[3]}", path.read_text("utf-8")
@@ -25,38 +27,54 @@ def pages() -> dict[Path, str]:
     }
 
 
-def _result(name: str) -> dict[str, Any]:
-    return json.loads((RESULTS / f"{name}.json").read_bytes())
+def _table(head: str, alignment: str, rows: list[list[str]]) -> str:
+    return "\n".join([head, alignment, *(f"| {' | '.join(row)} |" for row in rows)])
+
+
+def _section(name: str) -> str:
+    return _claims(name) if name in CLAIMS else _study(name)
+
+
+def _claims(paper: str) -> str:
+    rows = [claim.row() for claim in CLAIMS[paper]]
+    for above, row in zip(CLAIMS[paper], rows[1:], strict=False):
+        row[0] = "" if row[0] == above.claim else row[0]
+    head = "| Claim | Study | Gain, or ratio | 95% interval | Cost | Verdict |"
+    return _table(head, "|---|---|--:|--:|--:|---|", rows)
 
 
 def _study(name: str) -> str:
-    lines = " \\\n    ".join(command(name))
-    table = markdown_table(_result(name)).strip()
-    return f"```\n{lines}\n```\n\n{table}\n\nThe result is in [{name}.json](evidence/{name}.json)."
+    comparison = compared(name)
+    table = markdown_table(comparison).strip().splitlines()
+    if name in STUDIES:
+        lines = command(name)
+    elif name in DESIGNS:
+        first, *others = DESIGNS[name].flags
+        lines = [f"torchdrop train {first}", *others, f"{DESIGNS[name].final} --method SETTING"]
+        ran = [f"`{specs(name)[arm['method']]}`" for arm in comparison["arms"]]
+        cells = ["Setting", "---", *ran]
+        table = [f"{line} {cell} |" for line, cell in zip(table, cells, strict=True)]
+    else:
+        first, *others = pruning.FLAGS
+        lines = [f"torchdrop train {first}", *others, "--method METHOD"]
+    return "\n".join(["```", " \\\n    ".join(lines), "```", "", *table])
 
 
 def _card(method: str) -> str:
-    rows = [
-        _row(name, arm)
-        for name in TITLES
-        # The sweep of rates has too many rows for the other cards.
-        if (name == "rates") == (method == "dropout")
-        for arm in _result(name)["arms"]
-        if method in (term.name for term in Spec.read(arm["method"]).terms)
-    ]
+    rows = []
+    # The sweep of rates has too many rows for the other cards.
+    for name in (name for name in TITLES if name != "rates" or method == "dropout"):
+        comparison, ran = compared(name), specs(name)
+        baseline, *arms = comparison["arms"]
+        for arm in arms:
+            spec = ran[arm["method"]].split()[0]
+            terms = [term.name for term in Spec.read(spec).terms]
+            if method in terms and (method != "dropout" or len(terms) == 1):
+                against = f"`{ran[baseline['method']]}`"
+                gain = in_points(comparison, arm)
+                rows.append([TITLES[name], f"`{spec}`", against, *gain, arm["verdict"]])
     if not rows:
         return "Not measured. [`torchdrop compare`](../compare.md) measures it on your data."
-    head = [
-        "Points gained over the untouched model, in [our small studies](../evidence.md):\n",
-        "| Study | Spec | Gain | 95% interval | Verdict |",
-        "|---|---|--:|--:|---|",
-    ]
-    return "\n".join([*head, *rows])
-
-
-def _row(name: str, arm: dict[str, Any]) -> str:
-    scale = 1 if _result(name)["metric"] == "bleu" else 100
-    ends = ", ".join(f"{scale * end:+.1f}" for end in arm["interval"] or ())
-    gain = f"{scale * arm['difference']:+.1f}"
-    cells = [TITLES[name], f"`{arm['method']}`", gain, f"[{ends}]" if ends else "", arm["verdict"]]
-    return f"| {' | '.join(cells)} |"
+    head = "| Study | Spec | Against | Gain | 95% interval | Verdict |"
+    table = _table(head, "|---|---|---|--:|--:|---|", rows)
+    return f"Points gained in [our studies](../evidence.md):\n\n{table}"

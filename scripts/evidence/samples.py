@@ -7,7 +7,7 @@ from benchmarks.few_labels.sets import DEV_ROWS, draw, read_trec, write_csv
 from scripts.evidence.designs import FILES
 
 _SHOTS, _WRONG_SHARE = 32, 0.2
-_TUNING_ROWS, _CURVE_ROWS, _TEST_ROWS = 1000, 300, 2000
+_TUNING_ROWS, _CURVE_ROWS, _TEST_ROWS, _MORE_ROWS = 1000, 300, 2000, 1000
 
 
 def write_samples() -> None:
@@ -20,6 +20,7 @@ def write_samples() -> None:
     files = {
         "train": sample,
         "noisy": noisy,
+        "more": spare[DEV_ROWS + _TEST_ROWS :][:_MORE_ROWS],
         "dev": spare[:_TUNING_ROWS],
         "curve": spare[:_CURVE_ROWS],
         "test": spare[DEV_ROWS:][:_TEST_ROWS],

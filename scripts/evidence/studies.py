@@ -1,39 +1,8 @@
-"""The studies of docs/evidence.md, as arguments of ``torchdrop compare``."""
+"""The studies that tune nothing, as arguments of ``torchdrop compare``, and every study's title."""
 
-_TINY = "--model google/bert_uncased_L-2_H-128_A-2"
-_TREC = "--train data/trec/train_5500.label --test data/trec/TREC_10.label --metric accuracy"
 _RATES = "p=0.1/0.3/0.5/0.7/0.9"
-_FINE_TUNING = (
-    "--method unidrop --method moredrop --method moredrop:stop_gradient=true",
-    "--method moredrop:single_pass=true --method moredropl --method rdrop --method unidrop+rdrop",
-)
 
 STUDIES = {
-    "trec": (
-        f"{_TINY} --seeds 5",
-        _TREC,
-        "--limit 1000 --epochs 8 --lr 5e-4 --eval-every 64",
-        *_FINE_TUNING,
-    ),
-    "banking77": (
-        f"{_TINY} --seeds 5",
-        "--train data/banking77/train.csv --test data/banking77/test.csv --metric accuracy",
-        "--limit 770 --epochs 12 --lr 2e-3 --eval-every 100",
-        *_FINE_TUNING,
-    ),
-    "mrpc": (
-        f"{_TINY} --seeds 5",
-        "--train data/glue/mrpc/train.tsv --test data/glue/mrpc/dev.tsv --metric accuracy",
-        "--limit 2000 --epochs 3 --lr 3e-4",
-        *_FINE_TUNING,
-    ),
-    "cifar10": (
-        "--model scratch/resnet18-quarter --seeds 3",
-        "--train data/cifar10/train.parquet --test data/cifar10/test.parquet",
-        "--limit 2000 --epochs 12 --batch-size 64 --lr 0.05 --eval-every 128",
-        "--method droppath:p=0.1 --method dropblock:p=0.1 --method moredropl:p=0.1,alpha=0.1",
-        "--method droppath:p=0.5+moredrop:alpha=0.1 --method dropblock:p=0.3+moredrop:alpha=0.5",
-    ),
     "multi30k": (
         "--model scratch/transformer --seeds 3 --source de --target en",
         "--train data/multi30k/train --eval data/multi30k/test_2016_flickr",
@@ -41,8 +10,8 @@ STUDIES = {
         "--method featuredropout --method layerdrop --method tokendropout --method unidrop",
     ),
     "rates": (
-        f"{_TINY} --seeds 5",
-        _TREC,
+        "--model google/bert_uncased_L-2_H-128_A-2 --seeds 5",
+        "--train data/trec/train_5500.label --test data/trec/TREC_10.label --metric accuracy",
         "--limit 500 --epochs 10 --lr 5e-4 --eval-every 80",
         f"--method dropout:{_RATES} --method rdrop:{_RATES}",
         f"--method moredrop:{_RATES}",
@@ -54,10 +23,10 @@ STUDIES = {
     ),
 }
 TITLES = {
-    "trec": "TREC, BERT-tiny",
-    "banking77": "Banking77, BERT-tiny",
-    "mrpc": "MRPC, BERT-tiny",
+    "trec": "TREC, MiniLM",
+    "trec-noisy": "TREC with wrong labels, MiniLM",
     "cifar10": "CIFAR-10, narrow ResNet",
+    "vit": "CIFAR-10, small ViT",
     "multi30k": "Multi30k, small Transformer",
     "rates": "TREC, 500 rows, BERT-tiny",
     "cola": "CoLA, BERT-base, one seed",

@@ -1,0 +1,52 @@
+"""Draws the baselines' loss curves, and accuracy against time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scripts.evidence import pruning
+from scripts.evidence.designs import DESIGNS
+from scripts.evidence.judging import arm_of, compared
+from scripts.evidence.studies import TITLES
+from torchdrop.report.plots.canvas import new_figure, report_style, save
+
+
+def _overfitting(names: list[str]) -> Any:
+    down = (len(names) + 1) // 2
+    figure = new_figure(1.9 * down)
+    for index, name in enumerate(names):
+        axes, curves = figure.add_subplot(down, 2, index + 1), compared(name)["arms"][0]["curves"]
+        axes.plot(curves["step"], curves["eval_loss"], "o-", label="Held-out rows")
+        axes.plot(curves["step"], curves["dense_loss"], "s--", label="Training rows")
+        axes.set(title=TITLES[name], xlabel="Step", ylabel="Loss", ylim=(0, None))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+def _against_time() -> Any:
+    figure = new_figure(2.6)
+    left, right = figure.subplots(1, 2)
+    pruned = compared("prune")
+    for method in pruning.METHODS:
+        arms = [arm_of(pruned, pruning.label(method, keep)) for keep in pruning.KEEPS]
+        left.plot([a["cost"] for a in arms], [100 * a["mean"] for a in arms], "o-", label=method)
+    left.set(title="td.prune on MiniLM", xlabel="Inference time", ylabel="Accuracy, %")
+    for arm, marker in zip(compared("vit")["arms"], "osv^", strict=True):
+        right.errorbar(
+            arm["cost"], 100 * arm["mean"], 100 * arm["std"], fmt=marker, label=arm["method"]
+        )
+    right.set(title=TITLES["vit"], xlabel="Training time")
+    for axes in (left, right):
+        axes.set_xlim(0, 1.1)
+        axes.legend()
+    return figure
+
+
+def figures() -> dict[str, bytes]:
+    """Return the SVG of each figure, by its file's name."""
+    with report_style({"metric": "", "arms": []}):  # type: ignore[typeddict-item]
+        drawn = {
+            "overfitting.svg": _overfitting([name for name in TITLES if name in DESIGNS]),
+            "time.svg": _against_time(),
+        }
+        return {name: save(figure, ("svg",))["svg"] for name, figure in drawn.items()}

@@ -1,0 +1,98 @@
+"""Does a study's runs, one at a time, and keeps each one's scores as soon as it has finished."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from scripts.evidence.designs import DESIGNS, TUNING_SEED
+from torchdrop.cli import main
+from torchdrop.study.comparison.arms import expand
+from torchdrop.study.comparison.collecting import mean_curves, row_scores
+from torchdrop.tasks.answers import unpack
+from torchdrop.training.folder import ANSWERS, read_result
+
+RESULTS = Path(__file__).parents[2] / "docs" / "evidence"
+
+
+def read(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def add(file: Path, key: str, value: Any) -> None:
+    """Add an entry on a line of its own, with five digits for each number."""
+    value = json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.5g}"))
+    lines = [f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in (read(file) | {key: value}).items()]
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+
+
+def tuning_file(name: str) -> Path:
+    return RESULTS / "tuning" / f"{name}.json"
+
+
+def runs_file(name: str, seed: int) -> Path:
+    return RESULTS / "runs" / f"{name}-{seed}.json"
+
+
+def settings_of(sweep: str) -> list[str]:
+    return expand(sweep) if "/" in sweep else sweep.split(" | ")
+
+
+def chosen(name: str) -> dict[str, str]:
+    """Return each method's best setting on development rows. A tie goes to the one listed first."""
+    scores, best = read(tuning_file(name)), {}
+    for method, sweep in DESIGNS[name].methods.items():
+        settings = settings_of(sweep)
+        best[method] = max(settings, key=scores.__getitem__) if len(settings) > 1 else sweep
+    return best
+
+
+@contextmanager
+def trained(*flags: str, seed: int) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Run ``torchdrop train``, and yield its folder and result. All seeds share their rows."""
+    with tempfile.TemporaryDirectory() as out:
+        words = shlex.split(" ".join([*flags, f"--seed {seed} --split-seed 0"]))
+        if status := main(["train", *words, "--out", out]):
+            raise SystemExit(status)
+        yield Path(out), read_result(Path(out))
+
+
+def tune(name: str) -> None:
+    design = DESIGNS[name]
+    sweeps = [settings_of(sweep) for sweep in design.methods.values()]
+    for spec in (spec for sweep in sweeps if len(sweep) > 1 for spec in sweep):
+        if spec not in read(tuning_file(name)):
+            flags = (*design.flags, design.tuning, f"--method {spec}")
+            with trained(*flags, seed=TUNING_SEED) as (_, result):
+                scores = result["test_metrics"] or result["metrics"]
+            add(tuning_file(name), spec, scores[result["metric"]])
+
+
+def run(name: str, seed: int) -> None:
+    """Do the runs of one seed that are missing."""
+    design, file = DESIGNS[name], runs_file(name, seed)
+    for spec in chosen(name).values():
+        if spec in read(file):
+            continue
+        cpu, wall = time.process_time(), time.perf_counter()
+        with trained(*design.flags, design.final, f"--method {spec}", seed=seed) as (out, result):
+            # Processor time, so that other work on the machine does not count as a method's cost.
+            busy = (time.process_time() - cpu) / (time.perf_counter() - wall)
+            metric = result["metric"]
+            record = {
+                "metric": metric,
+                "rows": result["rows"]["test"],
+                "score": result["test_metrics"][metric],
+                "seconds": result["train_seconds"] * busy,
+                "diagnostics": result["diagnostics"]["test"],
+                "curves": mean_curves([out], metric),
+                "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"]).tolist(),
+            }
+        add(file, spec, record)
