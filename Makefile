@@ -2,15 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
-COMMAND_TESTS := cli data report study tasks training released/test_folders.py test_evidence.py
+COMMAND_TESTS := cli data report study tasks training released/test_folders.py
 
 # pip compiles nothing here, so Python must cache what it imports: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-library test-oldest lint
+.PHONY: demo docs test test-library test-oldest lint
 
 demo: .venv/.runtime
 	$(BIN)/torchdrop demo --fit --out runs/demo-fit
+
+docs: .venv/.docs
+	rm -rf build/pages
+	mkdir -p build/pages/benchmarks/few_labels
+	cp -R README.md CONTRIBUTING.md LICENSE docs examples build/pages
+	cp benchmarks/few_labels/README.md benchmarks/few_labels/results.json build/pages/benchmarks/few_labels
+	$(BIN)/mkdocs build
 
 test: .venv/.dev
 	$(BIN)/pytest $(PYTEST_FLAGS)
@@ -35,6 +42,10 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
+	touch $@ .venv/.runtime .venv/.docs
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[docs]"
 	touch $@ .venv/.runtime
 
 $(OLDEST)/.created: .ci/oldest.yml

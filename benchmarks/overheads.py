@@ -60,7 +60,9 @@ def _eval_mode(rounds: int, device: torch.device) -> str:
 
 def _logit_memory(device: torch.device) -> Iterator[str]:
     """A language model so narrow that the logits are nearly all of its memory."""
-    config = hf.GPT2Config(vocab_size=50_000, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    config = hf.GPT2Config(
+        vocab_size=50_000, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
+    )
     model = hf.GPT2LMHeadModel(config).to(device).train()
     ids = torch.randint(config.vocab_size, (2, 256), device=device)
     setups = {

@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
+import torchdrop as td
 from tests import families
+from tests.helpers import step
 from torchdrop.spec import built_in_methods
 
 ROOT = Path(__file__).parents[1]
@@ -54,23 +57,31 @@ def test_each_example_runs_and_learns(path, capsys, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
-    """Blocks share their names down a page. One that makes no model gets a small one."""
+    """Blocks share their names down a page. Outside the README and tutorials, they get a model."""
     text, names = page.read_text(), {"__name__": "__main__"}
     family = (
         "resnet" if re.search(r"resnet|DropBlock\(|SpatialDropout\(|Cutout\(", text) else "bert"
     )
     family = "vit" if page.stem == "patchdropout" else family
     monkeypatch.chdir(tmp_path)
-    exec("import torchdrop as td", names)
+    # A noise's card gets a model without dropout, so that only the noise can vary the loss.
+    needs_noise = not issubclass(built_in_methods().get(page.stem, td.Objective), td.Noise)
+    stands_alone = page.name == "README.md" or page.parent.name == "tutorials"
+    if not stands_alone:
+        exec("import torchdrop as td", names)
     for skipped, code in BLOCK.findall(text):
         if not skipped:
-            if "td.apply(model" in code or "model" not in names:
-                names |= {"model": families.build(family), "batch": families.batch(family)}
+            if not stands_alone and ("td.apply(model" in code or "model" not in names):
+                model = families.build(family, dropout=0.1 * needs_noise)
+                names |= {"model": model, "batch": families.batch(family)}
             exec(compile(code, str(page), "exec"), names)
     handle = names.get("handle")
     if handle is not None and page.parent.name == "methods":
-        names["model"](**names["batch"]).loss.backward()
-        assert handle.metrics["loss"] > 0
+        with torch.no_grad():  # Mixout acts only once the weights have moved
+            for weight in names["model"].parameters():
+                weight.mul_(0.9)
+        losses = {float(step(names["model"], names["batch"], seed)[0]) for seed in range(8)}
+        assert len(losses) > 1
 
 
 def test_every_method_has_a_card():

@@ -64,7 +64,8 @@ def about_intervals(comparison: Comparison, present: bool) -> str:
 def _rule(comparison: Comparison) -> str:
     if comparison.get("rule", "own") == "own":
         return "Rule: each arm's own variance between seeds."
-    judged = [arm for arm in comparison["arms"] if arm["interval"] and any(arm["interval"])]
+    baseline, *others = comparison["arms"]
+    judged = [arm for arm in others if arm["interval"] and arm["scores"] != baseline["scores"]]
     alone = [arm["method"] for arm in judged if not arm.get("pooled")]
     if len(alone) == len(judged):
         return (

@@ -104,6 +104,12 @@ def test_the_pooled_interval_is_the_formulas():
     assert "Rule: variance between seeds pooled across arms." in " ".join(as_text(found).split())
 
 
+def test_a_copy_of_the_baseline_is_no_exception_to_the_rule():
+    _, arms = seven_arms()
+    found, _ = judged(*arms, Arm("none", arms[0].scores))
+    assert "pooled across arms." in " ".join(as_text(found).split())
+
+
 def test_an_arm_that_collapses_keeps_its_variance_to_itself():
     _, arms = seven_arms(spread_of_second=50)
     found, lines = judged(*arms)
