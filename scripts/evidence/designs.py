@@ -41,7 +41,7 @@ def _few_labels(train: str) -> Design:
         (
             "--model sentence-transformers/all-MiniLM-L6-v2 --head probe --probe-temperature 3.5",
             f"--train {FILES}/{train}.csv --metric accuracy --max-steps 110 --lr 1e-4",
-            "--precision bf16",
+            "--precision fp32",
         ),
         tuning=f"--eval {FILES}/dev.csv --eval-every 110",
         final=f"--eval {FILES}/curve.csv --test {FILES}/test.csv --eval-every 22",
@@ -92,7 +92,7 @@ DESIGNS = {
     "cifar10": Design(
         (
             "--model scratch/resnet18-quarter --train data/cifar10/train.parquet",
-            "--limit 500 --holdout 0.15 --epochs 45 --batch-size 32 --lr 0.03 --precision bf16",
+            "--limit 500 --holdout 0.15 --epochs 45 --batch-size 32 --lr 0.03 --precision fp32",
         ),
         tuning="--eval-every 720",
         final="--test data/cifar10/test.parquet --eval-every 144",

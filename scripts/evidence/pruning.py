@@ -18,7 +18,7 @@ from torchdrop.study.comparison.statistics import pseudo_values
 
 FLAGS = (
     f"--model {ENCODER} --train {FILES}/more.csv",
-    "--holdout 0 --max-steps 150 --lr 2e-4 --precision bf16",
+    "--holdout 0 --max-steps 150 --lr 2e-4 --precision fp32",
 )
 METHODS, KEEPS = ("default", "layerdrop:p=0.5"), (1, 0.67, 0.5, 0.33)
 SEEDS, _BATCH = 3, 64
