@@ -104,6 +104,18 @@ def test_the_weights_fit_a_shallower_model_of_the_same_library(build):
     assert_same(fresh(x), small(x))
 
 
+@pytest.mark.parametrize(("depth", "period"), [(4, 2), (12, 6)])
+def test_each_kind_of_attention_keeps_its_share(depth, period):
+    kinds = (["sliding_attention"] * (period - 1) + ["full_attention"]) * (depth // period)
+    sizes = TEXT | {"num_key_value_heads": 1, "num_hidden_layers": depth, "sliding_window": 2}
+    small = td.prune(hf.Gemma3ForCausalLM(hf.Gemma3TextConfig(**sizes, layer_types=kinds))).eval()
+    assert sorted(small.config.layer_types * 2) == sorted(kinds)
+    ids = torch.full((2, 30), 5)
+    ids[1, 0] = 6  # beyond the reach of the sliding windows
+    first, second = small(ids).logits[:, -1]
+    assert not first.equal(second)
+
+
 def test_layers_that_change_the_shape_stay():
     small = td.prune(torchvision.models.resnet34(), 0.01).eval()
     assert [len(getattr(small, f"layer{i}")) for i in range(1, 5)] == [1] * 4
@@ -118,7 +130,8 @@ def swin():
     ("build", "keep", "message"),
     [
         (families.mlp, 0.5, "no stack of layers"),
-        (lambda: families.build("bert"), 0.95, "would remove nothing"),
+        (lambda: families.build("bert"), 0.95, "would remove nothing.*Lower keep"),
+        (lambda: hf.AlbertModel(hf.AlbertConfig(**TEXT)), 0.5, "needs a list of several"),
         (lambda: families.build("bert"), 0, "no layer"),
         (lambda: families.build("bert"), 3, "keep"),
         (lambda: with_lora(families.build("llama"), "CAUSAL_LM"), 0.5, "merge_and_unload"),

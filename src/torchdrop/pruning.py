@@ -41,7 +41,7 @@ def prune(model: _Model, keep: float = 0.5) -> _Model:
 
     Train with ``td.LayerDrop`` at a rate of about ``1 - keep`` first, or the copy will be far worse
     than the model. The copy has no methods applied, and its config matches it. Each stack keeps
-    its first layer, and any that others depend on.
+    its first layer, any that others depend on, and that share of each kind of layer.
 
     Args:
         model: A model with stacks of residual layers. It is not changed.
@@ -66,9 +66,10 @@ def prune(model: _Model, keep: float = 0.5) -> _Model:
     stacks = _stacks(view.layers, keep)
     if keep < 1 and all(len(stack.kept) == stack.length for stack in stacks):
         found = f"{len(view.layers)} residual layers" if view.layers else "no stack of layers"
+        can_shrink = any(len(stack.kept) < stack.length for stack in _stacks(view.layers, 0))
         raise TorchdropError(
-            f"prune would remove nothing from {view.name}, which has {found}. Lower keep=, or see "
-            "what td.inspect(model, td.LayerDrop()) can skip."
+            f"prune would remove nothing from {view.name}, which has {found}. "
+            + ("Lower keep=." if can_shrink else "It needs a list of several layers of one kind.")
         )
     _update_counts(stacks)
     for stack in stacks:
@@ -78,6 +79,18 @@ def prune(model: _Model, keep: float = 0.5) -> _Model:
     return pruned
 
 
+def _by_kind(stack: Part, layers: list[Layer]) -> list[list[Layer]]:
+    """Group the layers, since even spacing alone could remove all of Gemma's global attention."""
+    configs = (vars(part.module).get("config") for part in stack.ancestors())
+    # Not the class's attribute, which in a ResNet's config lists the types to choose from.
+    listed = (getattr(config, "__dict__", {}).get("layer_types") or () for config in configs)
+    kinds = next((kinds for kinds in listed if len(kinds) == len(layers)), [None] * len(layers))
+    groups = defaultdict(list)
+    for kind, layer in zip(kinds, layers, strict=True):
+        groups[kind].append(layer)
+    return list(groups.values())
+
+
 def _stacks(layers: list[Layer], keep: float) -> list[_Stack]:
     by_parent: dict[Part, list[Layer]] = defaultdict(list)
     for layer in layers:
@@ -85,8 +98,10 @@ def _stacks(layers: list[Layer], keep: float) -> list[_Stack]:
         by_parent[layer.part.parent].append(layer)
     stacks = []
     for part, members in by_parent.items():
-        count = max(1, int(keep * len(members) + 0.5))
-        spaced = {members[i * len(members) // count].part for i in range(count)}
+        spaced: set[Part] = set()
+        for alike in _by_kind(part, members):
+            count = max(1, int(keep * len(alike) + 0.5))
+            spaced |= {alike[i * len(alike) // count].part for i in range(count)}
         gone = [x.part.module for x in members if x.part not in spaced and not x.is_essential]
         modules = list(children_of(part.module).values())
         stacks.append(
@@ -196,5 +211,5 @@ def _match_config(model: Any) -> None:
     if cause:
         raise TorchdropError(
             f"{name} cannot be pruned so that transformers would load it again: {cause}. "
-            "Another keep= may fit its pattern of layers."
+            "If its layers repeat a pattern, another keep= may fit it."
         )

@@ -117,6 +117,19 @@ def test_a_loss_that_caches_gradients_embeds_again_under_the_right_pass(folder):
         loss(features(model), None)
 
 
+@pytest.mark.parametrize("spec", ["unidrop:structure=0.5", "droppath:p=0.5", "dropout:p=0.3"])
+def test_a_caching_loss_draws_the_same_noise_when_it_embeds_again(folder, spec):
+    model, seen = encoder(folder), []
+    loss = losses.CachedMultipleNegativesRankingLoss(model, mini_batch_size=4)
+    td.apply(loss, spec)
+    model.register_forward_hook(lambda _, __, out: seen.append(out["sentence_embedding"].detach()))
+    for _ in range(2):
+        seen.clear()
+        loss(features(model), None).backward()
+        assert len(seen) == 8
+        assert_same(seen[:4], seen[4:])
+
+
 def test_a_loss_in_named_parts_sums_to_the_regularised_loss(folder):
     class InParts(losses.MultipleNegativesRankingLoss):
         def forward(self, *args):

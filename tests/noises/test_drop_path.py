@@ -80,3 +80,21 @@ def test_a_block_without_a_shortcut_is_left_alone():
     blocks = {site.path.split(".")[1] for site in td.apply(model, td.DropPath()).sites}
     residual = [n for n, m in model.features.named_children() if getattr(m, "use_res_connect", 0)]
     assert blocks == set(residual)
+
+
+def test_each_tower_has_its_own_depth():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    text, vision = sizes | {"num_hidden_layers": 2}, sizes | {"num_hidden_layers": 3}
+    model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=vision))
+    sites = td.apply(model, td.DropPath(0.3)).sites
+    for tower, expected in (("text", [0, 0.3]), ("vision", [0, 0.15, 0.3])):
+        rates = [site.rate for site in sites if site.path.startswith(tower)]
+        assert rates == pytest.approx(sorted(expected * 2))
+
+
+def test_a_last_batch_of_one_row_leaves_inspect_as_it_was():
+    model = families.build("vit")
+    td.apply(model, td.DropPath(0.3))
+    for size in (4, 1):
+        model(**families.batch("vit", size=size))
+    assert "masks" not in td.inspect(model)

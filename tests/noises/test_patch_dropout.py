@@ -7,6 +7,7 @@ import torchvision
 import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from timm.models._features import FeatureGetterNet
 
 import torchdrop as td
 from tests import families
@@ -103,6 +104,9 @@ def test_only_the_image_encoder_of_clip_is_touched():
     [
         IMAGE_MODELS["timm swin"],
         IMAGE_MODELS["timm eva"],
+        lambda: FeatureGetterNet(timm_vit(), 1),
+        lambda: torch.nn.Sequential(FeatureGetterNet(timm_vit(), 1)),
+        lambda: torch.nn.Sequential(hf.Dinov2Backbone(hf.Dinov2Config(**GRID))),
         lambda: hf.BeitModel(hf.BeitConfig(**GRID, use_relative_position_bias=True)),
         lambda: hf.ViTForMaskedImageModeling(hf.ViTConfig(**GRID, encoder_stride=4)),
         lambda: hf.SegformerModel(hf.SegformerConfig()),
@@ -118,3 +122,19 @@ def test_a_model_that_needs_the_grid_is_refused(build):
 def test_a_model_without_patches_is_refused(family):
     with pytest.raises(td.TorchdropError, match="no Transformer over image patches"):
         td.apply(families.build(family), td.PatchDropout())
+
+
+def test_timms_feature_maps_are_refused_in_a_model_of_ones_own():
+    class OwnHead(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = timm_vit()
+
+        def forward(self, x, as_maps):
+            return self.encoder.get_intermediate_layers(x, reshape=as_maps)[0]
+
+    model, x = OwnHead(), torch.randn(2, 3, 16, 16)
+    td.apply(model, td.PatchDropout(0.5))
+    assert model(x, as_maps=False).shape[1] == 8
+    with pytest.raises(td.TorchdropError, match="back on their grid"):
+        model(x, as_maps=True)

@@ -41,3 +41,22 @@ def test_only_the_second_pass_zeroes_tokens_and_on_both_sides(others):
 def test_a_model_without_tokens_is_refused():
     with pytest.raises(td.TorchdropError, match="SimCut found no token or patch embedding"):
         td.apply(families.mlp(0.1), td.SimCut())
+
+
+def test_target_names_the_embedding_that_is_not_found():
+    class TwoTables(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.letters, self.places = torch.nn.Embedding(9, 8), torch.nn.Embedding(9, 8)
+            self.guess = torch.nn.Linear(8, 2)
+
+        def forward(self, ids):
+            return self.guess((self.letters(ids) + self.places(ids)).mean(1))
+
+    model = TwoTables()
+    with pytest.raises(td.TorchdropError, match=r"SimCut\(target="):
+        td.apply(model, td.SimCut(), loss_fn=F.cross_entropy)
+    handle = td.apply(model, "simcut:p=0.5,target=letters", loss_fn=F.cross_entropy)
+    model(torch.randint(9, (4, 6)), labels=torch.arange(4) % 2)
+    assert [site.path for site in handle.sites] == ["letters"]
+    assert handle.metrics["regularizer"] > 0

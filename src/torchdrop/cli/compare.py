@@ -24,7 +24,10 @@ _Methods = Annotated[
         "Default: a set of methods that fit the model.",
     ),
 ]
-_Seeds = Annotated[int | None, option("N", "Runs per method, counting up from --seed. Default: 5.")]
+_Seeds = Annotated[
+    int | None,
+    option("N", "Runs per method, counting up from --seed. Default: 5, or as --budget allows."),
+]
 _Baseline = Annotated[
     str | None, option("SPEC", "Method to compare against. Default: the model's own dropout.")
 ]

@@ -76,6 +76,13 @@ def _layout_of(layer: Layer) -> Layout:
     return Layout(None if is_known else next(iter(layer.attentions), None))
 
 
+def _stack_of(layer: Layer) -> tuple[bool, type]:
+    """Depth counts apart in a decoder, and in each tower with its own kind of config, as CLIP's."""
+    configs = (vars(part.module).get("config") for part in layer.part.ancestors())
+    config = next((config for config in configs if hasattr(config, "model_type")), None)
+    return "decoder" in layer.part.path.lower(), type(config)
+
+
 def _is_drop_path(part: Part) -> bool:
     by_class = re.search(r"DropPath|StochasticDepth", part.class_name, re.I)
     by_name = isinstance(part.module, nn.Identity) and re.search(r"drop_?path", part.name, re.I)
@@ -115,10 +122,8 @@ class DropPath(Noise):
             holders = dict.fromkeys(p.parent for p in model.root.walk() if _is_drop_path(p))
             layers = [model.as_layer(holder) for holder in holders if holder] or model.lone_layer
         sites: list[Site] = []
-        for in_decoder in (False, True):  # each stack of an encoder-decoder has its own depth
-            stack = [
-                layer for layer in layers if ("decoder" in layer.part.path.lower()) == in_decoder
-            ]
+        for key in dict.fromkeys(map(_stack_of, layers)):
+            stack = [layer for layer in layers if _stack_of(layer) == key]
             for depth, layer in enumerate(stack):
                 sites += self._within(model, layer, self._depth_scale(depth, len(stack)))
         return sites

@@ -228,7 +228,8 @@ class KeptRows:
             return forward(*args, **kwargs)
         leaves = _leaves([args, *kwargs.values()])
         if why := self._why_all_rows(patch, x, leaves):
-            for site in rates:
+            # An epoch's last batch may have one row, which says nothing of the other batches.
+            for site in rates if len(x) > 1 or not self._plans else ():
                 site.note = f"masks: {why}"
             return forward(*args, **kwargs)
         by_row = [leaf for leaf in leaves if _has_rows(leaf, len(x)) and leaf is not x]

@@ -23,7 +23,7 @@ from torchdrop.extend import (
 )
 
 _USES_GRID = r"rope|rotary|rel_?pos|relative_?pos|window|attention_bias|temporal|detection_token"
-_PER_PATCH = r"Segment|Depth|Detection|MaskedImage|PreTraining|Backbone|Pose|MAE|Features?List"
+_PER_PATCH = r"Segment|Depth|Detection|MaskedImage|PreTraining|Backbone|Pose|MAE|Feature\w+Net"
 _EXTRA_TOKENS = r"(^|\.)(cls|class|dist|reg|register)(_tokens?|_embedding)?$"
 _WAY_OUT = "TokenDropout zeroes patches, and leaves them in place."
 
@@ -36,6 +36,13 @@ def keep_patches(x: Tensor, extra: int, p: float) -> Tensor:
     first = torch.arange(extra, device=x.device).expand(len(x), -1)
     index = torch.cat([first, chosen + extra], dim=1)
     return x.gather(1, index[..., None].expand(-1, -1, x.shape[2]))
+
+
+def _unless_as_maps(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """timm would fold the kept patches onto the whole grid, and so mix them with the channels."""
+    if kwargs.get("output_fmt", "NCHW") != "NLC":
+        raise _needs_grid("forward_intermediates puts them back on their grid")
+    return method(*args, **kwargs)
 
 
 def _needs_grid(cause: str) -> TorchdropError:
@@ -64,6 +71,9 @@ class _PatchSite(Site):
         if rate:
             if self.embedding is not None:
                 patch.wrap(self.embedding.module, partial(self._count_patches, self.embedding))
+            for part in self.part.ancestors():
+                if hasattr(part.module, "forward_intermediates"):
+                    patch.wrap(part.module, _unless_as_maps, method="forward_intermediates")
             # Outermost, so that the patches go even if LayerDrop skips this layer.
             patch.wrap(self.part.module, partial(self.call, patch, rate), outermost=True)
 
@@ -102,6 +112,10 @@ def _refuse_grids(model: ModelView, tower: Part, layers: list[Layer]) -> None:
     task = type(model.task_model).__name__
     if re.search(_PER_PATCH, task) or (model.generates and not model.is_encoder_decoder):
         raise _needs_grid(f"{task} reads an output for each of them")
+    for part in (tower, *tower.ancestors()):  # a backbone inside the user's own model
+        is_known = type(part.module).__module__.startswith(("timm.", "transformers."))
+        if is_known and re.search(_PER_PATCH, part.class_name):
+            raise _needs_grid(f"{part.class_name} reads an output for each of them")
     for part in tower.walk():
         module = part.module
         weights = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]

@@ -36,11 +36,21 @@ class SimCut(Objective):
     Args:
         p: The probability that the second pass zeroes a token's embedding, in source and target.
         weight: The weight of the mean KL divergence.
+        target: The token embedding's path, where it is not found. As for a noise, it is a pattern.
+        exclude: Embeddings to leave alone.
     """
 
     p: Rate = 0.05
     _: KW_ONLY
     weight: float = 3.0
+    target: str | Sequence[str] | None = None
+    exclude: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        (cutoff,) = self.own_noises()  # which checks the patterns, and makes lists hashable
+        object.__setattr__(self, "target", cutoff.target)
+        object.__setattr__(self, "exclude", cutoff.exclude)
 
     def plan(self) -> list[Pass]:
         return [Pass(noisy=True, own_noises=False), Pass(noisy=True)]
@@ -53,4 +63,4 @@ class SimCut(Objective):
         return Outcome(loss, {"sub_loss": task, "regularizer": loss - task})
 
     def own_noises(self) -> list[Noise]:
-        return [_Cutoff(self.p, keep=0, mode="zero")]
+        return [_Cutoff(self.p, keep=0, mode="zero", target=self.target, exclude=self.exclude)]

@@ -181,8 +181,10 @@ class Batch:
         if self.uses_loss_fn:
             mean, logits, targets = self._call_loss_fn(output)
             return outputs.add_loss(output, mean, logits), self._result(mean, logits, targets)
-        if view.embedder is not None and (own := embeddings.result_of(output, self._notes)):
-            return output, own
+        if view.embedder is not None:
+            output = embeddings.renewed(output)
+            if own := embeddings.result_of(output, self._notes):
+                return output, own
         loss = outputs.loss_of(output)
         if loss is None or self._is_auxiliary(output, loss):
             return output, None

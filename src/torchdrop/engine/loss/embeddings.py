@@ -43,11 +43,17 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, Tensor) and value.ndim == 0
 
 
+def renewed(output: Any) -> Any:
+    """A loss as new tensors, so that backward activates the pass before a cache embeds again."""
+    if _has_parts(output):
+        return {name: value.clone() for name, value in output.items()}
+    return output.clone() if _is_scalar(output) else output
+
+
 def result_of(output: Any, notes: dict[str, Any]) -> Result | None:
     """The result of a pass, or None if its output is not such a loss."""
     if not (_is_scalar(output) or _has_parts(output)):
         return None
-    # A new tensor, so that backward activates the pass before a caching loss embeds again.
     loss = torch.stack([output] if _is_scalar(output) else list(output.values())).sum()
     recorded = notes.get(_NOTE, [])
     # A caching loss embeds without gradients, which could then not pass through a divergence.
