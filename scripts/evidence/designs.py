@@ -106,6 +106,7 @@ DESIGNS = {
             "DropBlock + MoReDrop": "dropblock:p=0.1/0.3,block_size=3+moredrop:alpha=0.5",
         },
         baseline="Untouched",
+        seeds=3,
     ),
     "vit": Design(
         (

@@ -41,10 +41,10 @@ def test_each_baseline_overfits(name):
 
 
 def test_a_cost_has_the_interval_of_its_log_ratio():
-    runs = [running.read(running.runs_file("cifar10", seed)) for seed in range(4)]
+    runs = [running.read(running.runs_file("cifar10", seed)) for seed in range(3)]
     spec = running.chosen("cifar10")["MoReDropL"]
     logs = np.log([run[spec]["seconds"] / run["default"]["seconds"] for run in runs])
-    low, high = np.exp(t.interval(0.95, 3, logs.mean(), logs.std(ddof=1) / 2))
+    low, high = np.exp(t.interval(0.95, 2, logs.mean(), logs.std(ddof=1) / 3**0.5))
     limits = {high + 0.01: "better", (low + high) / 2: "unclear", low - 0.01: "worse"}
     for limit, verdict in limits.items():
         found = Ratio("", "cifar10", "MoReDropL", "Untouched", limit).outcome()
