@@ -35,13 +35,13 @@ def test_every_command_and_flag_that_the_docs_show_exists():
 
 
 def test_the_readme_and_the_tutorial_lead_from_a_csv_to_predictions(
-    setups, tmp_path, monkeypatch, capsys
+    setups, jobs, tmp_path, monkeypatch, capsys
 ):
     tutorial = commands(ROOT / "docs/tutorials/spreadsheet.md", "sh")
     assert all(command in tutorial for command in commands(ROOT / "README.md", "sh"))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    quick = ["--model", str(setups["bert"].model), "--budget", "20s", "--jobs", "1"]
+    quick = ["--model", str(setups["bert"].model), "--budget", "1h", "--max-steps", "3"]
     for command in tutorial:
         assert main(command + quick * (command[0] == "fit")) == 0
     with Path("examples/tickets.csv").open() as file:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -11,52 +10,14 @@ import torch
 from safetensors.torch import load_file
 
 import torchdrop as td
-from tests.study.comparison.conftest import InThisProcess
 from tests.tasks import tiny
 from tests.tasks.test_probe import write_pairs
 from torchdrop.cli import demo, main
 from torchdrop.settings import Settings
 from torchdrop.study.fitting import plan, store, trials
 from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
-from torchdrop.study.runner.local import LocalRunner
-from torchdrop.study.runner.worker import perform
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import read
-
-
-class Jobs(list):
-    """The jobs that were done. ``before`` is called with each, and ``after`` when it has ended."""
-
-    before = after = staticmethod(lambda job: None)
-
-    def of(self, kind):
-        return [job for job in self if isinstance(job, kind)]
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    done = Jobs()
-
-    class Worker(InThisProcess):
-        def send(self, assignment):
-            if hasattr(assignment, "pickled_job"):
-                done.before(job := pickle.loads(assignment.pickled_job))
-                done.append(job)
-                perform(assignment, self)
-                done.after(job)
-
-    def with_events(runner, timeout):
-        return [worker for worker in runner._workers if worker.events]
-
-    monkeypatch.setattr(LocalRunner, "_start_worker", lambda runner: Worker(None))
-    monkeypatch.setattr(LocalRunner, "_wait_for_workers", with_events)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
-    monkeypatch.setattr(trials, "MOST_TRIALS", 4)
-    monkeypatch.setattr(plan, "_MOST_HELD_OUT_ROWS", 48)  # two folds of twelve rows
-    monkeypatch.setattr("torchdrop.study.fitting.finishing._MOST_MEMBERS", 2)
-    monkeypatch.setattr("torchdrop.study.fitting.analysis._RESAMPLES", 10)
-    yield done
-    torch.set_num_threads(1)
 
 
 @pytest.fixture
@@ -129,7 +90,7 @@ def test_an_interrupted_fit_resumes_and_a_larger_budget_searches_on(fit, jobs, m
     jobs.before = interrupt
     with pytest.raises(KeyboardInterrupt):
         fit()
-    jobs.before = Jobs.before
+    jobs.before = type(jobs).before
     result = fit()
     assert (result["fit"]["trials"], result["fit"]["optimistic"]) == (3, True)
     count = len(jobs)
