@@ -31,14 +31,15 @@ def _against_time() -> Any:
         arms = [arm_of(pruned, pruning.label(method, keep)) for keep in pruning.KEEPS]
         left.plot([a["cost"] for a in arms], [100 * a["mean"] for a in arms], "o-", label=method)
     left.set(title="td.prune on MiniLM", xlabel="Inference time", ylabel="Accuracy, %")
-    for arm, marker in zip(compared("vit")["arms"], "osv^", strict=True):
-        right.errorbar(
-            arm["cost"], 100 * arm["mean"], 100 * arm["std"], fmt=marker, label=arm["method"]
-        )
+    left.set_ylim(0, 100)
+    left.legend(loc="lower right")
+    for arm in compared("vit")["arms"]:
+        point = arm["cost"], 100 * arm["mean"]
+        right.errorbar(*point, 100 * arm["std"], fmt="o")
+        right.annotate(arm["method"], point, (-6, 0), textcoords="offset points", ha="right")
     right.set(title=TITLES["vit"], xlabel="Training time")
     for axes in (left, right):
         axes.set_xlim(0, 1.1)
-        axes.legend()
     return figure
 
 

@@ -49,7 +49,10 @@ def compared(name: str, baseline: str | None = None) -> dict[str, Any]:
     baseline = baseline or (pruning.LABELS[0] if name == "prune" else DESIGNS[name].baseline)
     first, seeds = records[baseline][0], list(range(len(records[baseline])))
     context = Context(first["metric"], False, baseline, seeds, "test", first["rows"])
-    return judge([_arm(*item) for item in records.items()], context, arms_are_specs=False)
+    result = judge([_arm(*item) for item in records.items()], context, arms_are_specs=False)
+    for arm in result["arms"]:
+        arm["chosen"] = None  # names that differ in a number are no sweep here
+    return result
 
 
 def _stored(result: dict[str, Any], baseline: str | None) -> dict[str, Any]:
