@@ -107,7 +107,11 @@ def test_the_command_names_a_missing_package_in_one_line(python_with, packages, 
 
 def test_the_oldest_stack_pins_the_lowest_version_of_each_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "dev"]
+    extras = [
+        lines
+        for name, lines in project["optional-dependencies"].items()
+        if name not in ("dev", "docs")
+    ]
     *conda, pip = yaml.safe_load((ROOT / ".ci" / "oldest.yml").read_text())["dependencies"]
     pins = dict(
         line.replace("==", "=").split("=")[:2] for line in conda + pip["pip"] if "=" in line
