@@ -81,7 +81,7 @@ def build(family, dropout=0.1, auto=None, attention=None, **settings):
         auto = hf.AutoModelForSeq2SeqLM if family in SEQ2SEQ else auto
         auto = hf.AutoModelForImageClassification if family in VISION else auto
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         return auto.from_config(config, attn_implementation=attention).train()
 
 

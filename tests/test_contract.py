@@ -1,7 +1,11 @@
-"""The contract, for every method on every family."""
+"""The contract. Every method must act on every family; each other test takes a third of the pairs.
+
+Set TORCHDROP_ALL_CASES=1 to run every test on every pair.
+"""
 
 import copy
 import inspect
+import os
 import pickle
 import subprocess
 import sys
@@ -22,18 +26,27 @@ from tests.helpers import (
     step,
 )
 
-CASES = [(family, spec) for family in families.TRANSFORMERS for spec in METHODS]
-CASES += [("resnet", spec) for spec in (*IMAGE_NOISES, "droppath:p=0.5+moredrop", "moredropl")]
+GRID = [(family, spec) for family in families.TRANSFORMERS for spec in METHODS]
+CASES = [("resnet", spec) for spec in (*IMAGE_NOISES, "droppath:p=0.5+moredrop", "moredropl")]
 CASES += [("vit", "cutout"), ("vit", "patchdropout")]
 # MoReDropL takes no noise.
 _PAIRED = [spec for spec in OBJECTIVES if "moredropl" not in spec]
 CASES += [("vit", f"patchdropout+{objective}") for objective in _PAIRED]
 CASES += [("bert", f"droppath:p=0.5+{objective}") for objective in _PAIRED]
 CASES += [("bart", "unidrop+simcut:p=0.3")]
-every_case = pytest.mark.parametrize(("family", "spec"), CASES)
+every_case = pytest.mark.parametrize(("family", "spec"), GRID + CASES)
 
 
-@every_case
+def some_cases(turn, without=None):
+    """Every third diagonal of the grid, so that each method and each family is in it."""
+    every = 1 if os.environ.get("TORCHDROP_ALL_CASES") else 3
+    rows = list(families.TRANSFORMERS)
+    share = [(f, s) for f, s in GRID if (rows.index(f) + METHODS.index(s) + turn) % every == 0]
+    cases = [case for case in share + CASES if case[0] != without]
+    return pytest.mark.parametrize(("family", "spec"), cases)
+
+
+@some_cases(0)
 def test_model_at_rest_is_the_untouched_model(family, spec):
     model, batch = families.build(family), families.batch(family)
     untouched = copy.deepcopy(model)
@@ -71,7 +84,7 @@ def test_method_acts_and_follows_the_seed(family, spec):
         assert grads.keys() == dict(model.named_parameters()).keys()
 
 
-@every_case
+@some_cases(1)
 def test_remove_restores_the_model_exactly(family, spec):
     model, batch = families.build(family), families.batch(family)
     expected, before = step(model, batch), snapshot(model)
@@ -81,7 +94,7 @@ def test_remove_restores_the_model_exactly(family, spec):
     torch.testing.assert_close(step(model, batch), expected, rtol=0, atol=0)
 
 
-@every_case
+@some_cases(2)
 def test_copies_are_independent_and_train_alike(family, spec):
     model, batch = families.build(family), families.batch(family)
     handle = apply_then_move(model, spec)
@@ -100,7 +113,7 @@ def test_copies_are_independent_and_train_alike(family, spec):
     assert td.handle_of(model) is handle
 
 
-@pytest.mark.parametrize(("family", "spec"), [case for case in CASES if case[0] != "resnet"])
+@some_cases(0, without="resnet")
 def test_checkpointing_changes_no_gradient(family, spec):
     batch, results = families.batch(family), []
     for reentrant in (None, False, True):
@@ -113,7 +126,7 @@ def test_checkpointing_changes_no_gradient(family, spec):
     assert_same(results[2], results[0])
 
 
-@every_case
+@some_cases(1)
 def test_every_parameter_gets_a_finite_gradient_under_autocast(family, spec):
     model, batch = families.build(family), families.batch(family)
     td.apply(model, spec)
@@ -125,7 +138,7 @@ def test_every_parameter_gets_a_finite_gradient_under_autocast(family, spec):
         assert all(grad.isfinite().all() for grad in grads.values())
 
 
-@every_case
+@some_cases(2)
 def test_bypassing_the_call_is_an_error(family, spec):
     model, batch = families.build(family), families.batch(family)
     td.apply(model, spec)

@@ -28,6 +28,7 @@ jobs:
     timeout-minutes: 45
     env:
       PIP_NO_CACHE_DIR: "1" # torch's CUDA libraries would take their disk space twice
+      TORCHDROP_ALL_CASES: "1"
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

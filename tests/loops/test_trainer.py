@@ -1,5 +1,5 @@
 import copy
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
@@ -23,16 +23,22 @@ def trainer(model, data, folder, cls=hf.Trainer, callbacks=None, **settings):
     return cls(model, args, train_dataset=data, callbacks=callbacks)
 
 
+@cache
+def losses_before_and_after(family, spec, folder):
+    model, batch = families.build(family, dropout=0), families.batch(family, size=8)
+    before = model.eval()(**batch).loss.item()
+    if spec:
+        td.apply(model, spec)
+    trainer(model, rows(batch), folder, max_steps=10).train()
+    return before, model.eval()(**batch).loss.item()
+
+
 @pytest.mark.parametrize("spec", METHODS)
 @pytest.mark.parametrize("family", ["bert", "llama"])
-def test_a_stock_trainer_trains_with_each_method(family, spec, tmp_path):
-    batch = families.batch(family, size=8)
-    model, plain = families.build(family, dropout=0), families.build(family, dropout=0)
-    before = model.eval()(**batch).loss
-    td.apply(model, spec)
-    for each in (model, plain):
-        trainer(each, rows(batch), tmp_path, max_steps=10).train()
-    after, without = (each.eval()(**batch).loss for each in (model, plain))
+def test_a_stock_trainer_trains_with_each_method(family, spec, tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp() / "stock_trainer"
+    before, after = losses_before_and_after(family, spec, folder)
+    _, without = losses_before_and_after(family, None, folder)
     assert after < before
     assert abs(after - without) > 1e-5
 

@@ -11,6 +11,7 @@ from pytest import approx
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from tests.study.comparison.conftest import performed  # noqa: F401
 from torchdrop.cli import main
 from torchdrop.study import compare
 
@@ -119,6 +120,7 @@ def test_a_repeated_comparison_does_no_run_again(expected):
     assert read("comparison/comparison.json")["rule"] == "own"
 
 
+@pytest.mark.usefixtures("performed")
 def test_a_comparison_takes_another_seed_and_method(expected):
     runs, before = results("comparison"), arms("comparison")
     line = f"{expected['comparison']['command']} --seeds 3 --method dropout:p=0.3 --out comparison"
@@ -131,6 +133,7 @@ def test_a_comparison_takes_another_seed_and_method(expected):
         assert after[method]["scores"][:2] == approx(arm["scores"])
 
 
+@pytest.mark.usefixtures("performed")
 def test_an_unfinished_comparison_resumes_to_the_unbroken_one(expected):
     out = "unfinished_comparison"
     finished = results(out)
