@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import families
 from torchdrop.data.examples import Examples
 from torchdrop.study.budget import parse_budget
-from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, UNLABELLED
+from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, REGULARISED, UNLABELLED, guesses
 from torchdrop.study.fitting.held_out import FoldResult
+from torchdrop.study.fitting.jobs import _fits
 from torchdrop.study.fitting.plan import ModelProfile, Plan, make_plan
 from torchdrop.study.fitting.recipes import Recipes
 from torchdrop.study.fitting.request import FitRequest
@@ -83,3 +85,17 @@ def test_a_first_guess_is_replaced_only_by_a_clear_lead(tmp_path, loss, winner):
         result = FoldResult(value, 100.0, 1.0, {"row": np.arange(100)}, np.empty(0), np.empty(0))
         trials.add_result(trials.next_trial(lambda _: True), result)
     assert trials.best(FINE_TUNED).number == winner
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("bert", ["moredropl:p=0.3", "moredrop:p=0.1", "unidrop:structure=0"]),
+        ("vit", ["patchdropout:p=0.5", "moredropl:p=0.3", "moredrop:p=0.1"]),
+        ("resnet", ["moredropl:p=0.3", "moredrop:p=0.1", "droppath"]),
+    ],
+)
+def test_the_first_guesses_suit_the_model(family, expected):
+    model = families.build(family)
+    suited = [method for method in METHODS[REGULARISED] if _fits(model, method)]
+    assert [guess["method"] for guess in guesses(REGULARISED, ["m"], suited)] == expected

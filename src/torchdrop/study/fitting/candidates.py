@@ -16,20 +16,22 @@ FROZEN_DETAIL = "a linear head on frozen features"
 TOGETHER = " reading each pair as one text"
 """Follows a model's name in a candidate that starts from a random head, as ``train`` does."""
 
-# Each step's methods, the most promising first. A method that does not fit the model is left out.
+# Each step's methods, the most promising first (docs/evidence.md). One that does not fit the model
+# is left out.
 METHODS = {
     FINE_TUNED: ("default",),
     REGULARISED: (
+        "patchdropout:p=0.5",
+        "moredropl:p=0.3",
+        "moredrop:p=0.1",
         "unidrop:structure=0",
-        "rdrop:p=0.1",
-        "moredrop:p=0.15",
-        "unidrop:structure=0+rdrop",
         "droppath",
+        "rdrop:p=0.1",
+        "unidrop:structure=0+rdrop",
         "mixout:p=0.5",
         "dropout:p=0.2",
         "dropblock",
         "cutout",
-        "moredropl:p=0.3",
     ),
     UNLABELLED: (
         "unidrop:structure=0+consistency",
