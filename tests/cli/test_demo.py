@@ -1,10 +1,9 @@
 import json
 
-from tests.study.comparison.conftest import performed  # noqa: F401
 from torchdrop.cli import demo, main
 
 
-def test_the_demo_ends_in_a_report_of_what_it_measured(tmp_path, monkeypatch, capsys, performed):  # noqa: F811
+def test_the_demo_ends_in_a_report_of_what_it_measured(tmp_path, monkeypatch, capsys, performed):
     monkeypatch.setattr(demo, "STEPS", 2)
     monkeypatch.setattr(demo, "SEEDS", 2)
     assert main(["demo", "--out", str(tmp_path)]) == 0

@@ -11,7 +11,6 @@ from pytest import approx
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tests.study.comparison.conftest import performed  # noqa: F401
 from torchdrop.cli import main
 from torchdrop.study import compare
 

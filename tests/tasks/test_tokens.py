@@ -9,7 +9,6 @@ import pytest
 import torch
 import transformers as hf
 
-from tests.study.comparison.conftest import performed  # noqa: F401
 from tests.tasks import tiny
 from torchdrop.cli import main
 from torchdrop.settings import Settings

@@ -3,7 +3,7 @@ import pickle
 import pytest
 import torch
 
-from tests.study.comparison.conftest import InThisProcess
+from tests.in_process import InThisProcess
 from torchdrop.study.fitting import plan, trials
 from torchdrop.study.runner.local import LocalRunner
 from torchdrop.study.runner.worker import perform
