@@ -7,6 +7,7 @@ import typer
 
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
+from torchdrop.settings import Head
 from torchdrop.study.budget import parse_budget
 from torchdrop.study.fitting.request import (
     DEFAULT_BUDGET,
@@ -27,6 +28,10 @@ _Models = Annotated[
     option("NAME", "Hub name or model folder. May repeat. Default: one that suits the data."),
 ]
 _Method = Annotated[str | None, option("SPEC", "Regulariser. Default: the search chooses one.")]
+_Head = Annotated[
+    Head | None,
+    typer.Option(help="How the head starts. Default: probe, a head fitted on frozen features."),
+]
 _Out = Annotated[Path | None, option("DIR", "Run folder. Default: runs/ and the name of TRAIN.")]
 _Jobs = Annotated[
     int | None, option("N", "Trials in parallel. Default: one per GPU or core, up to 4.")
@@ -37,13 +42,14 @@ _Overwrite = Annotated[
 ]
 
 
-@with_settings([name for name in SETTINGS if name != "method"])
+@with_settings([name for name in SETTINGS if name not in ("method", "head")])
 def fit(
     given: dict[str, Any],
     train: _Train,
     budget: _Budget = DEFAULT_BUDGET,
     model: _Models = None,
     method: _Method = None,
+    head: _Head = None,
     out: _Out = None,
     jobs: _Jobs = None,
     ray: _Ray = None,
@@ -53,12 +59,13 @@ def fit(
 
     It searches over regularisers and training settings. A training flag that is given stays fixed.
     """
+    fixed = {name: value for name, value in (("method", method), ("head", head)) if value}
     request = FitRequest(
         train=train,
         out=out or default_folder(train),
         budget=parse_budget(budget),
         models=tuple(model or ()),
-        given=given | ({"method": method} if method else {}),
+        given=given | fixed,
         jobs=jobs,
         ray=ray,
         overwrite=overwrite,
