@@ -79,11 +79,25 @@ CLAIMS = {
         Ratio("MoReDropL takes at most 1.1 times", "cifar10", "MoReDropL", "Untouched", 1.1),
     ],
     "unidrop": [
-        Gain("UniDrop improves translation", "multi30k", "unidrop", "default"),
-        Gain("So does feature dropout alone", "multi30k", "featuredropout", "default"),
-        Gain("So does structure dropout alone", "multi30k", "layerdrop", "default"),
-        Gain("So does data dropout alone", "multi30k", "tokendropout", "default"),
+        Gain("UniDrop improves translation", "translation", "UniDrop", "Dropout"),
+        *(
+            Gain(f"So does {part.lower()} alone", "translation", part, "Dropout")
+            for part in ("Feature dropout", "Structure dropout", "Data dropout")
+        ),
+        Gain("UniDrop beats feature dropout alone", "translation", "UniDrop", "Feature dropout"),
         *_in_fine_tuning("UniDrop improves classification", "UniDrop"),
-        Ratio("It takes at most 1.1 times the time", "trec", "UniDrop", "Dropout", 1.1),
+        *(
+            Ratio("It takes at most 1.1 times the time", study, "UniDrop", "Dropout", 1.1)
+            for study in ("translation", "trec")
+        ),
+    ],
+    "variants": [
+        Gain(f"{change} improves on UniDrop", "translation", method, "UniDrop")
+        for change, method in {
+            "LayerDrop in the decoder only": "UniDrop, decoder LayerDrop",
+            "Adding R-Drop": "UniDrop + R-Drop",
+            "Adding SimCut": "UniDrop + SimCut",
+            "Adding MoReDrop": "UniDrop + MoReDrop",
+        }.items()
     ],
 }

@@ -1,7 +1,9 @@
 """Fills the marked blocks of the evidence page and of the methods' cards from the stored scores."""
 
 import re
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from scripts.evidence import pruning
 from scripts.evidence.claims import CLAIMS
@@ -13,12 +15,14 @@ from torchdrop.report.tables import markdown_table
 from torchdrop.spec import Spec
 
 DOCS = RESULTS.parent
+_EACH_RUN = "--method SETTING --seed SEED --split-seed 0 --out DIR"
 _BLOCK = re.compile(r"(<!-- evidence: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> dict[Path, str]:
     """Return the text that each page should have."""
-    fillers = {DOCS / "evidence.md": _section} | dict.fromkeys(DOCS.glob("methods/*.md"), _card)
+    card = partial(_card, {name: (compared(name), specs(name)) for name in TITLES})
+    fillers = {DOCS / "evidence.md": _section} | dict.fromkeys(DOCS.glob("methods/*.md"), card)
     return {
         path: _BLOCK.sub(
             lambda m, fill=fill: f"{m[1]}{fill(m[2])}\n{m[3]}", path.read_text("utf-8")
@@ -50,21 +54,21 @@ def _study(name: str) -> str:
         lines = command(name)
     elif name in DESIGNS:
         first, *others = DESIGNS[name].flags
-        lines = [f"torchdrop train {first}", *others, f"{DESIGNS[name].final} --method SETTING"]
+        lines = [f"torchdrop train {first}", *others, DESIGNS[name].final, _EACH_RUN]
         ran = [f"`{specs(name)[arm['method']]}`" for arm in comparison["arms"]]
         cells = ["Setting", "---", *ran]
         table = [f"{line} {cell} |" for line, cell in zip(table, cells, strict=True)]
     else:
         first, *others = pruning.FLAGS
-        lines = [f"torchdrop train {first}", *others, "--method METHOD"]
+        lines = [f"torchdrop train {first}", *others, _EACH_RUN]
     return "\n".join(["```", " \\\n    ".join(lines), "```", "", *table])
 
 
-def _card(method: str) -> str:
+def _card(studies: dict[str, tuple[dict[str, Any], dict[str, str]]], method: str) -> str:
     rows = []
-    # The sweep of rates has too many rows for the other cards.
-    for name in (name for name in TITLES if name != "rates" or method == "dropout"):
-        comparison, ran = compared(name), specs(name)
+    for name, (comparison, ran) in studies.items():
+        if name == "rates" and method != "dropout":  # too many rows for the other cards
+            continue
         baseline, *arms = comparison["arms"]
         for arm in arms:
             spec = ran[arm["method"]].split()[0]

@@ -3,12 +3,6 @@
 _RATES = "p=0.1/0.3/0.5/0.7/0.9"
 
 STUDIES = {
-    "multi30k": (
-        "--model scratch/transformer --seeds 3 --source de --target en",
-        "--train data/multi30k/train --eval data/multi30k/test_2016_flickr",
-        "--limit 1000 --max-steps 320 --vocab-size 2000 --beams 1 --eval-every 160",
-        "--method featuredropout --method layerdrop --method tokendropout --method unidrop",
-    ),
     "rates": (
         "--model google/bert_uncased_L-2_H-128_A-2 --seeds 5",
         "--train data/trec/train_5500.label --test data/trec/TREC_10.label --metric accuracy",
@@ -27,7 +21,7 @@ TITLES = {
     "trec-noisy": "TREC with wrong labels, MiniLM",
     "cifar10": "CIFAR-10, narrow ResNet",
     "vit": "CIFAR-10, small ViT",
-    "multi30k": "Multi30k, small Transformer",
+    "translation": "Multi30k, small Transformer",
     "rates": "TREC, 500 rows, BERT-tiny",
     "cola": "CoLA, BERT-base, one seed",
 }

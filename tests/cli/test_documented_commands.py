@@ -23,13 +23,16 @@ def commands(page, language=r"\w*"):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("torchdrop ")]
 
 
-def test_every_command_and_flag_that_the_docs_show_exists():
+def test_every_command_in_the_docs_has_known_flags_and_the_required_ones():
     known, seen = get_command(app).commands, 0
     for page in PAGES:
         for name, *words in commands(page):
             flags = {flag for p in known[name].params for flag in (*p.opts, *p.secondary_opts)}
             shown = set(re.findall(r"(?<![\w-])--[\w-]+", " ".join(words)))
             assert shown <= flags, page
+            required = {p.opts[0] for p in known[name].params if p.required}
+            missing = {flag for flag in required - shown if flag.startswith("--")}
+            assert not missing or {"--config", "--preset", "..."} & set(words), (page, words)
             seen += len(shown)
     assert seen > 50
 
