@@ -10,7 +10,7 @@ NUMBERS = [name for name in FLAGS if value_types(name)[0] in (int, float)]
 
 
 def settings(**values):
-    return Settings("model", Path("train.csv"), "default", **values)
+    return Settings(model="model", train=Path("train.csv"), method="default", **values)
 
 
 @pytest.mark.parametrize("name", NUMBERS)

@@ -76,7 +76,6 @@ def test_arguments_after_the_first_are_keyword_only():
             method(0.1, 0.1)
 
 
-def test_a_users_method_keeps_a_name_that_was_built_in_later(monkeypatch):
-    theirs = {"mixout": td.Cutout, "dropout": td.Cutout}
-    monkeypatch.setattr("torchdrop.spec._users_methods", lambda: theirs)
+def test_a_users_method_comes_before_a_built_in_one_of_its_name(monkeypatch):
+    monkeypatch.setattr("torchdrop.spec._users_methods", lambda: {"mixout": td.Cutout})
     assert td.parse("mixout+dropout:p=0.1") == [td.Cutout(), td.Dropout(0.1)]

@@ -13,9 +13,9 @@ from typing import Any
 
 from scripts.evidence.designs import DESIGNS, TUNING_SEED
 from torchdrop.cli import main
+from torchdrop.scoring.answers import unpack
 from torchdrop.study.comparison.arms import expand
 from torchdrop.study.comparison.collecting import mean_curves, row_scores
-from torchdrop.tasks.answers import unpack
 from torchdrop.training.folder import ANSWERS, read_result
 
 RESULTS = Path(__file__).parents[2] / "docs" / "evidence"

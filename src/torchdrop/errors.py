@@ -19,6 +19,16 @@ class UnreachableGapError(TorchdropError):
     """No strength gives the loss gap that ``td.calibrate`` was asked for."""
 
 
+class DivergedError(TorchdropError):
+    """The loss or the model's outputs turned NaN or infinite."""
+
+    def __init__(self, what: str, step: int) -> None:
+        super().__init__(
+            f"{what} NaN or infinite at step {step}, so the run was stopped. "
+            "Try a lower --lr, lower rates, or --precision fp32."
+        )
+
+
 class TorchdropWarning(UserWarning):
     """Training goes on, but probably not as the user meant."""
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -20,6 +20,8 @@ Optimizer = Literal["adamw", "adam", "sgd"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "constant"]
 DecimalMark = Literal["point", "comma"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
+Copies = Literal["together", "anywhere"]
+ReadAs = Literal["document", "pair", "cross-encoder"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 HOLDOUT = 0.2
 
@@ -40,7 +42,7 @@ _SEED = Bounds(lambda value: 0 <= value < 2**32, f"from 0 to {2**32 - 1}")
 
 @dataclass(frozen=True)
 class Flag:
-    """How a field of ``Settings`` is shown and checked. Its type and default are the field's.
+    """How a field of the settings is shown and checked. Its type and default are the field's.
 
     A ``Literal`` type gives the flag its choices, and a tuple type lets it repeat.
 
@@ -59,20 +61,10 @@ class Flag:
     rival: str | None = None
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Everything that decides a run's result. None leaves the choice to the run.
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    """Where the data is, how it is read, and which of its rows are held out."""
 
-    Raises:
-        TorchdropError: If a value is out of bounds, or two values conflict.
-    """
-
-    model: Annotated[
-        str,
-        Flag(
-            "Hub name, model folder, scratch/vit, scratch/resnet18 or scratch/transformer.", "NAME"
-        ),
-    ]
     train: Annotated[
         Path,
         Flag(
@@ -80,14 +72,14 @@ class Settings:
             "PATH",
         ),
     ]
-    method: Annotated[
-        str, Flag("Regulariser, such as unidrop+moredrop, rdrop:p=0.2, default or none.", "SPEC")
-    ]
     eval: Annotated[
         Path | tuple[Path, ...] | None,
         Flag("Validation data. May repeat. Default: rows held out of --train.", "PATH"),
     ] = None
     test: Annotated[Path | None, Flag("Test data, scored once at the end.", "PATH")] = None
+    unlabelled: Annotated[
+        Path | None, Flag("Rows without labels, for a method with consistency.", "PATH")
+    ] = None
     text: Annotated[
         tuple[str, ...],
         Flag("Input column, by name or by position from 0. Give it twice for pairs.", "COL"),
@@ -97,6 +89,102 @@ class Settings:
         Flag("Label column. Repeat it for several columns of 0 and 1.", "COL"),
     ] = None
     task: Annotated[str | None, Flag("Task type. Default: inferred from the labels.")] = None
+    source: Annotated[
+        str | None, Flag("Language to translate from: a file ending or a column.", "LANG")
+    ] = None
+    target: Annotated[
+        str | None, Flag("Language to translate into: a file ending or a column.", "LANG")
+    ] = None
+    label_separator: Annotated[
+        str | None, Flag("What joins several labels in a cell. Default: | ; or a comma.", "TEXT")
+    ] = None
+    decimal_mark: Annotated[
+        DecimalMark | None, Flag("Says whether a label such as 1.200 is 1.2 (point) or 1200.")
+    ] = None
+    limit: Annotated[
+        int | None, Flag("Train on a stratified sample of N rows.", "N", _POSITIVE)
+    ] = None
+    holdout: Annotated[
+        float,
+        Flag("Share of --train to validate on, without --eval. 0 trains on all.", "X", _FRACTION),
+    ] = HOLDOUT
+    fold: Annotated[
+        str | None, Flag("Hold out fold K of N from --train, as compare --folds does.", "K/N")
+    ] = None
+    split_seed: Annotated[
+        int | None,
+        Flag("Random seed for the held-out rows and --limit. Default: --seed.", "N", _SEED),
+    ] = None
+    copies: Annotated[
+        Copies | None,
+        Flag("Where copies and near copies of a row go in a split. Default: together."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        _check_values(self)
+        if self.held_fold and self.eval:
+            raise TorchdropError(
+                "Folds are held out of --train, in place of --eval. Leave --eval out, or pass that "
+                "file as --test."
+            )
+        if self.holdout not in (0, HOLDOUT) and (self.eval or self.fold):
+            other = "--eval" if self.eval else "--fold"
+            raise TorchdropError(f"--holdout and {other} both choose the eval rows. Pass one.")
+        if len(self.text) > 2:
+            raise TorchdropError("--text can be given once, or twice for pairs.")
+        self._check_languages()
+
+    def _check_languages(self) -> None:
+        if self.source is None and self.target is None and self.task != "translation":
+            return
+        if not self.source or not self.target:
+            raise TorchdropError(
+                "Translation needs both --source and --target: two file endings, or two columns."
+            )
+        if self.source == self.target:
+            raise TorchdropError(f"--source and --target are both {self.source!r}.")
+        if self.text or self.label or self.task not in (None, "translation"):
+            raise TorchdropError(
+                "--source and --target mean translation: leave out --text, --label and --task."
+            )
+
+    @property
+    def evals(self) -> tuple[Path, ...]:
+        """The eval files. The first is also scored during training, and decides ``keep``."""
+        return (self.eval,) if isinstance(self.eval, Path) else self.eval or ()
+
+    @property
+    def has_eval(self) -> bool:
+        """Whether the run has an eval split: a file, a fold, or held-out rows."""
+        return bool(self.eval or self.fold or self.holdout)
+
+    @property
+    def held_fold(self) -> tuple[int, int] | None:
+        """``fold`` as two numbers: the fold that is held out, from 1, and the number of folds."""
+        if self.fold is None:
+            return None
+        if found := re.fullmatch(r"(\d+)/(\d+)", self.fold):
+            held, count = int(found[1]), int(found[2])
+            if count > 1 and 1 <= held <= count:
+                return held, count
+        raise TorchdropError(
+            f"--fold takes a fold and the number of folds, such as 2/5, not {self.fold!r}."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """How to train, on rows from anywhere. None leaves the choice to the run."""
+
+    model: Annotated[
+        str,
+        Flag(
+            "Hub name, model folder, scratch/vit, scratch/resnet18 or scratch/transformer.", "NAME"
+        ),
+    ]
+    method: Annotated[
+        str, Flag("Regulariser, such as unidrop+moredrop, rdrop:p=0.2, default or none.", "SPEC")
+    ]
     metric: Annotated[
         str | None,
         Flag("Main metric, such as accuracy, f1_macro, matthews, pearson, rmse or bleu.", "NAME"),
@@ -118,9 +206,6 @@ class Settings:
     accumulate: Annotated[int, Flag("Batches per optimiser update.", "N", _POSITIVE)] = 1
     max_length: Annotated[
         int | None, Flag("Truncate texts to this many tokens.", "N", _POSITIVE)
-    ] = None
-    limit: Annotated[
-        int | None, Flag("Train on a stratified sample of N rows.", "N", _POSITIVE)
     ] = None
     seed: Annotated[
         int, Flag("Random seed for new weights, noise, data order and splits.", "N", _SEED)
@@ -149,12 +234,6 @@ class Settings:
         int | None,
         Flag("Tokens per batch, in place of --batch-size.", "N", _POSITIVE, rival="batch_size"),
     ] = None
-    source: Annotated[
-        str | None, Flag("Language to translate from: a file ending or a column.", "LANG")
-    ] = None
-    target: Annotated[
-        str | None, Flag("Language to translate into: a file ending or a column.", "LANG")
-    ] = None
     prefix: Annotated[
         str | None, Flag("Text to put before each source sentence, as T5 needs.", "TEXT")
     ] = None
@@ -180,13 +259,6 @@ class Settings:
             "Updates between evaluations. Default: one epoch, or a few short ones.", "N", _POSITIVE
         ),
     ] = None
-    split_seed: Annotated[
-        int | None,
-        Flag("Random seed for the held-out rows and --limit. Default: --seed.", "N", _SEED),
-    ] = None
-    fold: Annotated[
-        str | None, Flag("Hold out fold K of N from --train, as compare --folds does.", "K/N")
-    ] = None
     plugin: Annotated[
         tuple[str, ...],
         Flag("Python file or module that defines your own methods. May repeat.", "FILE_OR_MODULE"),
@@ -195,13 +267,6 @@ class Settings:
         Head,
         Flag("How the head starts: at random, or fitted on the frozen model's features (probe)."),
     ] = "random"
-    holdout: Annotated[
-        float,
-        Flag("Share of --train to validate on, without --eval. 0 trains on all.", "X", _FRACTION),
-    ] = HOLDOUT
-    unlabelled: Annotated[
-        Path | None, Flag("Rows without labels, for a method with consistency.", "PATH")
-    ] = None
     strength: Annotated[
         str | None,
         Flag("Factor on the method's rates. auto measures one that suits the model.", "X|auto"),
@@ -213,45 +278,22 @@ class Settings:
     probe_temperature: Annotated[
         float | None, Flag("Divide a probe's logits by this before fine-tuning.", "T", _POSITIVE)
     ] = None
-    label_separator: Annotated[
-        str | None, Flag("What joins several labels in a cell. Default: | ; or a comma.", "TEXT")
-    ] = None
-    decimal_mark: Annotated[
-        DecimalMark | None, Flag("Says whether a label such as 1.200 is 1.2 (point) or 1200.")
-    ] = None
     white_level: Annotated[
         float | None,
         Flag("Pixel value of white in 16-bit or float images: 4095 for 12 bits.", "N", _POSITIVE),
     ] = None
+    read_as: Annotated[
+        ReadAs | None,
+        Flag("How several text columns are read. Default: chosen for the model and the data."),
+    ] = None
 
     def __post_init__(self) -> None:
-        for name in FLAGS:
-            _check_value(name, getattr(self, name))
-        if self.held_fold and self.eval:
-            raise TorchdropError(
-                "Folds are held out of --train, in place of --eval. Leave --eval out, or pass that "
-                "file as --test."
-            )
-        if len(self.text) > 2:
-            raise TorchdropError("--text can be given once, or twice for pairs.")
+        _check_values(self)
         if self.batch_size and self.batch_tokens:
             raise TorchdropError("Pass --batch-size or --batch-tokens, not both.")
         if "none" in self.augment and len(set(self.augment)) > 1:
             raise TorchdropError("--augment none cannot be combined with other augmentations.")
-        self._check_languages()
-        self._check_holdout()
         self._check_strength()
-
-    def _check_holdout(self) -> None:
-        if self.holdout not in (0, HOLDOUT) and (self.eval or self.fold):
-            other = "--eval" if self.eval else "--fold"
-            raise TorchdropError(f"--holdout and {other} both choose the eval rows. Pass one.")
-        if not self.has_eval and (self.keep == "best" or self.eval_every):
-            needing = "--keep best" if self.keep == "best" else "--eval-every"
-            raise TorchdropError(
-                f"{needing} needs rows to evaluate on, and --holdout 0 leaves none. "
-                "Pass --eval, or leave one of the two out."
-            )
 
     def _check_strength(self) -> None:
         if self.strength is None or self.strength == "auto":
@@ -263,51 +305,39 @@ class Settings:
             f"--strength must be auto or a number of 0 or more, not {self.strength!r}."
         )
 
-    def _check_languages(self) -> None:
-        if self.source is None and self.target is None and self.task != "translation":
-            return
-        if not self.source or not self.target:
+    def to_json(self) -> dict[str, Any]:
+        """Return every field by name, with paths as strings and tuples as lists."""
+        return {name: _as_json(value) for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(TrainingSettings, DataSettings):
+    """Everything that decides the result of a run on files.
+
+    Raises:
+        TorchdropError: If a value is out of bounds, or two values conflict.
+    """
+
+    def __post_init__(self) -> None:
+        DataSettings.__post_init__(self)
+        TrainingSettings.__post_init__(self)
+        if not self.has_eval and (self.keep == "best" or self.eval_every):
+            needing = "--keep best" if self.keep == "best" else "--eval-every"
             raise TorchdropError(
-                "Translation needs both --source and --target: two file endings, or two columns."
+                f"{needing} needs rows to evaluate on, and --holdout 0 leaves none. "
+                "Pass --eval, or leave one of the two out."
             )
-        if self.source == self.target:
-            raise TorchdropError(f"--source and --target are both {self.source!r}.")
-        if self.text or self.label or self.task not in (None, "translation"):
-            raise TorchdropError(
-                "--source and --target mean translation: leave out --text, --label and --task."
-            )
+
+    def with_training(self, resolved: TrainingSettings) -> "Settings":
+        """Return these settings with the choices that a run has filled in."""
+        return replace(
+            self, **{f.name: getattr(resolved, f.name) for f in fields(TrainingSettings)}
+        )
 
     @property
     def data_seed(self) -> int:
         """The seed that chooses rows: ``split_seed``, or else ``seed``."""
         return self.seed if self.split_seed is None else self.split_seed
-
-    @property
-    def evals(self) -> tuple[Path, ...]:
-        """The eval files. The first is also scored during training, and decides ``keep``."""
-        return (self.eval,) if isinstance(self.eval, Path) else self.eval or ()
-
-    @property
-    def has_eval(self) -> bool:
-        """Whether the run has an eval split: a file, a fold, or held-out rows."""
-        return bool(self.eval or self.fold or self.holdout)
-
-    @property
-    def held_fold(self) -> tuple[int, int] | None:
-        """``fold`` as two numbers: the fold that is held out, from 1, and the number of folds."""
-        if self.fold is None:
-            return None
-        if found := re.fullmatch(r"(\d+)/(\d+)", self.fold):
-            held, count = int(found[1]), int(found[2])
-            if count > 1 and 1 <= held <= count:
-                return held, count
-        raise TorchdropError(
-            f"--fold takes a fold and the number of folds, such as 2/5, not {self.fold!r}."
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        """Return every field by name, with paths as strings and tuples as lists."""
-        return {name: _as_json(value) for name, value in vars(self).items()}
 
 
 FLAGS: dict[str, Flag] = {field.name: get_args(field.type)[1] for field in fields(Settings)}
@@ -325,6 +355,11 @@ def value_types(name: str) -> tuple[Any, ...]:
     hint = _TYPES[name]
     members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     return tuple(member for member in members if member is not NoneType)
+
+
+def _check_values(settings: DataSettings | TrainingSettings) -> None:
+    for name, value in vars(settings).items():
+        _check_value(name, value)
 
 
 def _check_value(name: str, value: Any) -> None:

@@ -172,19 +172,13 @@ class Spec:
         return methods
 
 
-_ADDED_LATER = ("mixout", "consistency", "patchdropout", "simcut")
-"""A user may have had a method of such a name before it was built in, so theirs comes first."""
-
-
 def _find_class(name: str) -> type:
-    """Look a name up among the built-in methods, and only then among the user's own."""
+    """Look a name up. The user's own methods come first, so a new built-in one replaces none."""
     plain = re.sub(r"[-_]", "", name.lower())
     known = built_in_methods() | {"none": NoNoise, "default": Default}
     if plain not in known:
         load_entry_points()
-        known = _users_methods() | known
-    elif plain in _ADDED_LATER:
-        known |= _users_methods()
+    known |= _users_methods()
     cls = known.get(plain) or known.get(name.lower())
     if cls is None:
         raise TorchdropError(

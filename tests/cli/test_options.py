@@ -38,7 +38,7 @@ def parsed(tmp_path, monkeypatch):
 
 
 def test_flags_that_are_left_out_take_the_fields_defaults(parsed):
-    assert parsed(f"train {REQUIRED}") == Settings("m", Path("t.csv"), "none")
+    assert parsed(f"train {REQUIRED}") == Settings(model="m", train=Path("t.csv"), method="none")
 
 
 def test_repeated_flags_take_the_types_of_their_fields(parsed):

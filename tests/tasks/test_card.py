@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.tasks import tiny
 from tests.tasks.test_probe import root  # noqa: F401
-from torchdrop.tasks.card import write_card
+from torchdrop.tasks.common.card import write_card
 from torchdrop.tasks.registry import load_corpus, task_of
 
 RESULT = json.loads((Path(__file__).parents[1] / "released/format_1/text/result.json").read_text())
@@ -52,7 +52,7 @@ def test_the_cards_code_predicts_without_torchdrop_what_predict_does(root, tmp_p
         task_model = tiny.build_task(str(model), corpus, None, head=head, beams=1)
         train, run = corpus.splits["train"], tmp_path / str(number)
         if head == "probe":
-            task_model.fit_probe(train, task_model.encode(train, []), 0)
+            tiny.fit_probe(task_model, corpus)
         task_model.save(run / "model")
         write_card(run / "model", task_model, RESULT)
         settings, rows = task_model.resolved_settings(), train.inputs[::5]

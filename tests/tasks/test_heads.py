@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from torchdrop.tasks.labelled.heads import ClassificationHead, RegressionHead
+from torchdrop.tasks.common.labelled.heads import ClassificationHead, RegressionHead
 
 
 def test_the_balanced_loss_is_the_mean_of_each_class_mean():

@@ -5,8 +5,8 @@ import transformers as hf
 from tests.tasks import tiny
 from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
+from torchdrop.tasks.common.labelled.heads import ClassificationHead
 from torchdrop.tasks.images.scratch import build_image_model
-from torchdrop.tasks.labelled.heads import ClassificationHead
 from torchdrop.tasks.registry import load_corpus
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.labelled.metrics import BINARY_METRICS, NUMBER_METRICS
+from torchdrop.scoring.metrics import BINARY_METRICS, NUMBER_METRICS
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.tasks.registry import load_corpus
 

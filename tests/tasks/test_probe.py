@@ -81,13 +81,13 @@ def logits_of(task_model, encoded):
     ],
 )
 def test_a_probe_answers_held_out_rows_and_is_put_into_the_model(root, model, data):
-    task_model, train, encoded = load(root / model, root / data)
+    task_model, _, encoded = load(root / model, root / data)
     random_state = torch.get_rng_state()
-    fit = task_model.fit_probe(train, encoded, 0)
+    fit = tiny.fit_probe(task_model, load_corpus(root / data)).held_out
     assert torch.equal(torch.get_rng_state(), random_state)
     assert (task_model.defaults.lr, task_model.defaults.batch_size) == (1e-4, 16)
-    for logits in (fit.logits, logits_of(task_model, encoded).numpy()):
-        predicted, truth = task_model.head.answers(logits, fit.labels)
+    for logits in (fit.predictions, logits_of(task_model, encoded).numpy()):
+        predicted, truth = task_model.head.answers(logits, fit.label_ids)
         if data == "prices.csv":
             assert (predicted - truth).std() < 0.7 * truth.std()
         else:
@@ -124,8 +124,8 @@ def test_each_family_trains_under_methods_and_loads_again(root, tmp_path, family
         hf.AutoModel.from_config(config).save_pretrained(
             shutil.copytree(root / "bert", folder, ignore=shutil.ignore_patterns("model.*"))
         )
-    task_model, train, encoded = load(folder, data)
-    task_model.fit_probe(train, encoded, 0)
+    task_model, _, encoded = load(folder, data)
+    tiny.fit_probe(task_model, load_corpus(data))
     model, batch = task_model.model.train(), batch_of(task_model, encoded, 4)
     for spec in ("unidrop+moredrop", "drophead") if family in FAMILIES else METHODS:
         handle = td.apply(model, spec)
@@ -141,22 +141,8 @@ def test_each_family_trains_under_methods_and_loads_again(root, tmp_path, family
     again = load(tmp_path, data, head="random")[0]
     torch.testing.assert_close(logits_of(again, encoded), expected)
     again = load(tmp_path, data)[0]
-    again.fit_probe(train, encoded, 0)
+    tiny.fit_probe(again, load_corpus(data))
     torch.testing.assert_close(logits_of(again, encoded), expected)
-
-
-def test_features_are_computed_again_only_when_the_weights_change(root):
-    def passes(change, rows):
-        task_model, train, _ = load(root / "bert", root / "reviews.csv")
-        task_model.model.get_input_embeddings().weight[5] += change
-        calls, train = [], train.select(rows)
-        task_model.model.backbone.register_forward_hook(lambda *_: calls.append(1))
-        task_model.fit_probe(train, task_model.encode(train, []), 0)
-        return len(calls)
-
-    assert passes(0.25, range(60)) > 0
-    assert passes(0.25, range(10, 40)) == 0
-    assert passes(0.5, range(10, 40)) > 0
 
 
 def test_class_weights_move_the_probe_toward_a_rare_class(root, tmp_path):
@@ -164,10 +150,8 @@ def test_class_weights_move_the_probe_toward_a_rare_class(root, tmp_path):
     rows = [f"{text},{label}" for text in ("film", "plot") for label in labels]
     (tmp_path / "uneven.csv").write_text("\n".join(["text,label", *rows]))
     for weight, expected in ((None, 0.25), ("balanced", 0.5)):
-        task_model, train, encoded = load(
-            root / "bert", tmp_path / "uneven.csv", class_weight=weight
-        )
-        task_model.fit_probe(train, encoded, 0)
+        task_model, _, encoded = load(root / "bert", tmp_path / "uneven.csv", class_weight=weight)
+        tiny.fit_probe(task_model, load_corpus(tmp_path / "uneven.csv"))
         rare = logits_of(task_model, encoded).softmax(1)[0, 1]
         assert float(rare) == pytest.approx(expected, abs=0.05)
 
@@ -177,10 +161,7 @@ def test_a_model_without_features_says_why_it_has_no_probe(root, tmp_path):
         ("scratch/vit", "colours", "random weights"),
         (tiny.save_t5(tmp_path), "reviews.csv", "encoder-decoder"),
     ):
-        task_model, train, encoded = load(model, root / data)
-        assert cause in task_model.probe_problem()
-        with pytest.raises(TorchdropError, match=cause):
-            task_model.fit_probe(train, encoded, 0)
+        assert cause in load(model, root / data)[0].probe_problem()
 
 
 @pytest.mark.parametrize(

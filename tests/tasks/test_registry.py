@@ -10,10 +10,11 @@ from tests.tasks import tiny
 from tests.tasks.toy import MarkingTask
 from torchdrop.cli.summary import print_summary
 from torchdrop.errors import TorchdropError
+from torchdrop.scoring.answers import unpack
+from torchdrop.scoring.metrics import Metric
 from torchdrop.settings import Settings
 from torchdrop.tasks import registry
-from torchdrop.tasks.answers import score_answers, unpack
-from torchdrop.tasks.task import Metric
+from torchdrop.tasks.metrics import score_answers
 from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
@@ -33,7 +34,9 @@ def test_a_task_that_is_only_registered_trains_and_predicts(marking, tmp_path, c
     (tmp_path / "reviews.marked").write_text(text)
     model, out = str(tiny.save_text_model(tmp_path / "bert")), tmp_path / "run"
     flags = {"max_steps": 12, "eval_every": 1, "keep": "best", "precision": "fp32"}
-    result = run(Settings(model, tmp_path / "reviews.marked", "moredrop", **flags), out)
+    result = run(
+        Settings(model=model, train=tmp_path / "reviews.marked", method="moredrop", **flags), out
+    )
 
     assert "marking" in registry.names()
     assert (result["task"], result["metric"]) == ("marking", "mistakes")

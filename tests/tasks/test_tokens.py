@@ -11,8 +11,9 @@ import transformers as hf
 
 from tests.tasks import tiny
 from torchdrop.cli import main
+from torchdrop.scoring.answers import unpack
 from torchdrop.settings import Settings
-from torchdrop.tasks.answers import score_answers, unpack
+from torchdrop.tasks.metrics import score_answers
 from torchdrop.tasks.registry import load_corpus, task_of
 from torchdrop.tasks.tokens.scoring import compare_entities, type_table
 from torchdrop.tasks.tokens.windows import WindowCutter
@@ -48,9 +49,9 @@ def quick_start(monkeypatch):
 def settings(tmp_path_factory):
     root = tmp_path_factory.mktemp("tokens")
     return Settings(
-        str(tiny.save_text_model(root / "bert")),
-        write_sentences(root / "train.conll", [3, 5, 7, 20] * 12),
-        "rdrop:p=0.05",
+        model=str(tiny.save_text_model(root / "bert")),
+        train=write_sentences(root / "train.conll", [3, 5, 7, 20] * 12),
+        method="rdrop:p=0.05",
         eval=write_sentences(root / "dev.conll", [60, 2, 4, 25, 3], seed=1),
         max_length=12,
         max_steps=40,
@@ -225,7 +226,9 @@ def test_a_trained_head_is_matched_to_the_tags_by_name(trained, corpus):
 def test_unlabelled_rows_have_no_label_and_share_a_batch(settings, corpus):
     model = tiny.build_task(settings.model, corpus, 12)
     rows = model.encode_unlabelled([("the film " * 9,), ("a plot",)], settings.train, []).rows
-    batch = model.collate([*rows, model.encode(corpus.splits["train"], []).rows[0]])
+    batch = model.collate(
+        [*rows, model.training_rows(model.encode(corpus.splits["train"], [])).rows[0]]
+    )
     assert batch["attention_mask"].sum(1).tolist()[:-1] == [12, 12, 12, 4]
     assert (batch["labels"] != -100).any(1).tolist() == [False] * 4 + [True]
 
@@ -233,8 +236,8 @@ def test_unlabelled_rows_have_no_label_and_share_a_batch(settings, corpus):
 def test_a_probe_tags_each_word_and_takes_a_temperature(settings, corpus):
     setup = set_up(replace(settings, head="probe"), corpus, Reporter())
     model, train = setup.task_model, corpus.splits["train"]
-    assert (setup.probe.labels != -100).sum(1).tolist() == list(map(len, train.targets))
-    assert score_answers("f1", model.answers(setup.probe, setup.splits["train"])) > 0.9
+    assert (setup.probe.held_out.label_ids != -100).sum(1).tolist() == list(map(len, train.targets))
+    assert score_answers("f1", model.answers(setup.probe.held_out, setup.splits["train"])) > 0.9
     batch = model.collate(setup.splits["eval"].rows)
     logits = model.model.eval()(**batch).logits.detach()
     answers = compare_entities(logits.numpy(), batch["labels"].numpy(), corpus.classes)

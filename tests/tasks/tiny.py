@@ -9,8 +9,9 @@ import torch
 import transformers as hf
 from PIL import Image
 
-from torchdrop.settings import Settings
+from torchdrop.settings import Settings, TrainingSettings
 from torchdrop.tasks.registry import load_model
+from torchdrop.training.workbench import Workbench
 
 FILLER = ["the", "a", "film", "was", "very", "plot", "and", "it"]
 CUES = {"bad": "awful", "fair": "okay", "good": "great"}
@@ -19,8 +20,21 @@ SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 def build_task(model, corpus, max_length, **flags):
     """Load a model for a corpus, as a run with these flags would."""
-    settings = Settings(model, corpus.splits["train"].path, "none", max_length=max_length, **flags)
+    settings = Settings(
+        model=model,
+        train=corpus.splits["train"].path,
+        method="none",
+        max_length=max_length,
+        **flags,
+    )
     return load_model(settings, corpus)
+
+
+def fit_probe(task_model, corpus, **flags):
+    """Fit a probe on the training rows, put it into the model, and return it."""
+    bench = Workbench(TrainingSettings(model="", method="none", **flags), corpus, task_model)
+    bench.install(probe := bench.fit_probe(range(len(corpus.splits["train"]))))
+    return probe
 
 
 def save_text_model(folder, family="bert"):

@@ -6,12 +6,13 @@ from transformers import AutoModelForTokenClassification
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.scoring.metrics import Metric
+from torchdrop.tasks.base import Task
+from torchdrop.tasks.common.defaults import TrainingDefaults
+from torchdrop.tasks.common.loading import load_config, load_weights
+from torchdrop.tasks.common.tokenization import load_tokenizer
 from torchdrop.tasks.model import EncodedSplit, TaskModel
 from torchdrop.tasks.predictor import Prediction, Predictor
-from torchdrop.tasks.pretrained import load_config, load_weights
-from torchdrop.tasks.task import Metric, Task
-from torchdrop.tasks.tokenization import load_tokenizer
 
 
 class MarkingTask(Task):

@@ -25,7 +25,13 @@ def setups(tmp_path_factory):
     }
     setups = {
         family: Settings(
-            str(model), data, "none", epochs=3, lr=3e-3, batch_size=16, precision="fp32"
+            model=str(model),
+            train=data,
+            method="none",
+            epochs=3,
+            lr=3e-3,
+            batch_size=16,
+            precision="fp32",
         )
         for family, (model, data) in models.items()
     }

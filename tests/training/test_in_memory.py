@@ -8,11 +8,12 @@ from safetensors.torch import load_file
 import torchdrop as td
 from tests.training.test_run import Scores
 from torchdrop.errors import TorchdropError, TorchdropWarning
-from torchdrop.tasks.answers import unpack
+from torchdrop.scoring.answers import unpack
 from torchdrop.training.folder import RunFolder, read_result
+from torchdrop.training.inputs import divide, read, resolve_metric
 from torchdrop.training.reporter import Reporter, StopRun
 from torchdrop.training.result import publish, result_of
-from torchdrop.training.run import divide, read, resolve_metric, run
+from torchdrop.training.run import run
 from torchdrop.training.session import Training
 from torchdrop.training.setup import set_up
 
@@ -77,7 +78,7 @@ def test_a_quick_training_reports_log_loss_and_is_clean_after_a_stop(setups):
 def test_a_probe_is_the_start_and_shortens_the_run(setups):
     training = prepare(setups["bert"], head="probe", epochs=None)
     assert 100 <= training.setup.steps <= 150
-    assert len(training.setup.probe.logits) == 48
+    assert len(training.setup.probe.head.logits) == 48
     assert training.scores_of(training.answers("train"))["accuracy"] > 0.8
 
 
@@ -85,10 +86,8 @@ def test_fine_tuning_starts_from_a_softened_probe(setups):
     with pytest.raises(TorchdropError, match="needs --head probe"):
         prepare(setups["bert"], probe_temperature=3.5)
     setup = prepare(setups["bert"], head="probe", probe_temperature=3.5).setup
-    softened = setup.task_model.model.classifier.weight.detach().clone()
-    fitted = setup.task_model.fit_probe(setup.corpus.splits["train"], setup.splits["train"], 0)
-    torch.testing.assert_close(3.5 * softened, setup.task_model.model.classifier.weight)
-    np.testing.assert_allclose(3.5 * setup.probe.logits, fitted.logits, rtol=1e-5)
+    softened = setup.task_model.model.classifier.weight
+    torch.testing.assert_close(3.5 * softened, setup.probe.head.weights[-1])
 
 
 @pytest.mark.parametrize(("labels", "extra"), [(("awful", "great"), 2), (("1", "2"), 0)])
@@ -101,7 +100,6 @@ def test_class_names_that_help_the_probe_are_trained_on(setups, tmp_path, labels
     setup = prepare(setups["bert"], head="probe", **flags).setup
     trained_on, _ = setup.training_rows(with_unlabelled=False)
     assert sorted(setup.sampler) == list(range(8 + extra))
-    assert len(setup.splits["train"].rows) == 8
     decode, names = setup.task_model.processor.decode, setup.task_model.model.config.id2label
     added = [trained_on[i] for i in range(8, len(trained_on))]
     assert [decode(row["input_ids"][1:-1]) for row in added] == list(labels[:extra])

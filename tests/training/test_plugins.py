@@ -5,9 +5,10 @@ import pytest
 
 from torchdrop.errors import TorchdropError
 from torchdrop.study.comparison.preflight import Preflight
+from torchdrop.training.inputs import divide, read
 from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide, read, run
+from torchdrop.training.run import run
 
 PLUGIN = """
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from transformers import Trainer
 from torchdrop import private_names
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.translation import bleu
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 from torchdrop.training.run import run
 from torchdrop.training.trainer import RunTrainer
 
@@ -54,5 +54,5 @@ def test_a_sacrebleu_that_cannot_count_is_refused(setups, tmp_path, monkeypatch)
 def test_an_accelerate_that_cannot_be_reset_is_refused_before_connecting(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.delattr(PartialState, "_reset_state")
-    with names_what_is_gone("accelerate", "_reset_state"), ranks.process_group():
+    with names_what_is_gone("accelerate", "_reset_state"), distributed.process_group():
         pass

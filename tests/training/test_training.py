@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from torchdrop.tasks.registry import load_corpus
+from torchdrop.training.inputs import divide, read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide, read
 from torchdrop.training.session import Training
 from torchdrop.training.setup import set_up
 

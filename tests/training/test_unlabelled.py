@@ -8,9 +8,10 @@ from tests.tasks import tiny
 from tests.training.test_run import Steps, assert_same_run, interrupt
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.model import EncodedSplit
+from torchdrop.training.batches import RowsWithUnlabelled
+from torchdrop.training.inputs import divide, read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide, read, run
-from torchdrop.training.sampler import RowsWithUnlabelled
+from torchdrop.training.run import run
 from torchdrop.training.session import Training
 from torchdrop.training.setup import set_up
 

@@ -19,7 +19,7 @@ from torchdrop.cli.presets import presets
 from torchdrop.cli.report import report
 from torchdrop.cli.train import train
 from torchdrop.errors import TorchdropError
-from torchdrop.training.ranks import EchoedError
+from torchdrop.training.distributed import EchoedError
 
 app = typer.Typer(
     add_completion=False,

@@ -45,9 +45,9 @@ def _compare(out: Path) -> None:
         from torchdrop.study.comparison.preparation import CompareRequest
 
         settings = Settings(
-            "scratch/vit",
-            _write_digits(out),
-            "default",
+            model="scratch/vit",
+            train=_write_digits(out),
+            method="default",
             limit=300,
             max_steps=STEPS,
             batch_size=32,

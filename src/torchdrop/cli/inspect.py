@@ -22,7 +22,7 @@ def inspect(given: dict[str, Any], method: _Methods = None) -> None:
         for spec in specs:  # a typing mistake should not wait for a download
             td.parse(spec)
 
-        from torchdrop.tasks.without_data import load_without_data
+        from torchdrop.tasks.common.without_data import load_without_data
 
         model = load_without_data(given["model"], given.get("trust_remote_code", False))
         print(td.inspect(model, *specs))

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from torchdrop.errors import TorchdropError
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def explain_stops(out: Path | None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        if ranks.is_writer():
+        if distributed.is_writer():
             print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
         raise typer.Exit(130) from None
     except TorchdropError:

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from torchdrop.errors import TorchdropWarning
 from torchdrop.report.escaping import plain
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 from torchdrop.training.reporter import Reporter
 
 _SHOWN = {
@@ -53,7 +53,7 @@ class Terminal(Reporter):
         print(f"{topic:<9} {plain(text)}", flush=True)
 
     def note(self, text: str) -> None:
-        if ranks.is_writer():  # the library warns in every process
+        if distributed.is_writer():  # the library warns in every process
             self._console.print(f"Note: {plain(text)}", style="yellow", emoji=False)
 
     def progress(self, step: int, steps: int) -> None:

@@ -9,7 +9,7 @@ from torchdrop.cli.config import Config, Preset
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.settings import FLAGS, Settings
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 
 _Out = Annotated[Path, option("DIR", "Folder for the run. An unfinished run in it is resumed.")]
 _Overwrite = Annotated[
@@ -34,5 +34,5 @@ def train(
 
         with terminal() as reporter:
             result = run(settings, out, overwrite=overwrite, reporter=reporter)
-    if ranks.is_writer():
+    if distributed.is_writer():
         print_summary(result, out)

@@ -6,7 +6,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import Any
 
 from torchdrop.data import sampling
@@ -121,13 +120,6 @@ class Corpus:
 
     def _strata(self, split: Examples) -> Sequence[Any]:
         return self.strata(split) if self.strata else [None] * len(split)
-
-
-def __getattr__(name: str) -> Any:
-    """Keep ``load_corpus`` where a released page of the manual imports it from."""
-    if name != "load_corpus":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("torchdrop.tasks.registry").load_corpus
 
 
 def _overlap_notes(splits: dict[str, Examples]) -> list[str]:

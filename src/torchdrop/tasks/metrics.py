@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError, suggest
+from torchdrop.scoring.answers import Answers
+from torchdrop.scoring.metrics import Metric
 from torchdrop.tasks import registry
-from torchdrop.tasks.task import Metric
 
 LOWER_IS_BETTER = frozenset(
     metric.name for task in registry.TASKS for metric in task.metrics if metric.lower_is_better
@@ -28,6 +29,11 @@ def choose_metric(corpus: Corpus, wanted: str | None) -> str:
             f"The choices are: {', '.join(known)}."
         )
     return wanted or task.default_metric(corpus)
+
+
+def score_answers(metric: str, answers: Answers) -> float | None:
+    """Compute the named metric from answers. Return None where it is undefined."""
+    return find_metric(metric, answers).score(answers)
 
 
 def find_metric(name: str, arrays: Collection[str]) -> Metric:

@@ -7,22 +7,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Subset
 
 from torchdrop.data.examples import Examples
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.pretrained import find_last_linear, quietly
+from torchdrop.settings import ReadAs
+from torchdrop.tasks.common.defaults import TrainingDefaults
+from torchdrop.tasks.common.loading import find_last_linear, quietly
 
 LossFn = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class EncodedSplit:
-    """A split as the Trainer reads it."""
+    """A split, as the rows that ``TaskModel.collate`` takes."""
 
     rows: Any
     lengths: list[int] | None = None
@@ -32,27 +34,20 @@ class EncodedSplit:
     references: list[str] = field(default_factory=list)
     """The texts that generated ones are scored against."""
 
+    def select(self, rows: Sequence[int]) -> EncodedSplit:
+        def chosen(values: Any) -> Any:
+            return values and [values[row] for row in rows]
 
-@dataclass(frozen=True)
-class ProbeFit:
-    """How a probe answers each training row, in order, when it is fitted on the other folds.
+        own = chosen(self.lengths), chosen(self.ties), chosen(self.references)
+        return EncodedSplit(Subset(self.rows, rows), *own)
 
-    Both arrays have the shapes of a Trainer's prediction, so ``TaskModel.answers`` takes this.
-    """
 
-    logits: Any
-    labels: Any
-    class_names: EncodedSplit | None = None
-    """Each class's name as a row of that class, if the probe was the better for them."""
-    used_unlabelled: bool = False
+class Outputs(NamedTuple):
+    """What a model returned for each row of a split, as arrays. Both are padded with -100."""
 
-    @property
-    def predictions(self) -> Any:
-        return self.logits
-
-    @property
-    def label_ids(self) -> Any:
-        return self.labels
+    predictions: Any
+    """The logits, or the tokens that were generated."""
+    label_ids: Any
 
 
 def last_linear(model: Any) -> nn.Linear:
@@ -68,6 +63,14 @@ def last_linear(model: Any) -> nn.Linear:
     )
 
 
+def head_input(model: nn.Module, batch: dict[str, Any]) -> Tensor:
+    """Run the model, and return what its last linear layer receives."""
+    seen: list[Tensor] = []
+    with last_linear(model).register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+        model(**batch)
+    return seen[-1]
+
+
 class TaskModel(ABC):
     """A transformers model and its tokenizer or image processor, prepared for one corpus."""
 
@@ -80,10 +83,20 @@ class TaskModel(ABC):
     """Whether there is a label for each token, with -100 for those that do not count."""
     augments = False
     """Whether ``collate`` needs a ``seed`` in each training row."""
+    readings: tuple[ReadAs, ...] = ()
+    """The ways to read several columns that a probe should choose among. Its own comes first."""
+
+    def read_as(self, reading: ReadAs) -> TaskModel:
+        """Return a model that reads the columns in another way, with the same encoder object."""
+        raise TypeError(f"{type(self).__name__} has one way to read a row.")
 
     @abstractmethod
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
         """Do the work that need not be repeated in every epoch, such as tokenising."""
+
+    def training_rows(self, split: EncodedSplit) -> EncodedSplit:
+        """Return the rows to train on, where they differ from those that are scored."""
+        return split
 
     @abstractmethod
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -94,11 +107,8 @@ class TaskModel(ABC):
         return None
 
     @abstractmethod
-    def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
-        """Return the arrays that the task's metrics read, each with one entry for each row.
-
-        ``prediction`` holds the Trainer's ``predictions`` and ``label_ids`` for the split.
-        """
+    def answers(self, prediction: Outputs, split: EncodedSplit) -> dict[str, Any]:
+        """Return the arrays that the task's metrics read, each with one entry for each row."""
 
     def result_fields(self, answers: dict[str, Any]) -> dict[str, Any]:
         """Return the task's own fields of ``result.json``, given the answers on eval."""
@@ -115,21 +125,28 @@ class TaskModel(ABC):
         """
         return "This task has no linear head to fit on frozen features."
 
-    def fit_probe(
-        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
-    ) -> ProbeFit:
-        """Fit a probe, and put it into the model. Call it before a method is applied.
+    def embed(self, rows: list[dict[str, Any]]) -> Sequence[Tensor] | Tensor:
+        """Return the frozen features of a batch of rows: one line for each label of each row."""
+        return head_input(self.model, self.model_inputs(rows)).flatten(1)[:, None]
 
-        Args:
-            train: The training rows.
-            encoded: What ``encode`` made of them.
-            seed: Chooses the folds. No global random stream is used.
-            unlabelled: Rows that the probe may learn from too, if a row has one class.
+    def model_inputs(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        """Return a batch on the model's device, without its labels."""
+        return {k: v.to(self.model.device) for k, v in self.collate(rows).items() if k != "labels"}
 
-        Raises:
-            TorchdropError: If ``probe_problem`` names a problem.
-        """
+    def centre_features(self, centre: Tensor) -> None:  # noqa: B027 (optional)
+        """Store the mean of the features, if the model subtracts it from them."""
+
+    def head_inputs(self, features: Tensor) -> Tensor:
+        """Turn what ``embed`` returned into the last linear layer's input."""
+        return features
+
+    def probe_labels(self, train: Examples) -> tuple[Tensor, Tensor | None]:
+        """Return the label of each line of features, and its weight if classes are balanced."""
         raise TorchdropError(self.probe_problem())
+
+    def class_names(self, train: Examples) -> Examples | None:
+        """Return each class's name as a row of that class, unless names cannot describe a row."""
+        return None
 
     def encode_unlabelled(
         self,

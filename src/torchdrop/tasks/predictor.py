@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torchdrop.tasks.pretrained import load_config, load_weights
+from torchdrop.tasks.common.loading import load_config, load_weights
 
 Inputs = Sequence[tuple[Any, ...]]
 """The input cells of each row in a batch."""

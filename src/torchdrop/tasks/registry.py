@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError, suggest
-from torchdrop.settings import Settings, flag
+from torchdrop.settings import TrainingSettings, flag
+from torchdrop.tasks.base import DataSource, Task
 from torchdrop.tasks.images.task import IMAGE_TASKS
-from torchdrop.tasks.task import DataSource, Task
 from torchdrop.tasks.text.task import TEXT_TASKS
 from torchdrop.tasks.tokens.task import TokensTask
 from torchdrop.tasks.translation.task import TranslationTask
@@ -144,7 +144,7 @@ def check_model(task: Task, model: str) -> None:
         )
 
 
-def load_model(settings: Settings, corpus: Corpus) -> TaskModel:
+def load_model(settings: TrainingSettings, corpus: Corpus) -> TaskModel:
     """Load or build ``settings.model`` for the task of a corpus.
 
     Raises:

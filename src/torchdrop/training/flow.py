@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import DefaultFlowCallback
 
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.setup import Setup
 
@@ -85,7 +85,7 @@ class Flow(DefaultFlowCallback):
         if self.pause is None:
             return False
         # All processes save together, so one clock decides.
-        return ranks.from_writer(time.monotonic() - self._saved >= self.pause)
+        return distributed.from_writer(time.monotonic() - self._saved >= self.pause)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._saved = time.monotonic()

@@ -12,8 +12,8 @@ from typing import Any
 
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import lock_folder, write_atomically, write_versioned
-from torchdrop.training import ranks
-from torchdrop.training.checkpoints import damaged_file, saved_in
+from torchdrop.training import distributed
+from torchdrop.training.checkpoint import damaged_file, saved_in
 from torchdrop.training.identity import differences
 
 FORMAT = 1
@@ -132,7 +132,7 @@ class RunFolder:
         """Delete the first damaged checkpoint, and the later ones, which may need its weights."""
         saved = saved_in(self.checkpoints)
         for i, checkpoint in enumerate(saved):
-            if file := damaged_file(checkpoint, ranks.count()):
+            if file := damaged_file(checkpoint, distributed.count()):
                 problem = f"The checkpoint file {file} is missing or damaged"
                 if not i and not self.overwrite:
                     raise TorchdropError(

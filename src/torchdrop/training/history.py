@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torchdrop.tasks.task import Metric
+from torchdrop.scoring.metrics import Metric
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.settings import Settings, flag
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 
 DATA_KEY = "its data"
 """The key of the data's digest. Each key is worded as an error message names it."""
@@ -33,7 +33,7 @@ def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     left_out = (*data, "workers", "plugin", "report_to")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity[DATA_KEY] = corpus.digest()
-    identity["its number of processes"] = ranks.count()
+    identity["its number of processes"] = distributed.count()
     if Path(settings.model).is_dir():
         files = sorted(file for file in Path(settings.model).iterdir() if file.is_file())
         identity["--model"] = "a folder"

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction
 from transformers.trainer_pt_utils import EvalLoopContainer
 
+from torchdrop.errors import DivergedError
 from torchdrop.training.setup import Setup
-from torchdrop.training.trainer import DivergedError
 
 
 @torch.no_grad()

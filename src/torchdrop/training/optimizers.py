@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from torchdrop.settings import Settings
+from torchdrop.settings import TrainingSettings
 
 _SCHEDULES = {"inverse-sqrt": "inverse_sqrt", "constant": "constant_with_warmup"}
 _MOMENTUM = 0.9
 
 
-def optimizer_arguments(settings: Settings, steps: int, beta2: float) -> dict[str, Any]:
+def optimizer_arguments(settings: TrainingSettings, steps: int, beta2: float) -> dict[str, Any]:
     """Return fields of ``TrainingArguments``. A warm-up below 1 is a share of the run."""
     warmup = settings.warmup or 0
     warmup = int(warmup * steps if warmup < 1 else warmup)
@@ -29,7 +29,7 @@ def optimizer_arguments(settings: Settings, steps: int, beta2: float) -> dict[st
     }
 
 
-def other_optimizer(settings: Settings, beta2: float) -> tuple[Any, dict[str, Any]] | None:
+def other_optimizer(settings: TrainingSettings, beta2: float) -> tuple[Any, dict[str, Any]] | None:
     """Return the optimiser's class and arguments, or None for the Trainer's own AdamW."""
     if settings.optimizer == "sgd":
         return torch.optim.SGD, {"lr": settings.lr, "momentum": _MOMENTUM}

@@ -16,7 +16,7 @@ from torchdrop.data.writers import check_fit
 from torchdrop.errors import NothingDropsError, TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.tasks import registry
-from torchdrop.tasks.task import InputsByRow, Task
+from torchdrop.tasks.base import InputsByRow, Task
 from torchdrop.training.folder import RunFolder, check_result, read_result
 from torchdrop.training.reporter import Reporter
 

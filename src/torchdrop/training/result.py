@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from torchdrop.data.corpus import Corpus
-from torchdrop.tasks.answers import pack
-from torchdrop.tasks.card import write_card
-from torchdrop.training import ranks
+from torchdrop.scoring.answers import pack
+from torchdrop.tasks.common.card import write_card
+from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.session import TrainingResult
 from torchdrop.training.setup import Setup
@@ -52,7 +52,7 @@ def result_of(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
         "train_seconds": trained.train_seconds,
         "device": setup.device,
         "threads": torch.get_num_threads(),
-        "processes": ranks.count(),
+        "processes": distributed.count(),
         "settings": {**settings.to_json(), "task": corpus.task},
         "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
     }

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
+from torchdrop.errors import DivergedError
 from torchdrop.plugins import load_plugins
-from torchdrop.settings import HOLDOUT, Settings
-from torchdrop.tasks.metrics import choose_metric
-from torchdrop.tasks.registry import check_flags, check_model, load_corpus, task_of
-from torchdrop.training import ranks
+from torchdrop.settings import Settings
+from torchdrop.tasks.registry import task_of
+from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.identity import identity
+from torchdrop.training.inputs import describe_data, divide, read, resolve_metric
 from torchdrop.training.reporter import Reporter, StopRun
-from torchdrop.training.unlabelled import check_method, uses_unlabelled, with_unlabelled
+from torchdrop.training.unlabelled import check_method, uses_unlabelled
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Training, TrainingResult
@@ -50,14 +50,14 @@ def run(
         TorchdropError: If the input is bad, or the run diverges.
         StopRun: If ``reporter`` raises it. The run's checkpoints are deleted.
     """
-    reporter = reporter if reporter and ranks.is_writer() else Reporter()
+    reporter = reporter if reporter and distributed.is_writer() else Reporter()
     folder = RunFolder(out, overwrite)
-    with ranks.process_group(), ExitStack() as held:
-        with ranks.fail_together():
-            if ranks.is_writer():
+    with distributed.process_group(), ExitStack() as held:
+        with distributed.fail_together():
+            if distributed.is_writer():
                 held.enter_context(folder.claim())
         try:
-            with ranks.fail_together():
+            with distributed.fail_together():
                 setup, loggers = _prepare(settings, whole, out, reporter)
         except StopRun:
             if overwrite:  # otherwise they may be another run's, which is not known yet
@@ -66,19 +66,25 @@ def run(
 
         from torchdrop.training.session import Training
 
-        with ranks.fail_together():
+        with distributed.fail_together():
             training = Training(setup, reporter)
-        with ranks.fail_together():
-            if ranks.is_writer() and (note := folder.start(identity(setup.settings, setup.corpus))):
+        with distributed.fail_together():
+            if distributed.is_writer() and (
+                note := folder.start(identity(settings.with_training(setup.settings), setup.corpus))
+            ):
                 reporter.note(note)
-        with ranks.fail_together():
+        with distributed.fail_together():
             folder.check_shared()
         trained = _fit(training, folder, pause, loggers)
 
         from torchdrop.training.result import publish, result_of
 
         result = result_of(setup, trained)
-        return publish(folder, setup, trained, result, save_model) if ranks.is_writer() else result
+        return (
+            publish(folder, setup, trained, result, save_model)
+            if distributed.is_writer()
+            else result
+        )
 
 
 def _prepare(
@@ -102,73 +108,16 @@ def _prepare(
 def _fit(
     training: Training, folder: RunFolder, pause: float | None, loggers: list[Any]
 ) -> TrainingResult:
-    from torchdrop.training.trainer import DivergedError
-
     try:
         describe_training(training.setup, training.reporter, len(training.handle.sites))
         if training.strength is not None:
             training.reporter.fact("Strength", f"{training.strength:.3g} times the method's rates")
         return training.fit(folder.checkpoints, pause, loggers)
     except (DivergedError, StopRun) as error:
-        if not ranks.is_writer():
-            raise ranks.EchoedError(str(error)) from None
+        if not distributed.is_writer():
+            raise distributed.EchoedError(str(error)) from None
         folder.discard_checkpoints()  # neither kind of run is worth resuming
         raise
-
-
-def read(settings: Settings) -> Corpus:
-    """Read a run's files, and refuse a flag or a built-in model that is not for their task."""
-    languages = (settings.source, settings.target) if settings.source and settings.target else None
-    corpus = load_corpus(
-        settings.train,
-        settings.evals,
-        settings.test,
-        text=settings.text,
-        label=settings.label,
-        task=settings.task,
-        languages=languages,
-        label_separator=settings.label_separator,
-        decimal_mark=settings.decimal_mark,
-    )
-    check_flags(task_of(corpus), vars(settings))
-    check_model(task_of(corpus), settings.model)
-    task_of(corpus).check_data(corpus, settings)
-    return corpus if settings.unlabelled is None else with_unlabelled(corpus, settings.unlabelled)
-
-
-def divide(whole: Corpus, settings: Settings) -> Corpus:
-    """Hold out the eval rows and apply ``--limit``. Unlabelled rows stay only if asked for."""
-    if settings.unlabelled is None:
-        whole = replace(whole, unlabelled=None)
-    return whole.divide(settings.limit, settings.data_seed, settings.held_fold, settings.holdout)
-
-
-def resolve_metric(settings: Settings, corpus: Corpus) -> Settings:
-    """Return the settings with a metric that is defined on this data."""
-    # The default depends on how even the eval classes are. Without any, the training rows decide.
-    judged = replace(corpus, splits={"eval": corpus.splits["train"], **corpus.splits})
-    return replace(settings, metric=choose_metric(judged, settings.metric))
-
-
-def describe_data(settings: Settings, corpus: Corpus, reporter: Reporter) -> None:
-    """Report the task, the columns, the size of each split, and the notes on the data."""
-    for topic, text in task_of(corpus).describe_data(corpus).items():
-        reporter.fact(topic, text)
-    # A held-out eval split is added after the test split, and is shown before it.
-    names = sorted(corpus.splits, key=lambda name: name == "test")
-    rows = {name: f"{len(corpus.splits[name]):,} {name.rstrip('0123456789')}" for name in names}
-    if settings.fold:
-        rows["eval"] += f" (fold {settings.fold})"
-    elif settings.holdout and not settings.eval:
-        share = "fifth" if settings.holdout == HOLDOUT else f"{100 * settings.holdout:g}%"
-        rows["eval"] += f" (a held-out {share})"
-    if corpus.unlabelled is not None:
-        rows["unlabelled"] = f"{len(corpus.unlabelled):,} unlabelled"
-    reporter.fact("Rows", ", ".join(rows.values()))
-    for note in corpus.notes:
-        reporter.note(note)
-    if settings.epochs and settings.max_steps:
-        reporter.note("--max-steps sets the length of training, so --epochs is not used.")
 
 
 def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:
@@ -176,10 +125,10 @@ def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:
     settings, parameters = setup.settings, setup.task_model.model.num_parameters()
     reporter.fact("Model", f"{settings.model}, {parameters:,} parameters")
     if setup.probe is not None:
-        more = ", unlabelled rows included" if setup.probe.used_unlabelled else ""
+        more = ", unlabelled rows included" if setup.probe.head.used_unlabelled else ""
         reporter.fact("Head", f"a probe, fitted on the frozen model's features{more}")
     reporter.fact("Method", settings.method + (f", at {sites:,} sites" if sites else ""))
-    size = (settings.batch_tokens or setup.batch_size) * settings.accumulate * ranks.count()
+    size = (settings.batch_tokens or setup.batch_size) * settings.accumulate * distributed.count()
     update = f"up to {size:,} tokens" if settings.batch_tokens else f"{size} rows"
     if setup.unlabelled is not None and uses_unlabelled(settings.method):
         update += " and twice as many unlabelled"
@@ -188,7 +137,7 @@ def describe_training(setup: Setup, reporter: Reporter, sites: int = 0) -> None:
         f"{setup.steps:,} steps of {update} "
         f"({setup.steps / setup.steps_per_epoch:.3g} epochs), lr {settings.lr:g}, "
         f"{setup.device}, {settings.precision}"
-        + (f", {ranks.count()} processes" if ranks.count() > 1 else ""),
+        + (f", {distributed.count()} processes" if distributed.count() > 1 else ""),
     )
     for topic, text in task_of(setup.corpus).describe_settings(settings).items():
         reporter.fact(topic, text)

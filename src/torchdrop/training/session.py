@@ -14,22 +14,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import Subset
-from transformers import EvalPrediction, TrainerState
+from transformers import TrainerState
 
 import torchdrop as td
 from torchdrop.callbacks import TrainerCallback
+from torchdrop.scoring.answers import Answers
+from torchdrop.scoring.calibration import calibration, fit_temperature, per_row_metrics
 from torchdrop.tasks import registry
-from torchdrop.tasks.answers import Answers
-from torchdrop.tasks.calibration import calibration, fit_temperature, judge_rows
-from torchdrop.tasks.model import EncodedSplit
+from torchdrop.tasks.model import EncodedSplit, Outputs
 from torchdrop.training.arguments import training_arguments
 from torchdrop.training.deadline import Deadline
 from torchdrop.training.flow import Flow, checkpoint_pause
+from torchdrop.training.gap_metrics import GapMetrics
 from torchdrop.training.hardware import kernels_for
 from torchdrop.training.history import best_step, history_lines
 from torchdrop.training.inference import predict_plainly
 from torchdrop.training.optimizers import other_optimizer
-from torchdrop.training.probe import Probe
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.setup import Setup
 from torchdrop.training.strength import set_strength
@@ -85,7 +85,7 @@ class Training:
         self._metrics = registry.task_of(setup.corpus).metrics_for(setup.corpus)
         by_name = {metric.name: metric for metric in self._metrics}
         self._keep_best_by = by_name[str(settings.metric)] if settings.keep == "best" else None
-        self._latest_prediction: EvalPrediction | None = None
+        self._latest_prediction: Outputs | None = None
         self._trainer: RunTrainer | None = None
 
     def build_trainer(
@@ -186,7 +186,7 @@ class Training:
         finally:
             self.handle.remove()
 
-    def predict(self, name: str) -> EvalPrediction:
+    def predict(self, name: str) -> Outputs:
         """Return the model's outputs for a split, in the split's order and in full precision."""
         trainer, split = self._trainer, self.setup.splits[name]
         predict = trainer.final_prediction if trainer else partial(predict_plainly, self.setup)
@@ -246,7 +246,7 @@ class Training:
             frozen_scores=frozen_scores,
         )
 
-    def _score_splits(self, on_eval: EvalPrediction | None) -> dict[str, SplitResult]:
+    def _score_splits(self, on_eval: Outputs | None) -> dict[str, SplitResult]:
         """Score every split but ``train``. ``on_eval`` is None unless it is known already."""
         scored = {}
         for name, split in self.setup.splits.items():
@@ -258,29 +258,31 @@ class Training:
             scored[name] = SplitResult(self.scores_of(answers), answers, diagnostics)
         return scored
 
-    def _diagnose(self, name: str, prediction: EvalPrediction) -> Scores:
+    def _diagnose(self, name: str, prediction: Outputs) -> Scores:
         setup = self.setup
         found: Scores = {"log_loss": None, "calibration_error": None}
         if setup.task_model.generates:  # the prediction holds tokens, and no logits
             split, size = setup.splits[name], setup.eval_batch_size
-            found = Probe(setup.task_model, split, size, _CALIBRATION_SENTENCES).calibration()
+            found = GapMetrics(setup.task_model, split, size, _CALIBRATION_SENTENCES).calibration()
         elif setup.corpus.classes is not None:
-            found = calibration(judge_rows(*_logits_and_labels(prediction)))
+            found = calibration(per_row_metrics(*_logits_and_labels(prediction)))
         return found | {"shift": None}
 
-    def _probe(self, name: str) -> Probe:
+    def _probe(self, name: str) -> GapMetrics:
         split, size = self.setup.splits[name], self.setup.eval_batch_size
         size = min(size, _MEASURED_AT_ONCE) if split.lengths else size
-        return Probe(self.setup.task_model, split, size)
+        return GapMetrics(self.setup.task_model, split, size)
 
 
-def _logits_and_labels(prediction: EvalPrediction) -> tuple[torch.Tensor, torch.Tensor]:
+def _logits_and_labels(prediction: Outputs) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.as_tensor(prediction.predictions), torch.as_tensor(prediction.label_ids)
 
 
-def _scaled_log_loss(prediction: EvalPrediction) -> float | None:
+def _scaled_log_loss(prediction: Outputs) -> float | None:
     logits, labels = _logits_and_labels(prediction)
-    return calibration(judge_rows(logits / fit_temperature(logits, labels), labels))["log_loss"]
+    return calibration(per_row_metrics(logits / fit_temperature(logits, labels), labels))[
+        "log_loss"
+    ]
 
 
 def _order_by_length(split: EncodedSplit) -> list[int]:
@@ -293,7 +295,7 @@ def _shortest_first(split: EncodedSplit) -> Any:
     return Subset(split.rows, _order_by_length(split)) if split.lengths else split.rows
 
 
-def _in_own_order(by_length: Any, split: EncodedSplit) -> EvalPrediction:
+def _in_own_order(by_length: Any, split: EncodedSplit) -> Outputs:
     """Put a prediction for ``_shortest_first(split)`` back into the order of the split."""
     places = np.argsort(_order_by_length(split))
-    return EvalPrediction(by_length.predictions[places], by_length.label_ids[places])
+    return Outputs(by_length.predictions[places], by_length.label_ids[places])

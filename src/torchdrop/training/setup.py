@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from torch.utils.data import ConcatDataset
-from transformers import set_seed
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
-from torchdrop.tasks import registry
-from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel
-from torchdrop.training import ranks
-from torchdrop.training.hardware import choose_device, choose_precision, kernels_for
-from torchdrop.training.reporter import Reporter
-from torchdrop.training.sampler import (
+from torchdrop.linear_probe.solver import NO_FOLD
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
+from torchdrop.training import distributed
+from torchdrop.training.batches import (
     RowsWithUnlabelled,
     SeededRows,
     SeededSampler,
     TokenBatches,
     collate_with_unlabelled,
 )
+from torchdrop.training.reporter import Reporter
+from torchdrop.training.workbench import Probe, Workbench
 
 # Three epochs of a small file are too few updates for a new head to learn. A probe has learnt.
 _FEWEST_STEPS = {"random": 200, "probe": 100}
@@ -39,28 +38,26 @@ _SGD = {"lr": 1e-2, "weight_decay": 5e-4}
 class Setup:
     """All that a run trains with, except its method. Nothing is applied to the model."""
 
-    settings: Settings
+    settings: TrainingSettings
     """The user's settings, with every choice that was left to the run filled in."""
     corpus: Corpus
     task_model: TaskModel
     loss_fn: LossFn | None
     splits: dict[str, EncodedSplit]
+    """``train`` holds the rows that are trained on, with the classes' names if those helped."""
     sampler: SeededSampler | TokenBatches
     batch_size: int
     """Rows in a training batch, unless the batches are measured in tokens."""
     steps_per_epoch: int
     steps: int
     device: str
-    probe: ProbeFit | None = None
+    probe: Probe | None = None
     """Under ``--head probe``, the cross-validation of the head that the model now has."""
     unlabelled: EncodedSplit | None = None
 
     def training_rows(self, with_unlabelled: bool) -> tuple[Any, Callable[[list[Any]], Any]]:
         """Return the rows that ``sampler`` orders, and the function that batches them."""
-        labelled, collate = (
-            self._seeded(_trained_on(self.splits, self.probe)),
-            self.task_model.collate,
-        )
+        labelled, collate = self._seeded(self.splits["train"]), self.task_model.collate
         if self.unlabelled is None or not with_unlabelled:
             return labelled.rows, collate
         rows = RowsWithUnlabelled(labelled, self._seeded(self.unlabelled), self.settings.seed)
@@ -81,45 +78,63 @@ class Setup:
         return max(1, 2 * self.settings.batch_tokens // longest)
 
 
-def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
+def set_up(settings: TrainingSettings, corpus: Corpus, reporter: Reporter) -> Setup:
     """Load the model for a divided corpus, resolve the settings, encode the rows, fit any probe.
 
     Raises:
         TorchdropError: If the model cannot be loaded, or does not suit the data or a setting.
     """
+    check_probe_temperature(settings, corpus)
+    bench, probe = Workbench(settings, corpus), None
+    if settings.head == "probe":
+        if problem := bench.task_model.probe_problem():
+            raise TorchdropError(f"--head probe cannot be used. {problem} Leave it out.")
+        rows = range(len(corpus.splits["train"]))
+        benches = [bench, *map(bench.read_as, bench.task_model.readings[1:])]
+        probes = {each: each.fit_probe(rows, with_unlabelled=True) for each in benches}
+        bench, probe = min(probes.items(), key=lambda item: item[1].loss)
+    bench.report(reporter)
+    return set_up_on(bench, bench.settings, probe)
+
+
+def check_probe_temperature(settings: TrainingSettings, corpus: Corpus) -> None:
     if settings.probe_temperature and (settings.head != "probe" or corpus.classes is None):
         raise TorchdropError(
             "--probe-temperature needs --head probe, and labels that are classes. Leave it out."
         )
-    device = choose_device()
-    settings = replace(settings, precision=choose_precision(settings.precision, device))
-    set_seed(settings.seed)  # for the weights that start at random
-    task_model = registry.load_model(settings, corpus)
-    if settings.head == "probe" and (problem := task_model.probe_problem()):
-        raise TorchdropError(f"--head probe cannot be used. {problem} Leave it out.")
-    settings = _with_defaults(settings, task_model)
+
+
+def set_up_on(
+    bench: Workbench,
+    settings: TrainingSettings,
+    probe: Probe | None,
+    rows: Sequence[int] | None = None,
+    fold: int = NO_FOLD,
+) -> Setup:
+    """Prepare one training of a loaded model.
+
+    Args:
+        settings: The workbench's settings, or others that need no other model or encoding.
+        probe: The head to start from.
+        rows: The positions of the rows to train on. By default, all of them.
+        fold: The fold that those rows lack, whose head the probe holds.
+    """
+    task_model, corpus, train = bench.task_model, bench.corpus, bench.splits["train"]
+    if rows is not None:
+        examples, train = corpus.splits["train"].select(rows), train.select(rows)
+        corpus = replace(corpus, splits=corpus.splits | {"train": examples})
+    settings, train = _with_defaults(settings, task_model), task_model.training_rows(train)
+    if probe is not None:
+        bench.install(probe, fold)
+        if settings.probe_temperature:
+            task_model.apply_temperature(settings.probe_temperature)
+        if probe.head.used_hints and (names := bench.class_names):
+            lengths = [*(train.lengths or ()), *(names.lengths or ())]
+            train = EncodedSplit(ConcatDataset([train.rows, names.rows]), lengths)
 
     balanced, smoothing = settings.class_weight is not None, settings.label_smoothing or 0.0
-    loss_fn = task_model.loss_fn(corpus.splits["train"], balanced, smoothing)
-    notes: list[str] = []
-    splits = {name: task_model.encode(split, notes) for name, split in corpus.splits.items()}
-    unlabelled = probe = None
-    if (rows := corpus.unlabelled) is not None:
-        unlabelled = task_model.encode_unlabelled(rows.inputs, rows.path, notes, rows.numbers)
-    for note in notes:
-        reporter.note(note)
-    if settings.head == "probe":
-        task_model.model.to(device)
-        with kernels_for(settings.precision, bool(splits["train"].lengths)):
-            probe = task_model.fit_probe(
-                corpus.splits["train"], splits["train"], settings.seed, rows
-            )
-        if temperature := settings.probe_temperature:
-            task_model.apply_temperature(temperature)
-            probe = replace(probe, logits=probe.logits / temperature)
-
     batch_size = settings.batch_size or task_model.defaults.batch_size
-    sampler, batches = _choose_sampler(settings, _trained_on(splits, probe), batch_size)
+    sampler, batches = _choose_sampler(settings, train, batch_size)
     steps_per_epoch = math.ceil(batches / settings.accumulate)
     enough = min(math.ceil(_FEWEST_STEPS[settings.head] / steps_per_epoch), _MOST_EPOCHS)
     epochs = settings.epochs or max(task_model.defaults.epochs, enough)
@@ -127,28 +142,19 @@ def set_up(settings: Settings, corpus: Corpus, reporter: Reporter) -> Setup:
         settings=replace(settings, epochs=None if settings.max_steps else float(epochs)),
         corpus=corpus,
         task_model=task_model,
-        loss_fn=loss_fn,
-        splits=splits,
+        loss_fn=task_model.loss_fn(corpus.splits["train"], balanced, smoothing),
+        splits=bench.splits | {"train": train},
         sampler=sampler,
         batch_size=batch_size,
         steps_per_epoch=steps_per_epoch,
         steps=settings.max_steps or math.ceil(epochs * steps_per_epoch),
-        device=device,
+        device=bench.device,
         probe=probe,
-        unlabelled=unlabelled,
+        unlabelled=bench.unlabelled,
     )
 
 
-def _trained_on(splits: dict[str, EncodedSplit], probe: ProbeFit | None) -> EncodedSplit:
-    """Return the training rows, and the classes' names too if they helped the probe."""
-    train = splits["train"]
-    if probe is None or (names := probe.class_names) is None:
-        return train
-    lengths = [*(train.lengths or ()), *(names.lengths or ())]
-    return EncodedSplit(ConcatDataset([train.rows, names.rows]), lengths)
-
-
-def _with_defaults(settings: Settings, task_model: TaskModel) -> Settings:
+def _with_defaults(settings: TrainingSettings, task_model: TaskModel) -> TrainingSettings:
     """Fill in what the user left out, with the values that suit the model."""
     suited = task_model.defaults
     names = ["lr", "optimizer", "schedule", "warmup", "weight_decay", "label_smoothing"]
@@ -160,17 +166,19 @@ def _with_defaults(settings: Settings, task_model: TaskModel) -> Settings:
     if settings.optimizer == "adam":  # its decay goes through the moments, and is far stronger
         defaults["weight_decay"] = 0.0
     missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return replace(settings, **missing | task_model.resolved_settings())
+    return replace(settings, **missing)
 
 
 def _choose_sampler(
-    settings: Settings, train: EncodedSplit, batch_size: int
+    settings: TrainingSettings, train: EncodedSplit, batch_size: int
 ) -> tuple[SeededSampler | TokenBatches, int]:
     """Return the order of the training data, and how many batches each process takes an epoch."""
     seed = settings.seed
     if settings.batch_tokens:
-        batches = TokenBatches(train, settings.batch_tokens, seed, ranks.rank(), ranks.count())
+        batches = TokenBatches(
+            train, settings.batch_tokens, seed, distributed.rank(), distributed.count()
+        )
         return batches, len(batches)
-    at_once, size = batch_size * ranks.count(), len(train.rows)
+    at_once, size = batch_size * distributed.count(), len(train.rows)
     sampler = SeededSampler(size, at_once * settings.accumulate, seed, train.lengths)
     return sampler, math.ceil(size / at_once)

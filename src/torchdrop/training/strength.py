@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torchdrop as td
 from torchdrop.errors import UnreachableGapError, warn
-from torchdrop.training import ranks
-from torchdrop.training.probe import Probe
+from torchdrop.training import distributed
+from torchdrop.training.gap_metrics import GapMetrics
 from torchdrop.training.setup import Setup
 
 _BATCH_SIZE = 16
@@ -20,13 +20,13 @@ def set_strength(handle: td.Handle, setup: Setup) -> float | None:
     if wanted is None or not handle.sites:
         return None
     strength = _measure(setup) if wanted == "auto" else float(wanted)
-    handle.strength = ranks.from_writer(strength)  # each process draws other masks
+    handle.strength = distributed.from_writer(strength)  # each process draws other masks
     return handle.strength
 
 
 def _measure(setup: Setup) -> float:
     setup.task_model.model.to(setup.device)
-    probe = Probe(setup.task_model, setup.splits["train"], min(setup.batch_size, _BATCH_SIZE))
+    probe = GapMetrics(setup.task_model, setup.splits["train"], min(setup.batch_size, _BATCH_SIZE))
     try:
         return probe.calibrated_strength()
     except UnreachableGapError:

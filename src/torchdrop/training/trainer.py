@@ -15,25 +15,15 @@ from transformers import DefaultFlowCallback, Trainer
 from transformers.trainer_callback import PrinterCallback
 
 from torchdrop import private_names
-from torchdrop.errors import TorchdropError
+from torchdrop.errors import DivergedError, TorchdropError
+from torchdrop.scoring.metrics import Metric
 from torchdrop.tasks.model import TaskModel
-from torchdrop.tasks.task import Metric
-from torchdrop.training.checkpoints import WEIGHTS, saved_in, step_of, write_checksums
+from torchdrop.training.batches import RowsWithUnlabelled, SeededRows, SeededSampler, TokenBatches
+from torchdrop.training.checkpoint import WEIGHTS, saved_in, step_of, write_checksums
 from torchdrop.training.flow import Flow
 from torchdrop.training.folder import commit
+from torchdrop.training.gap_metrics import GapMetrics
 from torchdrop.training.history import best_step
-from torchdrop.training.probe import Probe
-from torchdrop.training.sampler import RowsWithUnlabelled, SeededRows, SeededSampler, TokenBatches
-
-
-class DivergedError(TorchdropError):
-    """The loss or the model's outputs turned NaN or infinite."""
-
-    def __init__(self, what: str, step: int) -> None:
-        super().__init__(
-            f"{what} NaN or infinite at step {step}, so the run was stopped. "
-            "Try a lower --lr, lower rates, or --precision fp32."
-        )
 
 
 class RunTrainer(Trainer):
@@ -46,7 +36,7 @@ class RunTrainer(Trainer):
         *,
         task_model: TaskModel,
         flow: Flow,
-        probe: Probe | None,
+        probe: GapMetrics | None,
         sampler: SeededSampler | TokenBatches,
         keep_best_by: Metric | None,
         **kwargs: Any,

@@ -9,9 +9,10 @@ from sklearn.metrics import accuracy_score
 
 from tests.tasks import tiny
 from torchdrop.cli import main
+from torchdrop.errors import DivergedError
 from torchdrop.study.comparison.plan import RunId
 from torchdrop.training.folder import read_result
-from torchdrop.training.trainer import DivergedError, RunTrainer
+from torchdrop.training.trainer import RunTrainer
 
 
 def result(tmp_path, *slot):

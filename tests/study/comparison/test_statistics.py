@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from torchdrop.scoring.metrics import score
 from torchdrop.study.comparison.statistics import Difference, pseudo_values
-from torchdrop.tasks.labelled.metrics import score
 
 
 def test_without_rows_it_is_the_paired_t_interval_at_bonferronis_level():

@@ -16,8 +16,8 @@ from torchdrop.cli import demo, main
 from torchdrop.settings import Settings
 from torchdrop.study.fitting import plan, store, trials
 from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
+from torchdrop.training.inputs import read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import read
 
 
 @pytest.fixture
@@ -174,7 +174,9 @@ def test_every_task_ends_in_a_model_and_a_report(case, fit, setups, tmp_path, mo
 )
 def test_a_translator_from_scratch_trains_longer_on_few_pairs(setups, flags, updates):
     flags = flags | {"source": "de", "target": "en", "beams": 1, "batch_tokens": 10**5}
-    settings = Settings("scratch/transformer", setups["t5"].train, "default", limit=8, **flags)
+    settings = Settings(
+        model="scratch/transformer", train=setups["t5"].train, method="default", limit=8, **flags
+    )
     data = Data(settings, read(settings).digest())
     assert ProfileJob(data, settings, ())(Reporter()).updates == updates
 
@@ -265,7 +267,7 @@ def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
     setups, jobs, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("torchdrop.tasks.task._ENGLISH_MODEL", setups["bert"].model)
+    monkeypatch.setattr("torchdrop.tasks.base._ENGLISH_MODEL", setups["bert"].model)
     monkeypatch.setattr("torchdrop.study.fitting.jobs._FEWEST_UPDATES_WITH_PROBE", 2)
     monkeypatch.setattr("torchdrop.study.fitting.jobs._EPOCHS_WITH_PROBE", 1)
     monkeypatch.setattr(trials, "MOST_TRIALS", 2)

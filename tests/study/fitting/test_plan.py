@@ -15,7 +15,7 @@ from torchdrop.study.fitting.plan import ModelProfile, Plan, make_plan
 from torchdrop.study.fitting.recipes import Recipes
 from torchdrop.study.fitting.request import FitRequest
 from torchdrop.study.fitting.trials import Trials
-from torchdrop.tasks.language import is_english
+from torchdrop.tasks.common.language import is_english
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torchdrop.study.runner.events import Ended, Evaluated
 from torchdrop.study.runner.training_job import TrainingJob, cached_corpus
 from torchdrop.training.folder import read_result
 from torchdrop.training.identity import differences, identity
-from torchdrop.training.run import read
+from torchdrop.training.inputs import read
 
 
 def test_runs_of_any_settings_report_their_scores_and_stop_when_cancelled(setups, tmp_path):

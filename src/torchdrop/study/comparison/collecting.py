@@ -12,11 +12,11 @@ from zipfile import BadZipFile
 import numpy as np
 
 from torchdrop.errors import TorchdropError
+from torchdrop.scoring.answers import Answers, pool, select, unpack
 from torchdrop.study.comparison.plan import Plan
 from torchdrop.study.comparison.statistics import pseudo_values
 from torchdrop.study.comparison.verdicts import DIAGNOSTICS, Arm, Context, judge, mean
-from torchdrop.tasks.answers import Answers, pool, score_answers, select, unpack
-from torchdrop.tasks.metrics import LOWER_IS_BETTER
+from torchdrop.tasks.metrics import LOWER_IS_BETTER, score_answers
 from torchdrop.training.folder import ANSWERS, read_result
 
 # A model has overfitted once its training loss is this share of its eval loss, or the latter rises.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from torchdrop.errors import DivergedError
 from torchdrop.study.budget import duration
 from torchdrop.study.comparison import best, outputs
 from torchdrop.study.comparison.allotting import Clock, wall_seconds
@@ -121,8 +122,6 @@ def _has_baseline(plan: Plan, out: Path) -> bool:
 
 def _record(run: RunId, ended: Ended, plan: Plan, out: Path, reporter: Reporter) -> Plan:
     """Store and show a run's failure and its new warnings."""
-    from torchdrop.training.trainer import DivergedError
-
     if ended.error is None:
         run.clear_failure(out)
     else:

@@ -9,11 +9,11 @@ import numpy as np
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
+from torchdrop.scoring.answers import pool
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.preflight import Preflight
-from torchdrop.tasks.answers import pool
+from torchdrop.training.inputs import divide
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide
 from torchdrop.training.session import Scores, Training
 from torchdrop.training.setup import set_up
 

@@ -18,9 +18,9 @@ from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.arms import family
+from torchdrop.training.batches import TokenBatches
 from torchdrop.training.flow import evaluation_period
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.sampler import TokenBatches
 from torchdrop.training.setup import set_up
 from torchdrop.training.unlabelled import uses_unlabelled
 

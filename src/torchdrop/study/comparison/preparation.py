@@ -21,11 +21,12 @@ from torchdrop.study.comparison.statistics import POOLED
 from torchdrop.study.comparison.verdicts import SEEDS_ADDED_NOTE
 from torchdrop.study.runner.training_job import TrainingJob
 from torchdrop.tasks.metrics import choose_metric
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.identity import DATA_KEY, differences, identity
+from torchdrop.training.inputs import describe_data, divide, read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import describe_data, describe_training, divide, read
+from torchdrop.training.run import describe_training
 from torchdrop.training.unlabelled import check_method, uses_unlabelled
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class CompareRequest:
                 "compare needs rows to evaluate on, and --holdout 0 leaves none. "
                 "Pass --eval, or leave --holdout out."
             )
-        if ranks.count() > 1:
+        if distributed.count() > 1:
             raise TorchdropError(
                 "compare starts its own processes. Run it without a launcher, with --jobs or --ray."
             )
@@ -139,7 +140,8 @@ def prepare(
     if request.preset:
         recorder.fact("Preset", request.preset)
     # A worker may have other hardware, and then chooses the precision for itself.
-    shared = replace(preflight.training.settings, precision=given.precision, fold=None)
+    resolved = first.with_training(preflight.training.settings)
+    shared = replace(resolved, precision=given.precision, fold=None)
     fixed = _shared_identity(shared, whole, request.folds)
     if earlier:
         _check_unchanged(earlier, fixed, out)

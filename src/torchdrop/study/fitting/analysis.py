@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.tasks.answers import Answers
+from torchdrop.scoring.answers import Answers
 from torchdrop.tasks.metrics import find_metric
 from torchdrop.tasks.outcomes import Outcome
 from torchdrop.tasks.registry import task_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from torchdrop.scoring.answers import pool
 from torchdrop.study.fitting import candidates
 from torchdrop.study.fitting.candidates import FROZEN, UNLABELLED, Candidate
 from torchdrop.study.fitting.dispatch import Dispatcher
@@ -15,7 +16,7 @@ from torchdrop.study.fitting.searching import Search
 from torchdrop.study.fitting.store import FitFolder
 from torchdrop.study.fitting.trials import Trials
 from torchdrop.study.runner.events import Ended
-from torchdrop.tasks.answers import pool, score_answers
+from torchdrop.tasks.metrics import score_answers
 from torchdrop.training.reporter import Reporter
 
 

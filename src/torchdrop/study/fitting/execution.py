@@ -27,10 +27,10 @@ from torchdrop.study.runner import open_runner
 from torchdrop.study.runner.events import Ended
 from torchdrop.study.runner.pool import Job, Runner
 from torchdrop.tasks import registry
-from torchdrop.training import ranks
+from torchdrop.training import distributed
 from torchdrop.training.folder import read_result
+from torchdrop.training.inputs import divide, read, resolve_metric
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide, read, resolve_metric
 
 _FEWEST_ROWS = 10
 _SHARE_TO_FINISH = 0.5
@@ -45,7 +45,7 @@ def run_fit(request: FitRequest, reporter: Reporter) -> dict[str, Any]:
         TorchdropError: If the input is bad, or no model can be made within the budget.
     """
     started = time.monotonic()
-    if ranks.count() > 1:
+    if distributed.count() > 1:
         raise TorchdropError(
             "fit starts its own processes. Run it without a launcher, with --jobs or --ray."
         )

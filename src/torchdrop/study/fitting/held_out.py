@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from torchdrop.scoring.answers import Answers, pool
 from torchdrop.storage import write_atomically
-from torchdrop.tasks.answers import Answers, pool
 
 _ANSWERS = "answers."
 

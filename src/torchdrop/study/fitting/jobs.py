@@ -17,15 +17,15 @@ import numpy as np
 import torchdrop as td
 from torchdrop.data.corpus import Corpus
 from torchdrop.plugins import load_plugins
+from torchdrop.scoring.answers import Answers
 from torchdrop.settings import Settings
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile
 from torchdrop.study.runner.training_job import cached_corpus
 from torchdrop.tasks import registry
-from torchdrop.tasks.answers import Answers, score_answers
-from torchdrop.tasks.metrics import LOWER_IS_BETTER
+from torchdrop.tasks.metrics import LOWER_IS_BETTER, score_answers
+from torchdrop.training.inputs import divide
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Training
@@ -199,7 +199,7 @@ def judge(training: Training, split: str, prediction: Any) -> FoldResult:
     """Score held-out predictions for a split, at the temperature that suits them best."""
     import torch
 
-    from torchdrop.tasks.calibration import calibration, fit_temperature, judge_rows
+    from torchdrop.scoring.calibration import calibration, fit_temperature, per_row_metrics
 
     setup = training.setup
     logits, labels, loss = np.empty(0), np.empty(0), None
@@ -209,7 +209,7 @@ def judge(training: Training, split: str, prediction: Any) -> FoldResult:
         prediction = SimpleNamespace(predictions=logits / temperature, label_ids=labels)
         if logits.shape != labels.shape:
             logits, labels = logits[labels != -100], labels[labels != -100]
-        judged = judge_rows(torch.as_tensor(logits / temperature), torch.as_tensor(labels))
+        judged = per_row_metrics(torch.as_tensor(logits / temperature), torch.as_tensor(labels))
         loss = calibration(judged)["log_loss"]
     answers = setup.task_model.answers(prediction, setup.splits[split])
     answers["row"] = np.array(setup.corpus.splits[split].numbers)

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
+from torchdrop.scoring.answers import Answers
 from torchdrop.settings import Settings
 from torchdrop.study.fitting.analysis import analyse, score_interval
 from torchdrop.study.fitting.candidates import FROZEN, FROZEN_DETAIL
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.jobs import Data, judge, prepare, time_left
-from torchdrop.tasks.answers import Answers, score_answers
+from torchdrop.tasks.metrics import score_answers
 from torchdrop.training.folder import RunFolder
+from torchdrop.training.inputs import divide
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide
 
 if TYPE_CHECKING:
     from torchdrop.training.session import Scores, Training, TrainingResult
@@ -156,14 +157,15 @@ def _load_mean(model: Any, files: tuple[Path, ...]) -> None:
 def _own_held_out(training: Training) -> FoldResult:
     if "eval" in training.setup.splits:
         return judge(training, "eval", training.predict("eval"))
-    return judge(training, "train", training.setup.probe)
+    assert training.setup.probe
+    return judge(training, "train", training.setup.probe.held_out)
 
 
 def _calibrate(training: Training, held_out: FoldResult) -> tuple[float | None, Scores | None]:
     """Scale the model's logits. Return the temperature, and the held-out diagnostics."""
     import torch
 
-    from torchdrop.tasks.calibration import calibration, fit_temperature, judge_rows
+    from torchdrop.scoring.calibration import calibration, fit_temperature, per_row_metrics
 
     if not len(held_out.labels):
         return None, None
@@ -173,7 +175,7 @@ def _calibrate(training: Training, held_out: FoldResult) -> tuple[float | None, 
         torch.as_tensor(held_out.logits / temperature),
         torch.as_tensor(held_out.labels),
     )
-    return temperature, calibration(judge_rows(scaled, labels)) | {"shift": None}
+    return temperature, calibration(per_row_metrics(scaled, labels)) | {"shift": None}
 
 
 def _rows(train: Examples, answers: Answers) -> Examples:

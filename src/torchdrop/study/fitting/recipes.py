@@ -16,7 +16,8 @@ from torchdrop.study.fitting.candidates import (
 from torchdrop.study.fitting.held_out import FoldResult
 from torchdrop.study.fitting.plan import ModelProfile, Plan
 from torchdrop.study.fitting.request import FitRequest
-from torchdrop.tasks.defaults import MOST_UNLABELLED
+
+MOST_UNLABELLED = 4000
 
 _LENGTH_FLAGS = ("epochs", "max_steps")
 

@@ -15,7 +15,7 @@ from torchdrop.study.fitting.plan import MARGIN
 from torchdrop.study.fitting.recipes import Recipes
 from torchdrop.study.fitting.trials import Trial, Trials
 from torchdrop.study.runner.events import Ended, Evaluated
-from torchdrop.tasks.answers import score_answers
+from torchdrop.tasks.metrics import score_answers
 from torchdrop.training.reporter import Reporter
 
 _FAR_BEHIND = 1.2

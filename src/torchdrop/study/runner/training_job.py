@@ -9,8 +9,9 @@ from typing import Any
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings
+from torchdrop.training.inputs import read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import read, run
+from torchdrop.training.run import run
 
 # Short runs are quicker to repeat than to checkpoint.
 _SECONDS_BETWEEN_CHECKPOINTS = 120

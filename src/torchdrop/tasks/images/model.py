@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from statistics import median
 from typing import Any
 
@@ -19,15 +18,14 @@ from transformers import (
 from torchdrop.data.examples import Examples
 from torchdrop.data.images import deep_levels, image_size, load_image
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
-from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.frozen import frozen_features, head_input, probe_defaults
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.defaults import TrainingDefaults, probe_defaults
+from torchdrop.tasks.common.labelled.heads import Head
+from torchdrop.tasks.common.labelled.model import LabelledModel
+from torchdrop.tasks.common.loading import find_last_linear, load_classifier, loading
 from torchdrop.tasks.images.augment import Augmenter
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, LARGEST_SIDE, build_image_model
-from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.labelled.model import LabelledModel
 from torchdrop.tasks.model import EncodedSplit, last_linear
-from torchdrop.tasks.pretrained import find_last_linear, load_classifier, loading
 
 _PIXELS_AT_ONCE = 2**24
 _USAGE = '''\
@@ -74,7 +72,7 @@ class _Rows(Dataset[dict[str, Any]]):
 
 
 class ImageModel(LabelledModel):
-    def __init__(self, settings: Settings, head: Head, train: Examples) -> None:
+    def __init__(self, settings: TrainingSettings, head: Head, train: Examples) -> None:
         if settings.model in IMAGE_MODELS:
             side = settings.image_size or min(_median_side(train), LARGEST_SIDE)
             model, processor, self.defaults = build_image_model(settings.model, side, head.config())
@@ -109,13 +107,6 @@ class ImageModel(LabelledModel):
             return f"{self._name} does not end in a linear layer with a bias, as a probe must."
         return None
 
-    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[torch.Tensor]:
-        embed, variant = partial(head_input, self.model), (self.processor.to_dict(), self._white)
-        each = (
-            frozen_features(self, split, rows.contents(), embed, variant) for rows, split in parts
-        )
-        return [torch.stack(vectors).flatten(1) for vectors in each]
-
     def usage(self, folder: str) -> str:
         trust, answer = self.trust_argument(), self.head.answer_code
         white = self._white or max(
@@ -130,7 +121,7 @@ class ImageModel(LabelledModel):
         return self.augmenter(image, row["seed"]) if "seed" in row else image
 
 
-def _load_pretrained(settings: Settings, head: Head) -> tuple[Any, Any, TrainingDefaults]:
+def _load_pretrained(settings: TrainingSettings, head: Head) -> tuple[Any, Any, TrainingDefaults]:
     name, trust = settings.model, settings.trust_remote_code
     model = load_classifier(
         name,

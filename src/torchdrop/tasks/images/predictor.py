@@ -9,9 +9,9 @@ from transformers import AutoModelForImageClassification
 from torchdrop.data.image_depth import scale_problem
 from torchdrop.data.images import deep_levels, load_image
 from torchdrop.errors import warn
+from torchdrop.tasks.common.labelled.heads import Head
+from torchdrop.tasks.common.labelled.model import LabelledPredictor
 from torchdrop.tasks.images.model import load_processor, to_pixels
-from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.labelled.model import LabelledPredictor
 from torchdrop.tasks.predictor import Inputs
 
 _UNCLEAR_SCALE = (

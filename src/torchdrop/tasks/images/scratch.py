@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.common.defaults import TrainingDefaults
 
 # Width, layers, heads, feed-forward width, learning rate.
 _VITS = {
@@ -55,8 +55,8 @@ def _vit(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, Training
 def _resnet(name: str, side: int, head: dict[str, Any]) -> tuple[Any, int, TrainingDefaults]:
     from transformers import ResNetForImageClassification
 
+    from torchdrop.tasks.common.loading import register_built_in
     from torchdrop.tasks.images.cifar_resnet import CifarResNetForImageClassification
-    from torchdrop.tasks.pretrained import register_built_in
 
     kind: Any = ResNetForImageClassification
     if side <= _LARGEST_FOR_CIFAR_STEM:

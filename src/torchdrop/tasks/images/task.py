@@ -14,12 +14,12 @@ from torchdrop.data.images import deep_levels
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
+from torchdrop.settings import Settings, TrainingSettings
+from torchdrop.tasks.base import InputsByRow
+from torchdrop.tasks.common.labelled.kinds import KINDS
+from torchdrop.tasks.common.labelled.reading import IMAGE
+from torchdrop.tasks.common.labelled.task import LabelledTask
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, build_image_model
-from torchdrop.tasks.labelled.kinds import KINDS
-from torchdrop.tasks.labelled.reading import IMAGE
-from torchdrop.tasks.labelled.task import LabelledTask
-from torchdrop.tasks.task import InputsByRow
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
@@ -65,18 +65,18 @@ class ImageTask(LabelledTask):
             return "timm/resnet18.a1_in1k", "It is pretrained on ImageNet, small and quick."
         return "microsoft/resnet-50", "It is pretrained on ImageNet, and does not need timm."
 
-    def describe_settings(self, settings: Settings) -> dict[str, str]:
+    def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
         names = [name for name in settings.augment if name != "none"]
         return {"Augment": ", ".join(names)} if names else {}
 
-    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+    def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.images.model import ImageModel
 
         head = self.kind.head_class().for_corpus(corpus)
         return ImageModel(settings, head, corpus.splits["train"])
 
     def build_without_data(self, name: str) -> Any:
-        from torchdrop.tasks.labelled.heads import TWO_CLASSES
+        from torchdrop.tasks.common.labelled.heads import TWO_CLASSES
 
         return build_image_model(name, _CIFAR_SIDE, TWO_CLASSES.config())[0]
 

@@ -15,18 +15,21 @@ from transformers import (
 )
 
 from torchdrop.data.examples import Examples
-from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
-from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.frozen import frozen_features, probe_defaults
-from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.labelled.model import LabelledModel
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.defaults import TrainingDefaults, probe_defaults
+from torchdrop.tasks.common.labelled.heads import Head
+from torchdrop.tasks.common.labelled.model import LabelledModel
+from torchdrop.tasks.common.loading import load_classifier, load_config
+from torchdrop.tasks.common.tokenization import (
+    CHUNK,
+    choose_max_length,
+    load_tokenizer,
+    unknown_note,
+)
 from torchdrop.tasks.model import EncodedSplit
-from torchdrop.tasks.pretrained import load_classifier, load_config
 from torchdrop.tasks.text.batches import pad, tokenize
 from torchdrop.tasks.text.pooled_classifier import PooledConfig
 from torchdrop.tasks.text.pooling import load_pooled, pooling_problem
-from torchdrop.tasks.tokenization import CHUNK, choose_max_length, load_tokenizer, unknown_note
 
 _MANY_CLASSES = 20
 # A probe is sure of the rows that it was fitted on, which would leave fine-tuning no gradient.
@@ -55,7 +58,7 @@ _PAIRS_APART = {
 
 
 class TextModel(LabelledModel):
-    def __init__(self, settings: Settings, head: Head, pairs: bool) -> None:
+    def __init__(self, settings: TrainingSettings, head: Head, pairs: bool) -> None:
         name, trust = settings.model, settings.trust_remote_code
         config = load_config(name, trust)
         self._problem, self.pairs = pooling_problem(name, config), pairs
@@ -116,18 +119,14 @@ class TextModel(LabelledModel):
     def probe_problem(self) -> str | None:
         return self._problem
 
-    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[Tensor]:
-        if not isinstance(self.model.config, PooledConfig):
-            raise TorchdropError("This model was loaded without a pooled head. Use --head probe.")
-        vectors = [self._embed(encoded) for _, encoded in parts]
-        self.model.centre.copy_(vectors[0].flatten(0, -2).mean(0))
-        return list(map(self.model.features, vectors))
+    def embed(self, rows: list[dict[str, Any]]) -> Tensor:
+        return self.model.embed(**self.model_inputs(rows))[:, None]
 
-    def _embed(self, split: EncodedSplit) -> Tensor:
-        tokens = [ids for part in split.rows.iter(CHUNK) for ids in part["input_ids"]]
-        pooling = self.model.config.pooling
-        vectors = frozen_features(self, split, tokens, lambda b: self.model.embed(**b), pooling)
-        return torch.stack(vectors)
+    def centre_features(self, centre: Tensor) -> None:
+        self.model.centre.copy_(centre)
+
+    def head_inputs(self, features: Tensor) -> Tensor:
+        return self.model.features(features)
 
     def class_names(self, train: Examples) -> Examples | None:
         names = list(self.model.config.id2label.values())

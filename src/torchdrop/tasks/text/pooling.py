@@ -9,7 +9,7 @@ from typing import Any
 from transformers import MODEL_MAPPING, AutoModel, AutoModelForSequenceClassification
 from transformers.utils import cached_file
 
-from torchdrop.tasks.pretrained import load_weights, loading
+from torchdrop.tasks.common.loading import load_weights, loading
 from torchdrop.tasks.text.pooled_classifier import PooledConfig, PooledForSequenceClassification
 
 # The flags of older sentence-transformers. Newer ones store the mode's name.

@@ -6,11 +6,11 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.labelled.model import LabelledPredictor
+from torchdrop.tasks.common.labelled.heads import Head
+from torchdrop.tasks.common.labelled.model import LabelledPredictor
+from torchdrop.tasks.common.tokenization import load_tokenizer
 from torchdrop.tasks.predictor import Inputs
 from torchdrop.tasks.text.batches import pad, tokenize
-from torchdrop.tasks.tokenization import load_tokenizer
 
 
 class TextPredictor(LabelledPredictor):

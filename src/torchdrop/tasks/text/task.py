@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
-from torchdrop.settings import Settings
-from torchdrop.tasks.labelled.kinds import KINDS
-from torchdrop.tasks.labelled.reading import TEXT
-from torchdrop.tasks.labelled.task import LabelledTask
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.labelled.kinds import KINDS
+from torchdrop.tasks.common.labelled.reading import TEXT
+from torchdrop.tasks.common.labelled.task import LabelledTask
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
@@ -31,7 +31,7 @@ class TextTask(LabelledTask):
 
         return tfidf_answers(corpus, self.kind.head_class().for_corpus(corpus))
 
-    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+    def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.text.model import TextModel
 
         head = self.kind.head_class().for_corpus(corpus)

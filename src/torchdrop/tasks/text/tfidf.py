@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 from torchdrop.data.corpus import Corpus
-from torchdrop.tasks.labelled.heads import Head
+from torchdrop.tasks.common.labelled.heads import Head
 
 _MOST_ROWS, _MOST_FEATURES = 10_000, 50_000
 _TERMS = ({"ngram_range": (1, 2)}, {"analyzer": "char_wb", "ngram_range": (2, 5)})

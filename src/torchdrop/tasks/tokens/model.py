@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING, AutoModelForTokenClassification
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.settings import Settings
-from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.frozen import frozen_features, head_input
-from torchdrop.tasks.labelled.heads import ClassificationHead
-from torchdrop.tasks.linear_head import fit_linear_head
-from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel, last_linear
-from torchdrop.tasks.pretrained import load_classifier
-from torchdrop.tasks.tokenization import choose_max_length, load_tokenizer
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.defaults import TrainingDefaults
+from torchdrop.tasks.common.labelled.heads import ClassificationHead
+from torchdrop.tasks.common.loading import load_classifier
+from torchdrop.tasks.common.tokenization import choose_max_length, load_tokenizer
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel, head_input
 from torchdrop.tasks.tokens.scoring import compare_entities, type_table
 from torchdrop.tasks.tokens.windows import JoinedWindows, Window, WindowCutter, pad_rows
 from torchdrop.tasks.tokens.words import WORD, find_words
@@ -66,7 +62,7 @@ class TokensModel(TaskModel):
 
     labels_tokens = True
 
-    def __init__(self, settings: Settings, corpus: Corpus) -> None:
+    def __init__(self, settings: TrainingSettings, corpus: Corpus) -> None:
         name, trust = settings.model, settings.trust_remote_code
         self.tags = corpus.classes or []
         self.head = ClassificationHead(self.tags)
@@ -84,7 +80,7 @@ class TokensModel(TaskModel):
         length = choose_max_length(name, self.model, self.processor, settings.max_length)
         self.cutter = WindowCutter(self.processor, length)
         JoinedWindows(self.model, length)
-        self._train, self._is_balanced = corpus.splits["train"], settings.class_weight is not None
+        self._is_balanced = settings.class_weight is not None
         width = getattr(config, "hidden_size", 768)
         # A batch that is counted in rows has no bound on its size where a row has many windows.
         is_long = any(len(tags) > length for s in corpus.splits.values() for tags in s.targets)
@@ -100,14 +96,21 @@ class TokensModel(TaskModel):
         return {"max_length": self.cutter.length}
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
-        """In training each window is a row. In scoring a row holds all of a sentence's windows."""
-        sentences = self._windows(split, notes)
-        if split is self._train:
-            return _as_split(row for rows in sentences for row in rows if max(row["labels"]) >= 0)
+        """A row holds all of a sentence's windows."""
         return _as_split(
             {name: [value for row in rows for value in row[name]] for name in rows[0]}
-            for rows in sentences
+            for rows in self._windows(split, notes)
         )
+
+    def training_rows(self, split: EncodedSplit) -> EncodedSplit:
+        """In training each window is a row."""
+        windows = chain.from_iterable(map(self._separated, split.rows))
+        return _as_split(window for window in windows if max(window["labels"]) >= 0)
+
+    def _separated(self, row: Row) -> list[Row]:
+        size = self.cutter.length
+        starts = range(0, len(row["labels"]), size)
+        return [{name: row[name][start : start + size] for name in row} for start in starts]
 
     def encode_unlabelled(
         self,
@@ -157,36 +160,17 @@ class TokensModel(TaskModel):
     def probe_problem(self) -> str | None:
         return None
 
-    def fit_probe(
-        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
-    ) -> ProbeFit:
-        """Fit the head on each word's first piece. The result has a position for each word."""
-        # Batches reach `embed` without their labels, so a copy tells it where the words are.
-        rows = [row | {"tags": row["labels"]} for row in encoded.rows]
-        contents = [(row["input_ids"], [tag >= 0 for tag in row["tags"]]) for row in rows]
+    def embed(self, rows: list[dict[str, Any]]) -> Sequence[Tensor]:
+        """Return the features of each word's first piece."""
+        windows = list(chain.from_iterable(map(self._separated, rows)))
+        is_word = pad_rows([window["labels"] for window in windows], _IGNORED) != _IGNORED
+        words = head_input(self.model, self.model_inputs(windows))[is_word]
+        return words.split([sum(label != _IGNORED for label in row["labels"]) for row in rows])
 
-        def embed(batch: dict[str, Tensor]) -> Sequence[Tensor]:
-            is_word = batch.pop("tags") != _IGNORED
-            return head_input(self.model, batch)[is_word].split(is_word.sum(1).tolist())
-
-        features = frozen_features(self, replace(encoded, rows=rows), contents, embed)
-        sizes = list(map(len, train.targets))
-        labels = torch.tensor(self.head.encode(list(chain.from_iterable(train.targets))))
-        weights = labels.bincount()[labels].reciprocal() * len(labels) / len(labels.unique())
-        fitted = fit_linear_head(
-            torch.cat(features),
-            labels,
-            len(self.tags),
-            seed,
-            weights=weights if self._is_balanced else None,
-            groups=torch.repeat_interleave(torch.tensor(sizes)),
-        )
-        fitted.copy_to(last_linear(self.model))
-        logits, tags = (
-            pad_sequence(list(values.split(sizes)), True, _IGNORED).numpy()
-            for values in (fitted.logits, labels)
-        )
-        return ProbeFit(logits, tags)
+    def probe_labels(self, train: Examples) -> tuple[Tensor, Tensor | None]:
+        tags = list(chain.from_iterable(train.targets))
+        weights = self.head.balancing_weights(tags) if self._is_balanced else None
+        return torch.tensor(self.head.encode(tags)), weights
 
     def usage(self, folder: str) -> str:
         stride, trust = self.cutter.overlap, self.trust_argument()

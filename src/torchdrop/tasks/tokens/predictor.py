@@ -8,8 +8,8 @@ from transformers import AutoModelForTokenClassification
 
 import torchdrop as td
 from torchdrop.data.cells import Records
+from torchdrop.tasks.common.tokenization import load_tokenizer
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
-from torchdrop.tasks.tokenization import load_tokenizer
 from torchdrop.tasks.tokens.tags import find_entities
 from torchdrop.tasks.tokens.windows import Window, WindowCutter
 from torchdrop.tasks.tokens.words import Sentence, Word, find_words

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torchdrop.data.examples import Examples
+from torchdrop.scoring.metrics import Metric
 from torchdrop.tasks.outcomes import Outcome
-from torchdrop.tasks.task import Metric
 from torchdrop.tasks.tokens.tags import find_entities, list_labels
 
 _COUNTS = _RIGHT, _PREDICTED, _TRUE = "right_entities", "predicted_entities", "true_entities"

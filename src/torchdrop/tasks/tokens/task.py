@@ -13,9 +13,9 @@ from torchdrop.data.formats import conll
 from torchdrop.data.readers import file_ending
 from torchdrop.data.table import Table, name_key
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.base import DataSource, InputsByRow, Task
 from torchdrop.tasks.outcomes import Outcome
-from torchdrop.tasks.task import DataSource, InputsByRow, Task
 from torchdrop.tasks.tokens import columns, reading
 from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes, sentence_decisions
 from torchdrop.tasks.tokens.tags import OUTSIDE, list_labels, list_tags
@@ -122,7 +122,7 @@ class TokensTask(Task):
     ) -> list[tuple[float, bool]]:
         return sentence_decisions(answers)
 
-    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+    def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.tokens.model import TokensModel
 
         return TokensModel(settings, corpus)

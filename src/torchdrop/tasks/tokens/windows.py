@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torchdrop.tasks.tokenization import CHUNK
+from torchdrop.tasks.common.tokenization import CHUNK
 
 _MOST_OVERLAP = 128
 
@@ -95,7 +95,7 @@ def pad_rows(rows: Sequence[list[int]], value: int) -> Tensor:
 class JoinedWindows:
     """Hooks that let a model read rows in which several windows follow each other.
 
-    The model gets each window as a row of its own, and the logits are joined again. So the Trainer
+    The model gets each window as a row of its own, and the logits are joined again. So scoring
     sees one row for each sentence, however long, and an entity can cross from window to window.
     """
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchdrop import private_names
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.task import Metric
+from torchdrop.scoring.metrics import Metric
 
 _CHINESE = "zh zho chi cmn yue cn chinese"
 _BY_CHARACTER = (

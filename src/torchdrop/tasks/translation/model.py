@@ -18,17 +18,17 @@ from transformers import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, AutoModelForSeq
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
-from torchdrop.tasks.defaults import TrainingDefaults
-from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
-from torchdrop.tasks.pretrained import load_config, load_weights
-from torchdrop.tasks.tokenization import (
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.defaults import TrainingDefaults
+from torchdrop.tasks.common.loading import load_config, load_weights
+from torchdrop.tasks.common.tokenization import (
     CHUNK,
     choose_max_length,
     load_tokenizer,
     position_limit,
     unknown_note,
 )
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.tasks.translation.bleu import NgramCounter
 from torchdrop.tasks.translation.languages import default_prefix, set_languages
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
@@ -59,7 +59,7 @@ def predict(inputs):
 class TranslationModel(TaskModel):
     generates = labels_tokens = True
 
-    def __init__(self, settings: Settings, corpus: Corpus) -> None:
+    def __init__(self, settings: TrainingSettings, corpus: Corpus) -> None:
         name, source, target = settings.model, corpus.input_columns[0], corpus.label_column
         self.counter = NgramCounter(target, settings.bleu_tokenize)
         if name in TRANSFORMERS:
@@ -78,7 +78,7 @@ class TranslationModel(TaskModel):
         self.max_length = choose_max_length(name, self.model, self.processor, settings.max_length)
         self.model.generation_config.update(num_beams=self.beams, max_length=self.max_length)
 
-    def _load_pretrained(self, name: str, settings: Settings) -> None:
+    def _load_pretrained(self, name: str, settings: TrainingSettings) -> None:
         if settings.vocab_size is not None:
             raise TorchdropError(f"--vocab-size is for scratch/transformer: {name} has its own.")
         trust = settings.trust_remote_code

@@ -7,8 +7,8 @@ from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 
 import torchdrop as td
+from torchdrop.tasks.common.tokenization import load_tokenizer
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
-from torchdrop.tasks.tokenization import load_tokenizer
 from torchdrop.tasks.translation.search import decode, search
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torchdrop.tasks.defaults import TrainingDefaults
+from torchdrop.tasks.common.defaults import TrainingDefaults
 
 _POSITIONS = 1024
 

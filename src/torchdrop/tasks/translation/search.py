@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
-from torchdrop.tasks.pretrained import quietly
-from torchdrop.tasks.tokenization import position_limit
+from torchdrop.tasks.common.loading import quietly
+from torchdrop.tasks.common.tokenization import position_limit
 
 
 class _EndAt(LogitsProcessor):

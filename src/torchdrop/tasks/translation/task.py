@@ -10,9 +10,9 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples, take_examples
 from torchdrop.data.readers import read_pairs
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.base import DataSource, Task
 from torchdrop.tasks.outcomes import Outcome, input_text
-from torchdrop.tasks.task import DataSource, Task
 from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 
@@ -64,7 +64,7 @@ class TranslationTask(Task):
             "of Helsinki-NLP's opus-mt, will do far better: pass it as --model."
         )
 
-    def describe_settings(self, settings: Settings) -> dict[str, str]:
+    def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
         return {"Prefix": repr(settings.prefix)} if settings.prefix else {}
 
     def describe_result(self, result: Mapping[str, Any]) -> dict[str, str]:
@@ -86,7 +86,7 @@ class TranslationTask(Task):
             for i, reference in enumerate(examples.targets)
         ]
 
-    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+    def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.translation.model import TranslationModel
 
         return TranslationModel(settings, corpus)

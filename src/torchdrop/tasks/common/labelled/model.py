@@ -12,19 +12,16 @@ from torch import Tensor
 
 import torchdrop as td
 from torchdrop.data.examples import Examples
-from torchdrop.errors import TorchdropError
-from torchdrop.settings import Settings
-from torchdrop.tasks.defaults import MOST_UNLABELLED
-from torchdrop.tasks.labelled.heads import Head
-from torchdrop.tasks.linear_head import fit_linear_head
-from torchdrop.tasks.model import EncodedSplit, LossFn, ProbeFit, TaskModel, last_linear
+from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.labelled.heads import Head
+from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
 
 
 class LabelledModel(TaskModel):
     """A model that gives one set of logits for each row. Its ``head`` says what they mean."""
 
-    def __init__(self, model: Any, processor: Any, head: Head, settings: Settings) -> None:
+    def __init__(self, model: Any, processor: Any, head: Head, settings: TrainingSettings) -> None:
         self.model, self.processor, self.head = model, processor, head
         self._balanced = settings.class_weight is not None
         head.initialise(model)
@@ -39,34 +36,9 @@ class LabelledModel(TaskModel):
             answers["confidence"] = confidence
         return answers
 
-    @abstractmethod
-    def probe_features(self, parts: list[tuple[Examples, EncodedSplit]]) -> list[Tensor]:
-        """Return the last layer's input for the rows of each part. The first part is trained on."""
-
-    def class_names(self, train: Examples) -> Examples | None:
-        """Return each class's name as a row of that class, unless names cannot describe a row."""
-        return None
-
-    def fit_probe(
-        self, train: Examples, encoded: EncodedSplit, seed: int, unlabelled: Examples | None = None
-    ) -> ProbeFit:
-        if problem := self.probe_problem():
-            raise TorchdropError(problem)
-        if unlabelled is not None:
-            count = min(len(unlabelled), MOST_UNLABELLED)
-            unlabelled = unlabelled.select([i * len(unlabelled) // count for i in range(count)])
-        others = {"hints": self.class_names(train), "unlabelled": unlabelled}
-        parts = {k: (rows, self.encode(rows, [])) for k, rows in others.items() if rows is not None}
-        features, *more = self.probe_features([(train, encoded), *parts.values()])
-        labels, layer = torch.tensor(self.head.encode(train.targets)), last_linear(self.model)
+    def probe_labels(self, train: Examples) -> tuple[Tensor, Tensor | None]:
         weights = self.head.balancing_weights(train.targets) if self._balanced else None
-        given = dict(zip(parts, more, strict=True))
-        fitted = fit_linear_head(
-            features, labels, layer.out_features, seed, weights=weights, **given
-        )
-        fitted.copy_to(layer)
-        names = parts["hints"][1] if fitted.used_hints else None
-        return ProbeFit(fitted.logits.numpy().copy(), labels.numpy(), names, fitted.used_unlabelled)
+        return torch.tensor(self.head.encode(train.targets)), weights
 
     def encode_unlabelled(
         self,

@@ -9,15 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from torchdrop.tasks.metrics import find_metric
-
 Answers = dict[str, Any]
 """Named arrays with one entry for each row, such as ``predicted`` and ``truth``."""
-
-
-def score_answers(metric: str, answers: Answers) -> float | None:
-    """Compute the named metric from answers. Return None where it is undefined."""
-    return find_metric(metric, answers).score(answers)
 
 
 def select(answers: Answers, rows: Any) -> Answers:

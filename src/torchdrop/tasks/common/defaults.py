@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-MOST_UNLABELLED = 4000
-"""A probe takes an even sample of more unlabelled rows, as each must pass through the model."""
-
 
 @dataclass(frozen=True)
 class TrainingDefaults:
@@ -27,3 +24,9 @@ class TrainingDefaults:
     """For ``fit``. ``train`` leaves a probe as it is, since it does not calibrate afterwards."""
     fewest_updates: int = 0
     """For ``fit``. On few rows, ``epochs`` leave a model that starts from nothing undertrained."""
+
+
+def probe_defaults(width: int) -> TrainingDefaults:
+    """Return the settings for fine-tuning from a probe, for features of this width."""
+    lr = 1e-4 if width <= 512 else 3e-5
+    return TrainingDefaults(lr=lr, epochs=3, batch_size=16, weight_decay=0.01)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchdrop.tasks import cache
-from torchdrop.tasks.calibration import fit_temperature, judge_rows
-from torchdrop.tasks.self_training import guess_classes, nearest_rows
+from torchdrop.linear_probe.self_training import guess_classes, nearest_rows
+from torchdrop.scoring.calibration import fit_temperature, per_row_metrics
 
 # Factors on half the squared weights, against the summed loss of features whose length is about 1.
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 _RIDGE_PENALTIES = tuple(10 ** (power / 4) for power in range(16, -13, -1))
+NO_FOLD = -1
 _MANY_ROWS = 10_000
 _LOGITS_AT_ONCE = 2**20
-_MOST_ITERATIONS = 40
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 3, 40
 _GUESSING_ROUNDS = 2
 _GUESSES_PER_LABEL = 2.0
 """Together, the unlabelled rows count as at most this many times the labelled ones."""
@@ -25,50 +28,55 @@ _GUESSES_PER_LABEL = 2.0
 
 @dataclass(frozen=True)
 class LinearHead:
-    """A fitted linear layer, which takes the features as they were given."""
+    """Fitted linear layers, which take the features as they were given.
 
-    weight: Tensor
-    bias: Tensor
+    ``weights`` and ``biases`` hold the layer that was fitted without each fold, and lastly the one
+    that was fitted on all rows.
+    """
+
+    weights: Tensor
+    biases: Tensor
     logits: Tensor
-    """Each row's outputs from a head that was fitted without that row."""
+    """Each row's outputs from the layer of its fold. They are 0 for a row that is in no fold."""
     penalty: float
     used_hints: bool = False
     used_unlabelled: bool = False
 
     @torch.no_grad()
-    def copy_to(self, layer: nn.Linear) -> None:
-        layer.weight.copy_(self.weight)
-        layer.bias.copy_(self.bias)
+    def copy_to(self, layer: nn.Linear, fold: int = NO_FOLD) -> None:
+        layer.weight.copy_(self.weights[fold])
+        layer.bias.copy_(self.biases[fold])
+
+
+class _OutOfTimeError(Exception):
+    pass
 
 
 def fit_linear_head(
     features: Tensor,
     labels: Tensor,
     outputs: int,
-    seed: int,
+    folds: Tensor,
     *,
     weights: Tensor | None = None,
-    groups: Tensor | None = None,
     hints: Tensor | None = None,
     unlabelled: Tensor | None = None,
+    is_late: Callable[[], bool] = bool,
 ) -> LinearHead:
-    """Fit a logistic or ridge regression. A repeated call is answered from a cache.
+    """Fit a logistic or ridge regression on all rows, and one without each fold.
 
     Args:
         features: One vector for each row or token, on the CPU.
         labels: Class numbers; or a 0 or 1 for each row and class; or one float for each row.
         outputs: The number of classes, or 1 for regression.
-        seed: Chooses the folds.
+        folds: Each row's fold, from 0, or ``NO_FOLD`` for a row that is never held out.
         weights: How much each label counts, in the shape of ``labels``. For classes only.
-        groups: A number for each row. Equal ones share a fold, as a sentence's tokens must.
         hints: Features that describe each class. Each becomes one more row of its class, which
             is never held out, if that lowers the cross-validated loss.
         unlabelled: Features of rows without a class. The head is fitted on its own guesses for
             them as well, if that lowers the cross-validated loss. For one class a row only.
+        is_late: Once it is true, the best solution so far is returned.
     """
-    key = cache.digest("head", features, labels, outputs, seed, weights, groups, hints, unlabelled)
-    if (known := cache.get(key)) is not None:
-        return known
     mean = features.mean(0)
     # The floor keeps rounding errors from becoming features where all rows are alike.
     scale = max(float(features.var(0, correction=0).sum().sqrt()), 1e-3 * float(mean.norm())) or 1.0
@@ -77,16 +85,13 @@ def fit_linear_head(
     axes = _principal_axes(rows)
     rows = rows @ axes
     if labels.ndim == 1 and labels.is_floating_point():
-        head = _fit_ridge(rows, labels)
+        head = _fit_ridge(rows, labels, folds)
     else:
         weights = torch.ones(labels.shape) if weights is None else weights
-        folds = _assign_folds(labels, groups, seed)
         spare = 0 if unlabelled is None else len(unlabelled)
-        head = _LogisticFolds(rows, labels, outputs, weights, folds, spare).choose()
-    weight = head.weight @ axes.T / scale
-    head = replace(head, weight=weight, bias=head.bias - weight @ mean)
-    cache.put(key, head, head.weight.nbytes + head.logits.nbytes)
-    return head
+        head = _LogisticFolds(rows, labels, outputs, weights, folds, spare, is_late).choose()
+    unscaled = head.weights @ axes.T / scale
+    return replace(head, weights=unscaled, biases=head.biases - unscaled @ mean)
 
 
 def _principal_axes(rows: Tensor) -> Tensor:
@@ -96,19 +101,25 @@ def _principal_axes(rows: Tensor) -> Tensor:
     return torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.float()
 
 
-def _fit_ridge(rows: Tensor, labels: Tensor) -> LinearHead:
-    """Choose by the leave-one-out error, which uncorrelated features give in closed form."""
-    squares, mean = rows.square(), labels.mean()
-    spread = squares.sum(0)[:, None] + torch.tensor(_RIDGE_PENALTIES)
-    weights = (rows.T @ (labels - mean))[:, None] / spread
-    leverage = squares @ spread.reciprocal() + 1 / len(rows)
-    errors = ((labels - mean)[:, None] - rows @ weights) / (1 - leverage).clamp(min=1e-6)
-    best = int(errors.square().sum(0).argmin())
-    held_out = (labels - errors[:, best])[:, None]
-    return LinearHead(weights[None, :, best], mean[None], held_out, _RIDGE_PENALTIES[best])
+def _fit_ridge(rows: Tensor, labels: Tensor, folds: Tensor) -> LinearHead:
+    """Solve for all penalties at once, and choose the one with the least held-out error."""
+    penalties, weights, biases = torch.tensor(_RIDGE_PENALTIES), [], []
+    held_out = torch.zeros(len(rows), len(penalties))
+    for fold in range(int(folds.max()) + 2):
+        known, values = rows[folds != fold], labels[folds != fold]
+        centred = known - known.mean(0)
+        axes = _principal_axes(centred)
+        centred = centred @ axes
+        spread = centred.square().sum(0)[:, None] + penalties
+        weights.append(axes @ ((centred.T @ (values - values.mean()))[:, None] / spread))
+        biases.append(values.mean() - known.mean(0) @ weights[-1])
+        held_out[folds == fold] = rows[folds == fold] @ weights[-1] + biases[-1]
+    best = int((held_out - labels[:, None])[folds != NO_FOLD].square().sum(0).argmin())
+    chosen = torch.stack(weights)[:, None, :, best], torch.stack(biases)[:, best, None]
+    return LinearHead(*chosen, held_out[:, best, None], _RIDGE_PENALTIES[best])
 
 
-def _assign_folds(labels: Tensor, groups: Tensor | None, seed: int) -> Tensor:
+def assign_folds(labels: Tensor, groups: Tensor | None, seed: int) -> Tensor:
     """Return each row's fold. Without groups, each class is spread evenly over the folds."""
     count = 5 if len(labels) <= _MANY_ROWS else 3
     generator = torch.Generator().manual_seed(seed)
@@ -136,7 +147,9 @@ class _LogisticFolds:
         weights: Tensor,
         folds: Tensor,
         unlabelled: int,
+        is_late: Callable[[], bool],
     ) -> None:
+        self.is_late, self.evaluations = is_late, 0
         self.labels, self.weights, self.folds, self.classes = labels, weights, folds, classes
         # The bias is penalised too, so that it stays finite for a class that a fold lacks.
         rows = nn.functional.pad(rows, (0, 1), value=1.0)
@@ -146,11 +159,12 @@ class _LogisticFolds:
         self.spread = self.rows.square().sum(0)
         self.exclusive, self.hints = labels.ndim == 1, len(self.rows) - len(labels)
         self.trains_on = folds[:, None] != torch.arange(int(folds.max()) + 2)
-        self.judged = labels
+        self.scored = labels.clone()
+        self.scored[folds == NO_FOLD] = -100
         if self.exclusive:  # no penalty can make a head right about a class that it never saw
             counts = torch.zeros(classes, self.trains_on.shape[1])
             counts.index_add_(0, labels, self.trains_on.float())
-            self.judged = labels.masked_fill(counts[labels, folds] == 0, -100)
+            self.scored[counts[labels, folds] == 0] = -100
 
     def choose(self) -> LinearHead:
         """Weaken the penalty while the held-out loss falls, and then try the other rows."""
@@ -158,15 +172,17 @@ class _LogisticFolds:
         best: tuple[float, LinearHead, Tensor] | None = None
         for penalty in _PENALTIES:
             solution = self._solve(solution, penalty, hinted=False)
-            loss, head = self._judge(solution, penalty)
+            loss, head = self._score(solution, penalty)
             if best is not None and loss >= best[0]:
                 break
             best = loss, head, solution
+            if self.is_late():
+                return head
         assert best is not None
         loss, head, solution = best
         if self.hints:
             hinted_solution = self._solve(solution, head.penalty, hinted=True)
-            hinted_loss, hinted = self._judge(hinted_solution, head.penalty)
+            hinted_loss, hinted = self._score(hinted_solution, head.penalty)
             if hinted_loss < loss:
                 loss, head, solution = (
                     hinted_loss,
@@ -195,26 +211,26 @@ class _LogisticFolds:
             ]
             self.guesses = torch.stack(each, 1)
             solution = self._solve(solution, head.penalty, head.used_hints)
-        return self._judge(solution, head.penalty)
+        return self._score(solution, head.penalty)
 
     def _held_out(self, solution: Tensor) -> tuple[Tensor, float]:
         """Return each row's logits from the regression without it, and their best temperature."""
-        logits = torch.empty(len(self.labels), self.classes)
+        logits = torch.zeros(len(self.labels), self.classes)
         for fold in range(solution.shape[1] - 1):
             held = (self.folds == fold).nonzero()[:, 0]
             logits[held] = self.rows[held] @ solution[:, fold]
-        return logits, fit_temperature(logits, self.judged, self.weights)
+        return logits, fit_temperature(logits, self.scored, self.weights)
 
-    def _judge(self, solution: Tensor, penalty: float) -> tuple[float, LinearHead]:
+    def _score(self, solution: Tensor, penalty: float) -> tuple[float, LinearHead]:
         """Return the held-out log loss and the head, both at the temperature that suits them.
 
         A penalty also shrinks the logits. Without a temperature, the loss would favour weak
         penalties for that reason alone.
         """
         logits, temperature = self._held_out(solution)
-        logits, final = logits / temperature, solution[:, -1].T / temperature
-        loss = judge_rows(logits, self.judged)[:, 0] @ self.weights[self.judged != -100]
-        return float(loss), LinearHead(final[:, :-1], final[:, -1], logits, penalty)
+        logits, final = logits / temperature, solution.permute(1, 2, 0) / temperature
+        loss = per_row_metrics(logits, self.scored)[:, 0] @ self.weights[self.scored != -100]
+        return float(loss), LinearHead(final[..., :-1], final[..., -1], logits, penalty)
 
     def _solve(self, start: Tensor, penalty: float, hinted: bool) -> Tensor:
         """Run L-BFGS, in units that make the curvature about equal along every axis."""
@@ -231,14 +247,24 @@ class _LogisticFolds:
             line_search_fn="strong_wolfe",
         )
 
+        least, best = math.inf, start
+
         def evaluate() -> Any:
+            nonlocal least, best
+            if self.evaluations > _FEWEST_ITERATIONS and self.is_late():
+                raise _OutOfTimeError
+            self.evaluations += 1
             solution = scaled * unit
             loss, gradient = self._loss(solution, hinted)
             scaled.grad = gradient.add_(solution, alpha=penalty).mul_(unit)
-            return loss + penalty / 2 * float(solution.square().sum())
+            loss += penalty / 2 * float(solution.square().sum())
+            if loss < least:
+                least, best = loss, solution
+            return loss
 
-        optimizer.step(evaluate)
-        return scaled * unit
+        with suppress(_OutOfTimeError):
+            optimizer.step(evaluate)
+        return best
 
     @torch.no_grad()
     def _loss(self, solution: Tensor, hinted: bool) -> tuple[float, Tensor]:

@@ -3,9 +3,13 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from torchdrop.tasks import cache
-from torchdrop.tasks.calibration import fit_temperature
-from torchdrop.tasks.linear_head import fit_linear_head
+from torchdrop.linear_probe import solver
+from torchdrop.scoring.calibration import fit_temperature
+
+
+def fit_linear_head(features, labels, outputs, seed, groups=None, **more):
+    folds = solver.assign_folds(labels, groups, seed)
+    return solver.fit_linear_head(features, labels, outputs, folds, **more)
 
 
 def clusters(sizes, width=12, spread=1.0):
@@ -20,7 +24,7 @@ def standardised(features):
 
 
 def outputs(head, features):
-    return features @ head.weight.T + head.bias
+    return features @ head.weights[-1].T + head.biases[-1]
 
 
 @pytest.mark.parametrize("several", [False, True])
@@ -45,12 +49,13 @@ def test_logits_are_scikit_learns_up_to_a_temperature(several):
 def test_ridge_gives_each_row_the_answer_of_a_fit_without_it(width):
     features = torch.randn(20, width) * torch.linspace(3, 0.1, width)
     labels = features[:, 0] + torch.randn(20) + 7
-    head, rows = fit_linear_head(features, labels, 1, 0), standardised(features).numpy()
+    head = solver.fit_linear_head(features, labels, 1, torch.arange(20) // 4)
+    rows = standardised(features).numpy()
     peer = Ridge(head.penalty)
     whole = peer.fit(rows, labels).predict(rows)
     assert outputs(head, features)[:, 0].numpy() == pytest.approx(whole, abs=0.01)
     assert float(head.logits[0]) == pytest.approx(
-        peer.fit(rows[1:], labels[1:]).predict(rows[:1])[0], abs=0.01
+        peer.fit(rows[4:], labels[4:]).predict(rows[:1])[0], abs=0.01
     )
 
 
@@ -79,11 +84,22 @@ def test_hints_are_used_only_where_they_help():
     assert not fit_linear_head(features, labels, 10, 0, hints=centres.roll(1, 0)).used_hints
 
 
-def test_the_cache_forgets_what_was_used_longest_ago():
-    for key in (b"a", b"b", b"c"):
-        cache.put(key, key, 100 * 2**20)
-        cache.get(b"a")
-    assert [cache.get(key) for key in (b"a", b"b", b"c")] == [b"a", None, b"c"]
+def test_a_row_is_answered_by_the_layer_of_its_fold_and_a_row_in_no_fold_is_not_scored():
+    features, labels, _ = clusters([20, 20], spread=3)
+    folds = torch.arange(40) % 3 - 1
+    head = solver.fit_linear_head(features, labels, 2, folds)
+    for fold in 0, 1:
+        expected = features[folds == fold] @ head.weights[fold].T + head.biases[fold]
+        torch.testing.assert_close(head.logits[folds == fold], expected, atol=1e-3, rtol=1e-3)
+    assert len(head.weights) == 3 and not head.logits[folds == solver.NO_FOLD].any()
+
+
+def test_a_solver_that_is_out_of_time_stops_with_a_usable_head():
+    features, labels, _ = clusters([5] * 30, width=40)
+    asked = []
+    head = fit_linear_head(features, labels, 30, 0, is_late=lambda: not asked.append(1))
+    assert len(asked) == 2
+    assert (head.logits.argmax(1) == labels).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("several", [False, True])

@@ -7,8 +7,8 @@ from typing import Any
 import transformers as hf
 
 from torchdrop.tasks import registry
-from torchdrop.tasks.labelled.heads import TWO_CLASSES
-from torchdrop.tasks.pretrained import load_classifier, load_config, load_weights
+from torchdrop.tasks.common.labelled.heads import TWO_CLASSES
+from torchdrop.tasks.common.loading import load_classifier, load_config, load_weights
 
 
 def load_without_data(name: str, trust: bool) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.pretrained import loading
+from torchdrop.tasks.common.loading import loading
 
 CHUNK = 10_000
 """Texts tokenised at a time, which bounds the memory that it takes."""

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 from torchdrop.data import targets
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.tasks.labelled.metrics import (
+from torchdrop.scoring.metrics import (
     BINARY_METRICS,
     CLASS_METRICS,
     MULTILABEL_METRICS,
     NUMBER_METRICS,
+    Metric,
 )
+from torchdrop.tasks.base import DataSource
 from torchdrop.tasks.outcomes import Outcome, input_text
-from torchdrop.tasks.task import DataSource, Metric
 
 if TYPE_CHECKING:
-    from torchdrop.tasks.labelled.heads import Head
+    from torchdrop.tasks.common.labelled.heads import Head
 
 Splits = dict[str, Examples]
 _IMBALANCE = 3
@@ -106,7 +107,7 @@ class Classification(LabelKind):
         return list(zip(answers["confidence"].tolist(), right.tolist(), strict=True))
 
     def head_class(self) -> type[Head]:
-        from torchdrop.tasks.labelled.heads import ClassificationHead
+        from torchdrop.tasks.common.labelled.heads import ClassificationHead
 
         return ClassificationHead
 
@@ -153,7 +154,7 @@ class Multilabel(LabelKind):
         return 0.5 + abs(answers["confidence"] - 0.5)
 
     def head_class(self) -> type[Head]:
-        from torchdrop.tasks.labelled.heads import MultilabelHead
+        from torchdrop.tasks.common.labelled.heads import MultilabelHead
 
         return MultilabelHead
 
@@ -184,7 +185,7 @@ class Regression(LabelKind):
         ]
 
     def head_class(self) -> type[Head]:
-        from torchdrop.tasks.labelled.heads import RegressionHead
+        from torchdrop.tasks.common.labelled.heads import RegressionHead
 
         return RegressionHead
 

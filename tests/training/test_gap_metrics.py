@@ -7,10 +7,11 @@ import torch
 from sklearn.metrics import log_loss
 
 import torchdrop as td
-from torchdrop.tasks.calibration import calibration, judge_rows
+from torchdrop.scoring.calibration import calibration, per_row_metrics
 from torchdrop.training import probe
+from torchdrop.training.inputs import divide, read
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.run import divide, read, run
+from torchdrop.training.run import run
 from torchdrop.training.session import Training
 from torchdrop.training.setup import set_up
 
@@ -18,7 +19,7 @@ from torchdrop.training.setup import set_up
 def probed(settings):
     training = Training(set_up(settings, divide(read(settings), settings), Reporter()), Reporter())
     split = training.setup.splits["train"]
-    return training, probe.Probe(training.setup.task_model, split, 64), split
+    return training, probe.GapMetrics(training.setup.task_model, split, 64), split
 
 
 def test_the_losses_are_those_of_the_dense_model_and_of_a_sub_model(setups):
@@ -52,7 +53,7 @@ def test_measuring_changes_nothing_in_training(setups, tmp_path, monkeypatch, fa
     run(settings, tmp_path / "with")
     lines = map(json.loads, (tmp_path / "with/history.jsonl").read_text().splitlines())
     assert [line["step"] for line in lines if line.get("probe_gap")] == [2, 4]
-    monkeypatch.setattr(probe.Probe, "losses", lambda self: {})
+    monkeypatch.setattr(probe.GapMetrics, "losses", lambda self: {})
     run(settings, tmp_path / "without")
     weights = (tmp_path / name / "model/model.safetensors" for name in ("with", "without"))
     assert next(weights).read_bytes() == next(weights).read_bytes()
@@ -68,8 +69,10 @@ def test_log_loss_and_calibration_error_equal_their_formulas():
     error = sum(b.mean() * abs(right[b].mean() - top[b].mean()) for b in bins if b.any())
     padded = torch.cat([logits, logits]), torch.cat([labels, torch.full((500,), -100)])
     expected = {"log_loss": log_loss(labels, p), "calibration_error": error}
-    assert calibration(judge_rows(*padded)) == pytest.approx(expected, rel=1e-5)
+    assert calibration(per_row_metrics(*padded)) == pytest.approx(expected, rel=1e-5)
 
     tags = np.eye(4, dtype="float32")[labels]
     each = log_loss(tags.ravel(), logits.sigmoid().ravel())
-    assert calibration(judge_rows(logits, torch.tensor(tags)))["log_loss"] == pytest.approx(each)
+    assert calibration(per_row_metrics(logits, torch.tensor(tags)))["log_loss"] == pytest.approx(
+        each
+    )

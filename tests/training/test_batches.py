@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchdrop.tasks.model import EncodedSplit
-from torchdrop.training.sampler import SeededSampler, TokenBatches
+from torchdrop.training.batches import SeededSampler, TokenBatches
 
 
 @given(st.lists(st.integers(1, 99), min_size=1, max_size=300), st.integers(1, 9), st.booleans())

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.labelled.metrics import class_table
+from torchdrop.scoring.metrics import class_table
 from torchdrop.tasks.model import LossFn
 from torchdrop.tasks.predictor import Prediction
 

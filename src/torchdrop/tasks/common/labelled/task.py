@@ -7,10 +7,11 @@ from typing import Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.tasks.labelled.kinds import CLASSIFICATION, LabelKind
-from torchdrop.tasks.labelled.reading import read_labelled
+from torchdrop.scoring.metrics import Metric
+from torchdrop.tasks.base import DataSource, Task
+from torchdrop.tasks.common.labelled.kinds import CLASSIFICATION, LabelKind
+from torchdrop.tasks.common.labelled.reading import read_labelled
 from torchdrop.tasks.outcomes import Outcome
-from torchdrop.tasks.task import DataSource, Metric, Task
 
 
 class LabelledTask(Task):

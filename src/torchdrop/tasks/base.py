@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,9 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
-from torchdrop.settings import Settings
-from torchdrop.tasks.language import is_english
+from torchdrop.scoring.metrics import Metric
+from torchdrop.settings import Settings, TrainingSettings
+from torchdrop.tasks.common.language import is_english
 from torchdrop.tasks.outcomes import Outcome
 
 if TYPE_CHECKING:
@@ -25,22 +26,6 @@ _MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-
 
 InputsByRow = dict[int, tuple[Any, ...]]
 """The input cells of a table's rows, by each row's position."""
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A score that is computed from a model's answers, on all rows or on any subset."""
-
-    name: str
-    compute: Callable[..., float | None]
-    """Takes the ``arrays``, in order. It returns None where the score is undefined."""
-    arrays: tuple[str, ...] = ("predicted", "truth")
-    """The names of the arrays that it reads, of those that ``TaskModel.answers`` returns."""
-    lower_is_better: bool = False
-    decimals: int = 4
-
-    def score(self, answers: Mapping[str, Any]) -> float | None:
-        return self.compute(*(answers[name] for name in self.arrays))
 
 
 @dataclass(frozen=True)
@@ -149,7 +134,7 @@ class Task(ABC):
             "Columns": f"{self.modality} {inputs}, label {corpus.label_column!r}",
         }
 
-    def describe_settings(self, settings: Settings) -> dict[str, str]:
+    def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
         """Return the lines that show this task's own settings before training, by their topic."""
         return {}
 
@@ -177,7 +162,7 @@ class Task(ABC):
         ]
 
     @abstractmethod
-    def load_model(self, settings: Settings, corpus: Corpus) -> TaskModel:
+    def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         """Load or build ``settings.model`` for training on this corpus."""
 
     def build_without_data(self, name: str) -> Any:

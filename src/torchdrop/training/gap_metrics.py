@@ -12,14 +12,14 @@ import torch
 
 import torchdrop as td
 from torchdrop.errors import NothingDropsError
-from torchdrop.tasks.calibration import calibration, judge_rows
+from torchdrop.scoring.calibration import calibration, per_row_metrics
 from torchdrop.tasks.model import EncodedSplit, TaskModel
 
 _ROWS = 64
 _SAMPLES = 4
 
 
-class Probe:
+class GapMetrics:
     """Takes measurements on a few rows of a split, with the same rows and masks each time."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Probe:
         """Return the log loss and calibration error of each label, given the labels before it."""
         model = self._task_model.model
         with self._eval_with_fixed_rng():
-            judged = [judge_rows(model(**b).logits, b["labels"]) for b in self._batches()]
+            judged = [per_row_metrics(model(**b).logits, b["labels"]) for b in self._batches()]
         return calibration(torch.cat(judged))
 
     def calibrated_strength(self) -> float:

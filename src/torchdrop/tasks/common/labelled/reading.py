@@ -9,8 +9,8 @@ from torchdrop.data.examples import take_examples
 from torchdrop.data.readers import read_table
 from torchdrop.data.table import holds_images
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.labelled.kinds import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION
-from torchdrop.tasks.task import DataSource
+from torchdrop.tasks.base import DataSource
+from torchdrop.tasks.common.labelled.kinds import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION
 
 TEXT, IMAGE = "text", "image"
 

@@ -1,12 +1,28 @@
-"""The metrics of classes and of numbers, by scikit-learn and SciPy."""
+"""What a metric is, and the metrics of classes and of numbers, by scikit-learn and SciPy."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torchdrop.tasks.task import Metric
+
+@dataclass(frozen=True)
+class Metric:
+    """A score that is computed from a model's answers, on all rows or on any subset."""
+
+    name: str
+    compute: Callable[..., float | None]
+    """Takes the ``arrays``, in order. It returns None where the score is undefined."""
+    arrays: tuple[str, ...] = ("predicted", "truth")
+    """The names of the arrays that it reads, of those that ``TaskModel.answers`` returns."""
+    lower_is_better: bool = False
+    decimals: int = 4
+
+    def score(self, answers: Mapping[str, Any]) -> float | None:
+        return self.compute(*(answers[name] for name in self.arrays))
 
 
 def score(metric: str, predicted: Any, truth: Any) -> float | None:

@@ -1,0 +1,1 @@
+"""Scores of a model's answers: metrics, intervals and calibration. It knows no task."""

@@ -1,0 +1,1 @@
+"""What several tasks share: loading, tokenising, the model card, and one label a row."""

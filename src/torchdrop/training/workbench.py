@@ -1,0 +1,184 @@
+"""Keeps a model loaded and its rows encoded, so that it can be trained many times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import set_seed
+
+from torchdrop.data.corpus import Corpus
+from torchdrop.linear_probe.features import Features
+from torchdrop.linear_probe.solver import NO_FOLD, LinearHead, assign_folds, fit_linear_head
+from torchdrop.scoring.calibration import per_row_loss
+from torchdrop.settings import ReadAs, TrainingSettings
+from torchdrop.tasks import registry
+from torchdrop.tasks.model import EncodedSplit, Outputs, TaskModel, last_linear
+from torchdrop.training.hardware import choose_device, choose_precision, kernels_for
+from torchdrop.training.reporter import Reporter
+
+_MOST_UNLABELLED = 4000
+"""A probe takes an even sample of more unlabelled rows, as each must pass through the model."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear head on a frozen model's features, with its cross-validation."""
+
+    head: LinearHead
+    centre: Tensor
+    """The mean of the features."""
+    held_out: Outputs
+    """Each row's outputs from the head that was fitted without its fold."""
+
+    @property
+    def loss(self) -> float:
+        return float(per_row_loss(*self.held_out).mean())
+
+
+class Workbench:
+    """One model, loaded once, with the splits of a corpus encoded for it.
+
+    Rows are named by their positions in the training split.
+
+    Args:
+        task_model: The model, if it is loaded already.
+
+    Raises:
+        TorchdropError: If the model cannot be loaded, or does not suit the data.
+    """
+
+    def __init__(
+        self, settings: TrainingSettings, corpus: Corpus, task_model: TaskModel | None = None
+    ) -> None:
+        self.corpus, self.device = corpus, choose_device()
+        precision = choose_precision(settings.precision, self.device)
+        if task_model is None:
+            set_seed(settings.seed)  # for the weights that start at random
+            task_model = registry.load_model(settings, corpus)
+        self.task_model = task_model
+        self._given = settings
+        self.settings = replace(settings, precision=precision, **task_model.resolved_settings())
+        task_model.model.to(self.device)
+        self.notes: list[str] = []
+        """What the tokenizer found, such as texts that were cut."""
+        self.splits = {n: task_model.encode(rows, self.notes) for n, rows in corpus.splits.items()}
+        self.unlabelled = None
+        if (rows := corpus.unlabelled) is not None:
+            self.unlabelled = task_model.encode_unlabelled(
+                rows.inputs, rows.path, self.notes, rows.numbers
+            )
+        self._features = self._features_of(self.splits["train"])
+        self._start: dict[Tensor, Tensor] = {}
+
+    def read_as(self, reading: ReadAs) -> Workbench:
+        """Return a workbench that shares this encoder, and reads the columns in another way."""
+        other = Workbench(self._given, self.corpus, self.task_model.read_as(reading))
+        other._start = self._start
+        return other
+
+    def report(self, reporter: Reporter) -> None:
+        for note in self.notes:
+            reporter.note(note)
+
+    def reset(self) -> None:
+        """Put back the weights and buffers that the model had at the first call."""
+        model = self.task_model.model
+        trained = (parameter for parameter in model.parameters() if parameter.requires_grad)
+        with torch.no_grad():
+            for tensor, start in self._start.items():
+                tensor.copy_(start)
+            for tensor in chain(trained, model.buffers()):
+                if tensor not in self._start:
+                    self._start[tensor] = tensor.clone()
+        model.zero_grad()
+        model.eval()
+
+    def embed(self, rows: Sequence[int], is_late: Callable[[], bool] = bool) -> list[int]:
+        """Compute the frozen features of rows until ``is_late``. Return the rows that have them."""
+        with self._frozen():
+            return self._features.compute(rows, is_late)
+
+    def fit_probe(
+        self,
+        rows: Sequence[int],
+        folds: Sequence[int] | None = None,
+        *,
+        with_unlabelled: bool = False,
+        is_late: Callable[[], bool] = bool,
+    ) -> Probe:
+        """Fit a linear head on some rows' frozen features. No global random stream is used.
+
+        Args:
+            folds: The fold of each of those rows. By default, ``settings.seed`` draws them.
+            with_unlabelled: Whether the head may learn from the unlabelled rows too.
+            is_late: Once it is true, the best head so far is returned.
+        """
+        task_model, train = self.task_model, self.corpus.splits["train"].select(rows)
+        labels, weights = task_model.probe_labels(train)
+        with self._frozen():
+            each = self._features[rows]
+            hints = self._class_features
+            spare = self._unlabelled_features(is_late) if with_unlabelled else None
+        features, sizes = torch.cat(each), torch.tensor(list(map(len, each)))
+        task_model.centre_features(centre := features.flatten(0, -2).mean(0))
+        if folds is not None:
+            of_labels = torch.tensor(folds).repeat_interleave(sizes)
+        else:
+            groups = torch.repeat_interleave(sizes) if task_model.labels_tokens else None
+            of_labels = assign_folds(labels, groups, self.settings.seed)
+        head = fit_linear_head(
+            task_model.head_inputs(features),
+            labels,
+            last_linear(task_model.model).out_features,
+            of_labels,
+            weights=weights,
+            hints=None if hints is None else task_model.head_inputs(hints),
+            unlabelled=None if spare is None else task_model.head_inputs(spare),
+            is_late=is_late,
+        )
+        outputs = [head.logits, labels]
+        if task_model.labels_tokens:
+            outputs = [pad_sequence(list(x.split(sizes.tolist())), True, -100) for x in outputs]
+        return Probe(head, centre, Outputs(*(x.numpy() for x in outputs)))
+
+    def install(self, probe: Probe, fold: int = NO_FOLD) -> None:
+        """Give the model a probe's head: the one fitted without ``fold``, or else on all rows."""
+        self.task_model.centre_features(probe.centre)
+        probe.head.copy_to(last_linear(self.task_model.model), fold)
+
+    @cached_property
+    def class_names(self) -> EncodedSplit | None:
+        """Each class's name as a row of that class, unless names cannot describe a row."""
+        names = self.task_model.class_names(self.corpus.splits["train"])
+        return None if names is None else self.task_model.encode(names, [])
+
+    @cached_property
+    def _class_features(self) -> Tensor | None:
+        if (names := self.class_names) is None:
+            return None
+        return torch.cat(self._features_of(names)[range(len(names.rows))])
+
+    def _unlabelled_features(self, is_late: Callable[[], bool]) -> Tensor | None:
+        if self.unlabelled is None or self.task_model.labels_tokens:
+            return None
+        features, total = self._features_of(self.unlabelled), len(self.unlabelled.rows)
+        count = min(total, _MOST_UNLABELLED)
+        sample = [i * total // count for i in range(count)]
+        return torch.cat(features[features.compute(sample, is_late)])
+
+    def _features_of(self, split: EncodedSplit) -> Features:
+        return Features(self.task_model.embed, split.rows, split.lengths)
+
+    def _frozen(self) -> AbstractContextManager[None]:
+        """Prepare the model to compute features, with the weights that it was loaded with."""
+        if self._start:
+            self.reset()
+        self.task_model.model.eval()
+        return kernels_for(self.settings.precision, bool(self.splits["train"].lengths))
