@@ -235,7 +235,7 @@ class TrainingSettings:
         Flag("Tokens per batch, in place of --batch-size.", "N", _POSITIVE, rival="batch_size"),
     ] = None
     prefix: Annotated[
-        str | None, Flag("Text to put before each source sentence, as T5 needs.", "TEXT")
+        str | None, Flag("Text to put before each input text, as T5 and e5 need.", "TEXT")
     ] = None
     beams: Annotated[int | None, Flag("Beam search width. Default: 5.", "N", _POSITIVE)] = None
     vocab_size: Annotated[

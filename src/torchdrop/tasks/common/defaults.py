@@ -26,7 +26,12 @@ class TrainingDefaults:
     """For ``fit``. On few rows, ``epochs`` leave a model that starts from nothing undertrained."""
 
 
-def probe_defaults(width: int) -> TrainingDefaults:
-    """Return the settings for fine-tuning from a probe, for features of this width."""
-    lr = 1e-4 if width <= 512 else 3e-5
+def probe_defaults(width: int, layers: int = 0) -> TrainingDefaults:
+    """Return the settings for fine-tuning from a probe.
+
+    Args:
+        width: The number of features.
+        layers: A text encoder's depth. The rate that suits 6 narrow layers harms 12.
+    """
+    lr = 3e-5 if width > 512 else 4e-5 if layers > 6 else 1e-4
     return TrainingDefaults(lr=lr, epochs=3, batch_size=16, weight_decay=0.01)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from transformers import (
 from transformers.utils import logging
 
 from torchdrop.errors import TorchdropError, warn
+from torchdrop.tasks.common.hub import local_folder
 
 
 @contextmanager
@@ -43,36 +43,23 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # the Hub client and each file format raise types of their own
         cause = " ".join(str(error).split()) or type(error).__name__
-        raise TorchdropError(f"The model {name!r} cannot be loaded{_explain(cause)}") from error
-
-
-def _explain(cause: str) -> str:
-    if "trust_remote_code" in cause:
-        return ": it runs code of its own. If you trust its author, pass --trust-remote-code."
-    if "model.safetensors" in cause and ("no file named" in cause or "not appear to have" in cause):
-        return (
-            ": it has no safetensors weights. If it has pickled ones, which can hold code, and "
-            "you trust their author, pass --trust-remote-code."
-        )
-    if "timm" in cause and "pip install" in cause:
-        return " without timm: pip install 'torchdrop[timm]'."
-    return (
-        ". --model takes a name on the Hugging Face Hub, a model folder, or a built-in model such "
-        f"as scratch/vit. The cause: {cause[:300]}"
-    )
+        if "trust_remote_code" in cause:  # transformers names its argument, and users need the flag
+            cause = "it runs code of its own. If you trust its author, pass --trust-remote-code."
+        raise TorchdropError(f"The model {name!r} cannot be loaded: {cause[:300]}") from error
 
 
 def load_config(name: str, trust: bool) -> Any:
-    path = Path(name)
-    if path.exists() or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
-        if (path / "result.json").is_file() and (path / "model").is_dir():
-            raise TorchdropError(f"{path} is a run folder. Its model is {path / 'model'}.")
-        if not (path / "config.json").is_file():
-            cause = "it has no config.json" if path.is_dir() else "there is no such folder"
-            raise TorchdropError(f"The model {name!r} cannot be loaded: {cause}.")
+    path = Path(local_folder(name, trust))
+    if (path / "result.json").is_file() and (path / "model").is_dir():
+        raise TorchdropError(f"{path} is a run folder. Its model is {path / 'model'}.")
+    if not (path / "config.json").is_file():
+        cause = "it has no config.json" if path.is_dir() else "there is no such folder"
+        raise TorchdropError(f"The model {name!r} cannot be loaded: {cause}.")
     register_built_in()
     with loading(name):
-        return AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        config = AutoConfig.from_pretrained(path, trust_remote_code=trust)
+    config.name_or_path = name  # transformers chooses some tokenizers by their model's name
+    return config
 
 
 def register_built_in() -> None:
@@ -159,11 +146,16 @@ def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) ->
 
 def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:
     """Load in full precision. A pickle can hold code, so it too is read only on request."""
-    # Otherwise transformers asks an outside service to convert a Hub model's pickled weights.
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    folder = local_folder(name, trust)
+    if not trust and not any(Path(folder).glob("*.safetensors")):
+        raise TorchdropError(
+            f"The model {name!r} cannot be loaded: it has no safetensors weights here. If it has "
+            "pickled ones, which can hold code, and you trust their author, pass "
+            "--trust-remote-code."
+        )
     with loading(name):
         model, report = auto_class.from_pretrained(
-            name,
+            folder,
             config=config,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,

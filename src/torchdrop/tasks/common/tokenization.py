@@ -7,7 +7,8 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.common.loading import loading
+from torchdrop.tasks.common.hub import local_folder
+from torchdrop.tasks.common.loading import load_config, loading
 
 CHUNK = 10_000
 """Texts tokenised at a time, which bounds the memory that it takes."""
@@ -43,8 +44,11 @@ def choose_max_length(
 
 
 def load_tokenizer(name: str, trust: bool) -> Any:
+    folder, config = local_folder(name, trust), load_config(name, trust)
     with loading(name):
-        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
+        tokenizer: Any = AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=trust
+        )
     # Without its files, a tokenizer still loads, and turns every word into the unknown token.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise TorchdropError(

@@ -20,6 +20,7 @@ from torchdrop.data.images import deep_levels, image_size, load_image
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.common.defaults import TrainingDefaults, probe_defaults
+from torchdrop.tasks.common.hub import local_folder
 from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.common.labelled.model import LabelledModel
 from torchdrop.tasks.common.loading import find_last_linear, load_classifier, loading
@@ -169,7 +170,9 @@ def _blank_batch(processor: Any) -> torch.Tensor:
 
 def load_processor(name: str, trust: bool) -> Any:
     with loading(name):
-        return AutoImageProcessor.from_pretrained(name, trust_remote_code=trust)
+        return AutoImageProcessor.from_pretrained(
+            local_folder(name, trust), trust_remote_code=trust
+        )
 
 
 def to_pixels(processor: Any, images: Iterable[Image.Image]) -> torch.Tensor:

@@ -10,11 +10,14 @@ import torch
 _INPUTS = ("input_ids", "attention_mask")
 
 
-def tokenize(tokenizer: Any, inputs: Sequence[tuple[str, ...]], apart: bool) -> tuple[Any, int]:
+def tokenize(
+    tokenizer: Any, inputs: Sequence[tuple[str, ...]], apart: bool, prefix: str
+) -> tuple[Any, int]:
     """Return the model's inputs as lists by name, and the number of texts that were cut.
 
     With ``apart``, each row holds two lists of tokens: one for each text of its pair.
     """
+    inputs = [tuple(prefix + text for text in row) for row in inputs]
     if apart:
         tokens = tokenizer([text for pair in inputs for text in pair], truncation=True)
         columns = {n: list(zip(tokens[n][::2], tokens[n][1::2], strict=True)) for n in _INPUTS}

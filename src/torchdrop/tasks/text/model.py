@@ -46,7 +46,7 @@ model = AutoModelForSequenceClassification.from_pretrained(folder{trust})
 @torch.no_grad()
 def predict(inputs):
     """Take a list of {inputs}."""
-    batch = tokenizer({texts}, truncation=True, padding=True, return_tensors="pt")
+{prefix}    batch = tokenizer({texts}, truncation=True, padding=True, return_tensors="pt")
     logits = model({arguments}).logits
     {answer}
 '''
@@ -75,6 +75,10 @@ class TextModel(LabelledModel):
             model = load_classifier(name, auto_class, supported, "text", entries, trust)
         super().__init__(model, load_tokenizer(name, trust), head, settings)
         self.apart = getattr(model.config, "pairs_apart", False)
+        saved = getattr(config, "text_prefix", "")
+        self.prefix = model.config.text_prefix = (
+            saved if settings.prefix is None else settings.prefix
+        )
         config = model.config.get_text_config()
         config.pad_token_id = self.processor.pad_token_id
         self.max_length = choose_max_length(name, model, self.processor, settings.max_length, pairs)
@@ -85,10 +89,13 @@ class TextModel(LabelledModel):
         self.defaults = TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
         if probed:
             softer = _PROBE_TEMPERATURE if head.kind == "classification" else 1.0
-            self.defaults = replace(probe_defaults(width), probe_temperature=softer)
+            self.defaults = replace(
+                probe_defaults(width, getattr(config, "num_hidden_layers", 0)),
+                probe_temperature=softer,
+            )
 
     def resolved_settings(self) -> dict[str, Any]:
-        return {"max_length": self.max_length}
+        return {"max_length": self.max_length} | ({"prefix": self.prefix} if self.prefix else {})
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
         labels = self.head.encode(split.targets)
@@ -97,7 +104,7 @@ class TextModel(LabelledModel):
         unknown_id = self.processor.unk_token_id
         for start in range(0, len(split), CHUNK):
             inputs = split.inputs[start : start + CHUNK]
-            columns, overflows = tokenize(self.processor, inputs, self.apart)
+            columns, overflows = tokenize(self.processor, inputs, self.apart, self.prefix)
             for row in columns["input_ids"]:
                 texts = row if self.apart else [row]
                 lengths.append(len(texts) * max(map(len, texts)))
@@ -138,7 +145,11 @@ class TextModel(LabelledModel):
         return Examples(train.path, texts, targets, [0] * len(names))
 
     def usage(self, folder: str) -> str:
+        row = (
+            f"[{self.prefix!r} + text for text in row]" if self.pairs else f"{self.prefix!r} + row"
+        )
         return _USAGE.format(
+            prefix=f"    inputs = [{row} for row in inputs]\n" if self.prefix else "",
             folder=folder,
             trust=self.trust_argument(),
             inputs="pairs of texts" if self.pairs else "texts",

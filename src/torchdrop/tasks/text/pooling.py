@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from transformers import MODEL_MAPPING, AutoModel, AutoModelForSequenceClassification
-from transformers.utils import cached_file
 
+from torchdrop.errors import TorchdropError
+from torchdrop.tasks.common.hub import local_folder, never_fetched
 from torchdrop.tasks.common.loading import load_weights, loading
 from torchdrop.tasks.text.pooled_classifier import PooledConfig, PooledForSequenceClassification
 
@@ -42,7 +43,7 @@ def load_pooled(name: str, config: Any, head: dict[str, Any], pairs: bool, trust
     else:
         backbone = load_weights(name, AutoModel, config, trust)
         with loading(name):
-            declared = _declared_pooling(name)
+            declared = _declared_pooling(name, trust)
         pooling, embeds_sentences = declared or "mean", declared is not None
     pooled = PooledConfig(
         pooling=pooling,
@@ -56,21 +57,23 @@ def load_pooled(name: str, config: Any, head: dict[str, Any], pairs: bool, trust
     return PooledForSequenceClassification(pooled, backbone).eval()
 
 
-def _declared_pooling(name: str) -> str | None:
+def _declared_pooling(name: str, trust: bool) -> str | None:
     """Return the pooling of a sentence-transformers checkpoint, or None for any other."""
-    for module in _read_json(name, "modules.json") or ():
+    for module in _read_json(name, trust, "modules.json") or ():
         if module["type"].endswith(".Pooling"):
-            config = _read_json(name, f"{module['path']}/config.json") or {}
+            config = _read_json(name, trust, f"{module['path']}/config.json") or {}
             named = config.get("pooling_mode")
             modes = (mode for mode, flag in _MODES.items() if mode == named or config.get(flag))
             return next(modes, "mean")
     return None
 
 
-def _read_json(name: str, file: str) -> Any:
+def _read_json(name: str, trust: bool, file: str) -> Any:
     """Return the content of a checkpoint's file, or None if it has no such file."""
-    try:
-        path = cached_file(name, file)
-    except OSError:
-        return None
-    return path and json.loads(Path(path).read_bytes())
+    if never_fetched(name, [file]):
+        raise TorchdropError(
+            f"The cache lacks {file} of {name!r}, which says how it pools its tokens, and the "
+            "Hugging Face Hub did not send it. Run this once with the Hub in reach."
+        )
+    path = Path(local_folder(name, trust), file)
+    return json.loads(path.read_bytes()) if path.is_file() else None

@@ -18,7 +18,8 @@ class TextPredictor(LabelledPredictor):
         super().__init__(folder, AutoModelForSequenceClassification, head, trust)
         self.tokenizer = load_tokenizer(folder, trust)
         self.apart = getattr(self.model.config, "pairs_apart", False)
+        self.prefix = getattr(self.model.config, "text_prefix", "")
 
     def collate(self, inputs: Inputs) -> Any:
-        columns, _ = tokenize(self.tokenizer, inputs, self.apart)
+        columns, _ = tokenize(self.tokenizer, inputs, self.apart, self.prefix)
         return pad(self.tokenizer, columns, self.apart)

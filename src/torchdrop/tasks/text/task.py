@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class TextTask(LabelledTask):
     modality = TEXT
-    input_flags = ("max_length", "batch_tokens")
+    input_flags = ("max_length", "batch_tokens", "prefix")
     hub_pipeline = "text-classification"
     purpose = "reads text"
     example_model = (
@@ -30,6 +30,9 @@ class TextTask(LabelledTask):
         from torchdrop.tasks.text.tfidf import tfidf_answers
 
         return tfidf_answers(corpus, self.kind.head_class().for_corpus(corpus))
+
+    def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
+        return {"Prefix": repr(settings.prefix)} if settings.prefix else {}
 
     def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.text.model import TextModel
