@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
-COMMAND_TESTS := cli data report study tasks training released/test_folders.py
+COMMAND_TESTS := cli data report study tasks training released/test_folders.py released/test_fits.py
 
 # pip compiles nothing here, so Python must cache what it imports: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,13 +1,12 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-RELEASES = sorted(Path(__file__).parent.glob("format_*"))
+from tests.released.checks import FIRST, LATER
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+@pytest.fixture(params=[FIRST, LATER], ids=lambda folder: folder.name)
 def release(request):
     """The folder of what one release stored. Tests only read it."""
     return request.param

@@ -1,10 +1,11 @@
 """Stores what a release writes, so that later versions are tested against it.
 
-Run it once for each release that changes a stored format, with that release on the path:
+It made ``format_1``, with the first release on the path:
 
-    PYTHONPATH=RELEASE/src python -m tests.released.make tests/released/format_N
+    PYTHONPATH=RELEASE/src python -m tests.released.make tests/released/format_1
 
-The tests find every ``format_*`` folder. Never make an existing one again with newer code.
+A later release gets a folder and a maker of its own, such as ``make_a9aeed7.py``. Never make an
+existing folder again with newer code.
 """
 
 import contextlib
@@ -95,16 +96,19 @@ def shrink(folder, auto_class, **sizes):
     auto_class.from_config(config, trust_remote_code=True).save_pretrained(folder)
 
 
+def predicted(line):
+    command(f"{line} --out predicted.csv")
+    with Path("predicted.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))[::4]
+    Path("predicted.csv").unlink()
+    return {"predict": line, "every_fourth_row": rows}
+
+
 def make_runs():
     expected = {}
     for name, (train, rows) in RUNS.items():
         command(f"{train} --out {name}")
-        predict = f"predict {name} {rows} --samples 3"
-        command(f"{predict} --out predicted.csv")
-        with Path("predicted.csv").open(newline="") as file:
-            predicted = list(csv.DictReader(file))[::4]
-        Path("predicted.csv").unlink()
-        expected[name] = {"train": train, "predict": predict, "every_fourth_row": predicted}
+        expected[name] = {"train": train} | predicted(f"predict {name} {rows} --samples 3")
     interrupted(f"{RUNS['text'][0]} --out unfinished", after_steps=5)
     return expected
 
@@ -138,10 +142,10 @@ def make_journal():
     Path("journal/report.html").unlink()
 
 
-def make_pickles():
+def make_pickles(pickles):
     Path("pickles").mkdir()
     expected, weights = {}, {}
-    for name, (build, spec, has_loss_fn) in models.PICKLES.items():
+    for name, (build, spec, has_loss_fn) in pickles.items():
         torch.manual_seed(0)
         model = build()
         handle = td.apply(model, spec, loss_fn=F.cross_entropy if has_loss_fn else None)
@@ -213,7 +217,7 @@ def make(folder):
     folder.mkdir()
     with contextlib.chdir(folder):  # so that every stored path is relative
         write_json("surface.json", {"library": surface.library(), "commands": surface.commands()})
-        expected = {"models": make_pickles(), "values": make_values()}
+        expected = {"models": make_pickles(models.PICKLES), "values": make_values()}
         make_journal()
         make_inputs()
         expected |= {"runs": make_runs(), "comparison": make_comparisons()}

@@ -42,6 +42,25 @@ class Image(nn.Module):
         return self.classifier(self.blocks(self.stem(x)).relu().mean((2, 3)))
 
 
+class Patches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.patches = nn.Conv2d(1, 4, 2, stride=2)
+        layer = nn.TransformerEncoderLayer(4, 2, 6, dropout=0.0, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.classifier = nn.Linear(4, CLASSES)
+
+    def forward(self, x):
+        return self.classifier(self.encoder(self.patches(x).flatten(2).transpose(1, 2)).mean(1))
+
+
+class HalfLabelled(nn.Sequential):
+    """An MLP, whose batch has no label in every second row."""
+
+    def __init__(self):
+        super().__init__(*mlp())
+
+
 def mlp(dropout=0.0):
     return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Dropout(dropout), nn.Linear(8, CLASSES))
 
@@ -51,8 +70,10 @@ def batch_for(model):
     waves, labels = torch.arange(6 * 64.0).sin(), torch.arange(6) % CLASSES
     if isinstance(model, Text):
         return (torch.arange(30) * 7 % WORDS).reshape(6, 5), labels
-    if isinstance(model, Image):
+    if isinstance(model, Image | Patches):
         return waves.reshape(6, 1, 8, 8), labels
+    if isinstance(model, HalfLabelled):
+        labels[1::2] = -100
     return waves[:24].reshape(6, 4), labels
 
 
@@ -91,4 +112,10 @@ PICKLES = {
     "fraternal": (mlp, "fraternal:p=0.3", True),
     "droppath": (Image, "droppath:p=0.3+dropblock:p=0.2,block_size=3", False),
     "cutout": (Image, "cutout+spatialdropout+eld", True),
+}
+LATER_PICKLES = {
+    "mixout": (mlp, "mixout:p=0.5", False),
+    "consistency": (HalfLabelled, "consistency:p=0.3,align=true", True),
+    "patchdropout": (Patches, "patchdropout:p=0.5", False),
+    "simcut": (Text, "simcut:p=0.3", True),
 }

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -11,18 +10,20 @@ from pytest import approx
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from torchdrop.cli import main
+from tests.released.checks import FIRST, LATER, assert_predicts_as_it_did, command, only, read
 from torchdrop.study import compare
 
 pytestmark = pytest.mark.usefixtures("copy")
+each_run = pytest.mark.parametrize(
+    ("release", "run"),
+    [(FIRST, run) for run in ("text", "image", "translation")]
+    + [(LATER, run) for run in ("probe", "pairs", "entities")],
+)
 
 
-def command(line):
-    return main(shlex.split(line))
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
+@pytest.fixture
+def release():
+    return FIRST
 
 
 def arms(folder):
@@ -54,18 +55,12 @@ def assert_same_run(run, unbroken):
     )
 
 
-@pytest.mark.parametrize("run", ["text", "image", "translation"])
+@each_run
 def test_a_finished_run_predicts_as_it_did(expected, run):
-    assert command(f"{expected['runs'][run]['predict']} --out new.csv") == 0
-    with Path("new.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))[::4]
-    for row, stored in zip(rows, expected["runs"][run]["every_fourth_row"], strict=True):
-        for name in "confidence", "uncertainty":
-            assert float(row.pop(name)) == approx(float(stored.pop(name)), abs=1e-3)
-        assert row == stored
+    assert_predicts_as_it_did(expected["runs"][run])
 
 
-@pytest.mark.parametrize("run", ["text", "image", "translation"])
+@each_run
 def test_a_finished_run_has_a_report(run):
     assert command(f"report {run}") == 0
     assert read(f"{run}/result.json")["method"] in Path(run, "report.html").read_text("utf-8")
@@ -88,6 +83,16 @@ def test_an_unfinished_run_resumes_to_the_unbroken_one(expected):
         assert command(f"{expected['runs']['text']['train']} --out unfinished") == 0
     assert len(updates) == 6  # of 9, from the checkpoint at 3
     assert_same_run("unfinished", "text")
+
+
+@only(LATER)
+@pytest.mark.parametrize("run", ["probe", "pairs"])
+def test_an_unfinished_probe_resumes_to_the_unbroken_one(expected, run):
+    updates = []
+    with register_optimizer_step_post_hook(lambda optimizer, *_: updates.append(optimizer)):
+        assert command(f"{expected['runs'][run]['train']} --out unfinished_{run}") == 0
+    assert sum(isinstance(each, torch.optim.AdamW) for each in updates) == 6  # of 9
+    assert_same_run(f"unfinished_{run}", run)
 
 
 def test_an_unfinished_run_refuses_other_settings(expected, capsys):

@@ -11,9 +11,12 @@ from pytest import approx
 
 import torchdrop as td
 from tests.released import models
-from tests.released.models import PICKLES
+from tests.released.checks import FIRST, LATER, only, read
 
-each_model = pytest.mark.parametrize("name", PICKLES)
+PICKLES = models.PICKLES | models.LATER_PICKLES
+each_model = pytest.mark.parametrize(
+    ("release", "name"), [(FIRST if name in models.PICKLES else LATER, name) for name in PICKLES]
+)
 
 
 def close(value):
@@ -71,10 +74,10 @@ def test_the_methods_of_a_pickled_model_can_be_removed(release, name):
 @each_model
 def test_a_stored_state_resumes_on_a_new_model(release, expected, name):
     model, stored = PICKLES[name][0](), expected["models"][name]
+    loss_fn = F.cross_entropy if stored["has_loss_fn"] else None
+    handle = td.apply(model, stored["spec"], loss_fn=loss_fn)  # Mixout needs the seed's start
     weights = torch.load(release / "pickles" / "weights.pt")[name]
     torch.nn.utils.vector_to_parameters(weights, model.parameters())
-    loss_fn = F.cross_entropy if stored["has_loss_fn"] else None
-    handle = td.apply(model, stored["spec"], loss_fn=loss_fn)
     handle.load_state_dict(stored["state"])
     assert handle.progress == 0.25
     assert next_losses(model, stored) == close(stored["next_losses"])
@@ -114,3 +117,10 @@ def test_other_pickled_values_open(value, expected):
     assert "0.3" in repr(value("inspection"))
     assert value("comparison")["recommended"] in repr(value("comparison"))
     assert isinstance(value("error"), td.TorchdropError)
+
+
+@only(LATER)
+def test_a_pickled_fit_result_prints_its_report(release):
+    result = pickle.loads((release / "pickles" / "fit_result.pkl").read_bytes())
+    assert result == read(release / "fit" / "result.json") | {"out": "fit"}
+    assert "moredropl:p=0.3" in repr(result)

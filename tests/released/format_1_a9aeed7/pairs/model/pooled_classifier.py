@@ -1,0 +1,113 @@
+"""A text classifier that pools an encoder's tokens, as sentence-embedding models do.
+
+transformers has no such class. This file is saved beside the weights, so that they load with
+transformers alone, and so it imports nothing else of this package.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+
+class PooledConfig(PreTrainedConfig):
+    """The encoder's own config is ``text_config``.
+
+    Attributes:
+        pooling: ``"mean"``, ``"max"``, ``"cls"`` or ``"lasttoken"``.
+        embeds_sentences: Whether the encoder was trained to make vectors that can be compared.
+        pairs_apart: Whether a row is two texts, of which each is encoded alone.
+    """
+
+    model_type = "pooled_classifier"
+    sub_configs = {"text_config": AutoConfig}  # noqa: RUF012
+
+    text_config: Any = None
+    pooling: str = "mean"
+    embeds_sentences: bool = False
+    pairs_apart: bool = False
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if isinstance(self.text_config, dict):
+            self.text_config = AutoConfig.for_model(**self.text_config)
+        super().__post_init__(**kwargs)
+
+
+class PooledForSequenceClassification(PreTrainedModel):
+    """Pools the tokens, centres the vector, scales it to one length, and applies a linear layer.
+
+    With ``pairs_apart``, the inputs have the shape (rows, 2, tokens).
+    """
+
+    config_class = PooledConfig
+    base_model_prefix = "backbone"
+    supports_gradient_checkpointing = True
+    accepts_loss_kwargs = False
+    _supports_sdpa = True
+    centre: Tensor
+
+    def __init__(self, config: PooledConfig, backbone: Any = None) -> None:
+        super().__init__(config)
+        self.backbone = AutoModel.from_config(config.text_config) if backbone is None else backbone
+        if "add_pooling_layer" in inspect.signature(type(self.backbone).__init__).parameters:
+            self.backbone.pooler = None
+        width = config.text_config.hidden_size
+        self.register_buffer("centre", torch.zeros(width))
+        features = 2 * width + 1 if config.pairs_apart else width
+        self.classifier = nn.Linear(features, len(config.id2label or ()))
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.backbone.get_input_embeddings()
+
+    def embed(self, input_ids: Tensor, attention_mask: Tensor | None = None, **more: Any) -> Tensor:
+        """Return one vector for each text."""
+        if self.config.pairs_apart and (input_ids.ndim != 3 or input_ids.shape[1] != 2):
+            raise ValueError(
+                "This model encodes the two texts of a pair apart, and takes inputs of the shape "
+                "(rows, 2, tokens). Its README.md shows the call."
+            )
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        inputs = {"input_ids": input_ids, "attention_mask": mask, **more}
+        inputs = {k: v.flatten(0, -2) if torch.is_tensor(v) else v for k, v in inputs.items()}
+        tokens, mask = self.backbone(**inputs)[0].float(), inputs["attention_mask"]
+        if self.config.pooling == "mean":
+            pooled = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+        elif self.config.pooling == "max":
+            pooled = tokens.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
+        else:  # the padding may be on either side
+            position = (mask if self.config.pooling == "cls" else mask.cumsum(1)).argmax(1)
+            pooled = tokens[torch.arange(len(tokens), device=tokens.device), position]
+        return pooled.unflatten(0, input_ids.shape[:-1])
+
+    def features(self, vectors: Tensor) -> Tensor:
+        """Return the linear layer's input.
+
+        Its entries are about 1 in size, as after a LayerNorm, so that the layer's weights suit
+        the encoder's learning rate.
+        """
+        length = len(self.centre) ** 0.5
+        vectors = nn.functional.normalize(vectors - self.centre.to(vectors), dim=-1) * length
+        if not self.config.pairs_apart:
+            return vectors
+        first, second = vectors.unbind(1)
+        product = first * second
+        # The cosine says most about a pair, so it is made to vary as much as all the rest.
+        cosine = product.mean(-1, keepdim=True) * 4 * length
+        return torch.cat([product, (first - second).abs(), cosine], -1)
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        **more: Any,
+    ) -> SequenceClassifierOutput:
+        features = self.features(self.embed(input_ids, attention_mask, **more))
+        logits, loss = self.classifier(features.to(self.classifier.weight.dtype)), None
+        if labels is not None:
+            loss = self.loss_function(labels=labels, pooled_logits=logits, config=self.config)
+        return SequenceClassifierOutput(loss=loss, logits=logits)
