@@ -55,11 +55,11 @@ class Corpus:
                     f"{whole.path} has {len(whole):,} rows, too few for {fold[1]:,} folds. "
                     "Use fewer folds, or add rows."
                 )
-            kept, held = sampling.fold(self._strata(whole), fold[0] - 1, fold[1], seed)
+            kept, held = sampling.fold(self.strata_of(whole), fold[0] - 1, fold[1], seed)
             splits.update(train=whole.select(kept), eval=whole.select(held))
         elif "eval" not in splits and holdout:
             whole = splits["train"]
-            kept, held = sampling.hold_out(self._strata(whole), seed, holdout)
+            kept, held = sampling.hold_out(self.strata_of(whole), seed, holdout)
             if not held:
                 cause = ": no label occurs twice" if self.classes else ""
                 raise TorchdropError(
@@ -69,10 +69,14 @@ class Corpus:
             splits.update(train=whole.select(kept), eval=whole.select(held))
         if limit is not None:
             train = splits["train"]
-            splits["train"] = train.select(sampling.subset(self._strata(train), limit, seed))
+            splits["train"] = train.select(sampling.subset(self.strata_of(train), limit, seed))
         divided = replace(self, splits=splits)
         notes = [*_overlap_notes(splits), *divided._unlabelled_notes(), *self._rare_class_notes()]
         return replace(divided, notes=[*self.notes, *notes])
+
+    def strata_of(self, split: Examples) -> Sequence[Any]:
+        """Return the value of each of a split's rows that sampling is stratified by."""
+        return self.strata(split) if self.strata else [None] * len(split)
 
     def unlabelled_in(self, name: str) -> list[int]:
         """Return the numbers of the unlabelled rows whose input is also in the named split."""
@@ -117,9 +121,6 @@ class Corpus:
             "Such a class is hard to learn, and cannot be both trained on and held out. Add rows "
             "to it, or merge it with another."
         ]
-
-    def _strata(self, split: Examples) -> Sequence[Any]:
-        return self.strata(split) if self.strata else [None] * len(split)
 
 
 def _overlap_notes(splits: dict[str, Examples]) -> list[str]:

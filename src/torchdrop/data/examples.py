@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.data.columns import Roles
-from torchdrop.data.images import ImageSource, Stored, check_images
+from torchdrop.data.images import Fingerprint, ImageSource, Stored, check_images
 from torchdrop.data.rejected import rejected_rows
 from torchdrop.data.table import Table, some_rows
 from torchdrop.errors import TorchdropError
@@ -25,8 +25,8 @@ class Examples:
     """Class names, tuples of them, floats, translations, or tuples with each word's tag."""
     numbers: list[int]
     """Each row's number in its file."""
-    hashes: list[bytes] | None = None
-    """The hash of each row's image, where the inputs are images."""
+    hashes: list[Fingerprint] | None = None
+    """The fingerprint of each row's image, where the inputs are images."""
     separator: str | None = None
     """Between the fields of its file, if that is a CSV or TSV file."""
 
@@ -38,7 +38,7 @@ class Examples:
 
     def contents(self) -> Sequence[Any]:
         """Return a value for each row that is equal for rows with the same input."""
-        return self.inputs if self.hashes is None else self.hashes
+        return self.inputs if self.hashes is None else [one.digest for one in self.hashes]
 
     def select(self, rows: Sequence[int]) -> Examples:
         return replace(
@@ -98,11 +98,11 @@ def take_examples(table: Table, roles: Roles, images: bool, notes: list[str]) ->
 
 def readable_images(
     path: Path, sources: Sequence[ImageSource], where: Callable[[int], str], notes: list[str]
-) -> dict[int, bytes]:
-    """Return the hash of each readable image, by its position, and note the other images."""
+) -> dict[int, Fingerprint]:
+    """Return the fingerprint of each readable image, by its position, and note the other images."""
     hashes, first = {}, None
     for row, outcome in enumerate(check_images(sources, where)):
-        if isinstance(outcome, bytes):
+        if isinstance(outcome, Fingerprint):
             hashes[row] = outcome
         else:
             first = first or outcome

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -24,6 +24,7 @@ _ALWAYS_EIGHT_BITS = {".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp"}
 MAX_PIXELS = 150_000_000
 """A larger image is refused, since decoding it could exhaust memory."""
 _CHECKED_AT_ONCE = 1024
+_THUMBNAIL = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,15 @@ class Stored:
 
 
 ImageSource = Stored | Path
+
+
+class Fingerprint(NamedTuple):
+    """What tells an image from others, without decoding it again."""
+
+    digest: bytes
+    """A hash of its file."""
+    thumbnail: bytes
+    """Its mean red, green and blue, and then a small square of its greys."""
 
 
 class UnreadableImageError(TorchdropError):
@@ -66,13 +76,17 @@ def load_image(source: ImageSource, where: str, white: float | None = None) -> I
         TorchdropError: If it has more than `MAX_PIXELS` pixels.
     """
     with _opened(source, where) as image:
-        upright = ImageOps.exif_transpose(image)
-        if is_deep(upright):  # a plain conversion clips at 255
-            upright = to_eight_bits(upright, white)
-        elif upright.has_transparency_data:
-            behind = Image.new("RGBA", upright.size, "white")
-            upright = Image.alpha_composite(behind, upright.convert("RGBA"))
-        return upright.convert("RGB")
+        return _as_shown(image, white)
+
+
+def _as_shown(image: Image.Image, white: float | None) -> Image.Image:
+    upright = ImageOps.exif_transpose(image)
+    if is_deep(upright):  # a plain conversion clips at 255
+        upright = to_eight_bits(upright, white)
+    elif upright.has_transparency_data:
+        behind = Image.new("RGBA", upright.size, "white")
+        upright = Image.alpha_composite(behind, upright.convert("RGBA"))
+    return upright.convert("RGB")
 
 
 def deep_levels(sources: Iterable[ImageSource]) -> list[Levels]:
@@ -88,19 +102,20 @@ def deep_levels(sources: Iterable[ImageSource]) -> list[Levels]:
 
 def check_images(
     sources: Sequence[ImageSource], where: Callable[[int], str]
-) -> Iterator[bytes | UnreadableImageError]:
-    """Decode every image before training. Yield a hash of each one's bytes, or else its error."""
+) -> Iterator[Fingerprint | UnreadableImageError]:
+    """Decode every image before training. Yield each one's fingerprint, or else its error."""
 
-    def check(row: int) -> bytes | UnreadableImageError:
+    def check(row: int) -> Fingerprint | UnreadableImageError:
         source = sources[row]
         try:
             with _opened(source, where(row)) as image:
-                image.draft(None, (1, 1))  # a JPEG then decodes at an eighth of its size
-                image.load()
+                image.draft(None, (96, 96))  # a large JPEG then decodes at an eighth of its size
+                small = _as_shown(image, None).resize((_THUMBNAIL,) * 2, Image.Resampling.BILINEAR)
                 content = source.read_bytes() if isinstance(source, Path) else source.data
         except UnreadableImageError as error:
             return error
-        return hashlib.blake2b(content, digest_size=12).digest()
+        thumbnail = small.reduce(_THUMBNAIL).tobytes() + small.convert("L").tobytes()
+        return Fingerprint(hashlib.blake2b(content, digest_size=12).digest(), thumbnail)
 
     with warnings.catch_warnings(), ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)

@@ -6,7 +6,7 @@ scikit-learn's splitters refuse a class with one row, and a subset smaller than 
 from __future__ import annotations
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,10 +36,31 @@ def hold_out(targets: Sequence[Any], seed: int, share: float = 0.2) -> tuple[lis
 
 def fold(targets: Sequence[Any], index: int, folds: int, seed: int) -> tuple[list[int], list[int]]:
     """Return the rows to train on, and those of fold ``index`` among ``folds`` stratified folds."""
+    assigned = assign_folds(targets, range(len(targets)), folds, seed)
+    rows = range(len(targets))
+    return [r for r in rows if assigned[r] != index], [r for r in rows if assigned[r] == index]
+
+
+def assign_folds(strata: Sequence[Any], groups: Sequence[int], count: int, seed: int) -> list[int]:
+    """Return each row's fold, from 0. The rows of a group share one.
+
+    Each class is spread as evenly, and the folds are as equal, as the groups allow. Without groups
+    of several rows, this deals out the rows of one class after another.
+    """
     rng = random.Random(seed)
-    dealt = [row for rows in _strata(targets) for row in rng.sample(rows, len(rows))]
-    held = set(dealt[index::folds])
-    return [row for row in range(len(targets)) if row not in held], sorted(held)
+    members: dict[int, list[int]] = defaultdict(list)
+    for stratum, rows in enumerate(_strata(strata)):
+        for row in rng.sample(rows, len(rows)):
+            members[groups[row]].append(stratum)
+    folds: dict[int, int] = {}
+    sizes, spread = [0] * count, Counter[tuple[int, int]]()
+    # The largest groups go first, so that the small ones can even things out.
+    for group, classes in sorted(members.items(), key=lambda item: -len(item[1])):
+        loads = [(sum(spread[i, one] for one in classes), sizes[i]) for i in range(count)]
+        folds[group] = best = loads.index(min(loads))
+        sizes[best] += len(classes)
+        spread.update((best, one) for one in classes)
+    return [folds[group] for group in groups]
 
 
 def _strata(targets: Sequence[Any]) -> list[list[int]]:

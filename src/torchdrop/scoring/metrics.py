@@ -1,8 +1,7 @@
-"""What a metric is, and the metrics of classes and of numbers, by scikit-learn and SciPy."""
+"""What a metric is, and the metrics of classes and of numbers."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,8 @@ class Metric:
     """The names of the arrays that it reads, of those that ``TaskModel.answers`` returns."""
     lower_is_better: bool = False
     decimals: int = 4
+    best: float = 1
+    """The score of a perfect model, unless lower is better."""
 
     def score(self, answers: Mapping[str, Any]) -> float | None:
         return self.compute(*(answers[name] for name in self.arrays))
@@ -31,28 +32,58 @@ def score(metric: str, predicted: Any, truth: Any) -> float | None:
     With several labels a row, accuracy is the share of rows whose classes are all right.
     """
     import numpy as np
-    from scipy import stats
-    from sklearn import metrics
 
     if metric in ("pearson", "spearman"):
-        correlation = stats.pearsonr if metric == "pearson" else stats.spearmanr
-        varies = predicted.min() < predicted.max() and truth.min() < truth.max()
-        return float(correlation(predicted, truth).statistic) if varies else None
-    # As for single labels, a class that is neither there nor predicted does not count.
-    present = (predicted | truth).any(0).nonzero()[0].tolist() if np.ndim(truth) > 1 else None
-    f1 = partial(metrics.f1_score, labels=present or None, zero_division=0)
-    function = {
-        "accuracy": metrics.accuracy_score,
-        "f1": f1,
-        "f1_macro": partial(f1, average="macro"),
-        "f1_micro": partial(f1, average="micro"),
-        "matthews": metrics.matthews_corrcoef,
-        "rmse": metrics.root_mean_squared_error,
-        "mae": metrics.mean_absolute_error,
-    }[metric]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # about splits with one class, or very many
-        return float(function(truth, predicted))
+        if predicted.min() == predicted.max() or truth.min() == truth.max():
+            return None
+        sides = [_ranks(side) if metric == "spearman" else side for side in (predicted, truth)]
+        return float(np.corrcoef(sides)[0, 1])
+    if metric in ("rmse", "mae"):
+        errors = np.abs(np.subtract(predicted, truth, dtype=float))
+        return float(errors.mean() if metric == "mae" else np.sqrt(np.square(errors).mean()))
+    if metric == "accuracy":
+        return float(np.equal(predicted, truth).reshape(len(truth), -1).all(1).mean())
+    counts = class_counts(predicted, truth, 2)
+    if metric == "matthews":
+        return float(matthews_of(*counts))
+    if metric == "f1_macro":  # a class that is neither there nor predicted does not count
+        return float(f1_of(*counts).sum() / max(1, counts.any(0).sum()))
+    return float(f1_of(*{"f1": counts[:, 1], "f1_micro": counts.sum(1)}[metric]))
+
+
+def class_counts(predicted: Any, truth: Any, classes: int) -> Any:
+    """Return how often each class is rightly predicted, predicted, and true, as three rows.
+
+    The answers are class numbers, of ``classes`` or more, or else rows of flags for the classes.
+    """
+    import numpy as np
+
+    predicted, truth = np.asarray(predicted), np.asarray(truth)
+    if truth.ndim > 1:
+        return np.array([flags.sum(0) for flags in (predicted & truth, predicted, truth)])
+    classes = max(classes, predicted.max() + 1, truth.max() + 1)
+    sides = (truth[predicted == truth], predicted, truth)
+    return np.array([np.bincount(side, minlength=classes) for side in sides])
+
+
+def f1_of(right: Any, predicted: Any, true: Any) -> Any:
+    """Return F1 from counts, or from arrays of them. It is 0 where there is nothing to count."""
+    return 2 * right / (predicted + true + (predicted + true == 0))
+
+
+def matthews_of(right: Any, predicted: Any, true: Any) -> Any:
+    """Return Matthews' correlation from counts whose last axis is the classes."""
+    square = 1.0 * true.sum(-1) ** 2
+    spread = ((square - (predicted**2).sum(-1)) * (square - (true**2).sum(-1))) ** 0.5
+    return (right.sum(-1) * true.sum(-1) - (predicted * true).sum(-1)) / (spread + (spread == 0))
+
+
+def _ranks(values: Any) -> Any:
+    """Return each value's rank. Equal values share the mean of theirs."""
+    import numpy as np
+
+    _, positions, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[positions]
 
 
 def _metrics(*names: str, lower_is_better: bool = False) -> tuple[Metric, ...]:
@@ -67,14 +98,14 @@ NUMBER_METRICS = _metrics("pearson", "spearman") + _metrics("rmse", "mae", lower
 
 def class_table(predicted: Any, truth: Any, classes: list[str]) -> list[dict[str, Any]]:
     """Return each class's precision, recall, F1 and number of rows."""
-    from sklearn.metrics import precision_recall_fscore_support
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        columns = precision_recall_fscore_support(
-            truth, predicted, labels=range(len(classes)), zero_division=0
-        )
+    counts = class_counts(predicted, truth, len(classes)).T.tolist()
     return [
-        {"label": name, "precision": float(p), "recall": float(r), "f1": float(f), "rows": int(n)}
-        for name, p, r, f, n in zip(classes, *columns, strict=True)
+        {
+            "label": name,
+            "precision": right / max(1, called),
+            "recall": right / max(1, true),
+            "f1": f1_of(right, called, true),
+            "rows": true,
+        }
+        for name, (right, called, true) in zip(classes, counts, strict=True)
     ]

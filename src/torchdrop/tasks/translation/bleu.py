@@ -38,7 +38,7 @@ def _score_counts(metric: str, counts: Any) -> float:
 
 
 TRANSLATION_METRICS = tuple(
-    Metric(name, partial(_score_counts, name), arrays=(name,), decimals=2)
+    Metric(name, partial(_score_counts, name), arrays=(name,), decimals=2, best=100)
     for name in ("bleu", "chrf")
 )
 
