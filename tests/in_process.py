@@ -9,7 +9,7 @@ from torchdrop.study.runner.worker import perform
 
 
 class InThisProcess(Worker):
-    """Does a job as soon as it is sent. It is both ends of the connection."""
+    """Does a job as soon as it is sent."""
 
     def __init__(self, runs):
         self.runs, self.events = runs, deque()
@@ -18,16 +18,10 @@ class InThisProcess(Worker):
         settings = pickle.loads(assignment.pickled_job).settings
         fold = settings.held_fold[0] if settings.fold else None
         self.runs.append(RunId(settings.method, settings.seed, fold))
-        perform(assignment, self)
+        perform(assignment, lambda event: self.events.append(pickle.loads(event)))
 
     def receive(self):
         return self.events.popleft()
 
     def kill(self):
         self.events.clear()
-
-    def poll(self):
-        return False
-
-    def send_bytes(self, event):
-        self.events.append(pickle.loads(event))

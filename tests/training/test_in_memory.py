@@ -5,13 +5,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import torchdrop as td
-from tests.training.test_run import Scores
+from tests.training.test_run import history
 from torchdrop.errors import TorchdropError, TorchdropWarning
 from torchdrop.scoring.answers import unpack
 from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.inputs import divide, read, resolve_metric
-from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.training.reporter import Reporter
 from torchdrop.training.result import publish, result_of
 from torchdrop.training.run import run
 from torchdrop.training.session import Training
@@ -25,22 +24,23 @@ def prepare(settings, reporter=None, **changes):
     return Training(setup, reporter or Reporter())
 
 
+def evaluated_steps(out):
+    return [line["step"] for line in history(out) if "eval_loss" in line]
+
+
 def test_the_weights_do_not_depend_on_which_epochs_are_evaluated(setups, tmp_path):
-    settings, few, each = replace(setups["bert"], method="unidrop", epochs=6), Scores(), Scores()
-    run(settings, tmp_path / "few", reporter=few)
-    run(replace(settings, eval_every=3), tmp_path / "each", reporter=each)
-    assert [[step for step, *_ in seen.seen] for seen in (few, each)] == [
-        [6, 12, 18],
-        [3, 6, 9, 12, 15, 18],
-    ]
-    never = Scores()
-    quick = prepare(settings, never)
+    settings = replace(setups["bert"], method="unidrop", epochs=6)
+    run(settings, tmp_path / "few")
+    run(replace(settings, eval_every=3), tmp_path / "each")
+    assert evaluated_steps(tmp_path / "few") == [6, 12, 18]
+    assert evaluated_steps(tmp_path / "each") == [3, 6, 9, 12, 15, 18]
+    quick = prepare(settings)
     quick.predict("eval")
     quick.train_quickly()
     trained, folder = quick.score(), RunFolder(tmp_path / "quick", overwrite=False)
     with folder.claim():
         publish(folder, quick.setup, trained, result_of(quick.setup, trained))
-    assert never.seen == []
+    assert evaluated_steps(tmp_path / "quick") == []
 
     first, *others = (tmp_path / name for name in ("each", "few", "quick"))
     for other in others:
@@ -61,18 +61,6 @@ def test_an_untrained_model_predicts_in_the_order_of_the_split(setups):
     np.testing.assert_allclose(prediction.predictions, expected, atol=1e-5)
     trained = training.score()
     assert (trained.steps, trained.splits, trained.history) == (0, {}, [])
-
-
-def test_a_quick_training_reports_log_loss_and_is_clean_after_a_stop(setups):
-    scores = Scores(stop_at=4)
-    training = prepare(setups["bert"], scores, method="rdrop", eval_every=2)
-    with pytest.raises(StopRun):
-        training.train_quickly()
-    with pytest.raises(TorchdropError):
-        td.handle_of(training.setup.task_model.model)
-    assert [step for step, *_ in scores.seen] == [2, 4]
-    unscaled = training.score().splits["eval"].diagnostics["log_loss"]
-    assert scores.seen[-1][2]["log_loss"] < unscaled
 
 
 def test_a_probe_is_the_start_and_shortens_the_run(setups):

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from tests.tasks import tiny
 from torchdrop.errors import TorchdropError
 from torchdrop.training.folder import RunFolder
-from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
 from torchdrop.training.trainer import RunTrainer
 
@@ -193,44 +193,8 @@ def test_a_loss_that_turns_nan_names_its_step_and_leaves_nothing(setups, tmp_pat
     assert not (tmp_path / "run").exists()
 
 
-class Scores(Reporter):
-    """Records the evaluations, and stops the run at one of them."""
-
-    def __init__(self, stop_at=None):
-        self.stop_at, self.seen = stop_at, []
-
-    def evaluated(self, step, steps, scores):
-        self.seen.append((step, steps, scores))
-        if step == self.stop_at:
-            raise StopRun
-
-
-def test_each_evaluation_is_reported_with_its_step(setups, tmp_path):
-    scores = Scores()
-    result = run(replace(setups["bert"], max_steps=5, eval_every=2), tmp_path, reporter=scores)
-    assert [(step, steps) for step, steps, _ in scores.seen] == [(2, 5), (4, 5), (5, 5)]
-    logged = [line["eval_accuracy"] for line in history(tmp_path) if "eval_loss" in line]
-    assert [found["accuracy"] for *_, found in scores.seen] == logged
-    assert scores.seen[-1][2] == result["metrics"]
-
-
-def test_a_run_that_its_reporter_stops_leaves_nothing(setups, tmp_path):
-    with pytest.raises(StopRun):
-        run(setups["bert"], tmp_path / "run", reporter=Scores(stop_at=6))
-    assert not (tmp_path / "run").exists()
-
-
-class StopsAtOnce(Reporter):
-    def fact(self, topic, text):
-        raise StopRun
-
-
-def test_a_stop_before_training_deletes_checkpoints_only_with_overwrite(setups, tmp_path):
-    settings, out = replace(setups["bert"], max_steps=5), tmp_path / "run"
-    interrupt(settings, out, 4)
-    with pytest.raises(StopRun):
-        run(replace(settings, lr=0.5), out, reporter=StopsAtOnce())
-    assert RunFolder(out, overwrite=False).can_resume()
-    with pytest.raises(StopRun):
-        run(settings, out, overwrite=True, reporter=StopsAtOnce())
-    assert not any(out.iterdir())
+def test_each_evaluation_is_in_the_history_with_its_step(setups, tmp_path):
+    result = run(replace(setups["bert"], max_steps=5, eval_every=2), tmp_path)
+    logged = [line for line in history(tmp_path) if "eval_loss" in line]
+    assert [line["step"] for line in logged] == [2, 4, 5]
+    assert logged[-1]["eval_accuracy"] == result["metrics"]["accuracy"]

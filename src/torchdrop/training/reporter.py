@@ -1,10 +1,6 @@
-"""How a run tells its caller what is going on, and how the caller stops it."""
+"""How a run tells its caller what is going on."""
 
 from __future__ import annotations
-
-
-class StopRun(Exception):
-    """Raised by any method of a ``Reporter`` to end the run and delete its checkpoints."""
 
 
 class Reporter:
@@ -20,7 +16,4 @@ class Reporter:
         """Report that ``step`` of ``steps`` updates are done."""
 
     def logged(self, values: dict[str, float | None]) -> None:
-        """Report the Trainer's latest log entry: the training loss, or the eval metrics."""
-
-    def evaluated(self, step: int, steps: int, scores: dict[str, float | None]) -> None:
-        """Report the eval scores after ``step`` updates, named as in a result's ``metrics``."""
+        """Report the latest log entry: the training loss, or the eval metrics."""

@@ -15,7 +15,7 @@ from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.identity import identity
 from torchdrop.training.inputs import describe_data, divide, read, resolve_metric
-from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.training.reporter import Reporter
 from torchdrop.training.unlabelled import check_method, uses_unlabelled
 
 if TYPE_CHECKING:
@@ -48,7 +48,6 @@ def run(
 
     Raises:
         TorchdropError: If the input is bad, or the run diverges.
-        StopRun: If ``reporter`` raises it. The run's checkpoints are deleted.
     """
     reporter = reporter if reporter and distributed.is_writer() else Reporter()
     folder = RunFolder(out, overwrite)
@@ -56,13 +55,8 @@ def run(
         with distributed.fail_together():
             if distributed.is_writer():
                 held.enter_context(folder.claim())
-        try:
-            with distributed.fail_together():
-                setup, loggers = _prepare(settings, whole, out, reporter)
-        except StopRun:
-            if overwrite:  # otherwise they may be another run's, which is not known yet
-                folder.discard_checkpoints()
-            raise
+        with distributed.fail_together():
+            setup, loggers = _prepare(settings, whole, out, reporter)
 
         from torchdrop.training.session import Training
 
@@ -113,10 +107,10 @@ def _fit(
         if training.strength is not None:
             training.reporter.fact("Strength", f"{training.strength:.3g} times the method's rates")
         return training.fit(folder.checkpoints, pause, loggers)
-    except (DivergedError, StopRun) as error:
+    except DivergedError as error:
         if not distributed.is_writer():
             raise distributed.EchoedError(str(error)) from None
-        folder.discard_checkpoints()  # neither kind of run is worth resuming
+        folder.discard_checkpoints()  # the run is not worth resuming
         raise
 
 

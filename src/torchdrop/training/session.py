@@ -104,7 +104,6 @@ class Training:
             scores = self.scores_of(task_model.answers(prediction, setup.splits["eval"]))
             if is_quick and setup.corpus.classes is not None:
                 scores["log_loss"] = _scaled_log_loss(prediction)
-            self.reporter.evaluated(trainer.state.global_step, setup.steps, dict(scores))
             return scores
 
         rows, collate = setup.training_rows(uses_unlabelled(settings.method))

@@ -19,16 +19,18 @@ pytestmark = pytest.mark.xdist_group("spreading")
 TORCHDROP = [sys.executable, "-m", "torchdrop"]
 FLAGS = ["--method", f"{SPEC}+unidrop+moredrop", "--seeds", "2", "--max-steps", "20"]
 RUNNER_CHECKS = """
-import sys
+import ray, sys
 from pathlib import Path
 from tests.study.runner import jobs
 from torchdrop.study.runner import open_runner
 
+ray.init(sys.argv[1])  # a script's own connection is used, and stays open
 with open_runner(Path.cwd(), ray=sys.argv[1]) as runner:
     jobs.check_events(runner)
-    jobs.check_cancelling(runner)
-    jobs.check_killing(runner)
+    jobs.check_keeping_workers(runner)
     jobs.check_retrying(runner, Path(sys.argv[2]))
+    jobs.check_timing_out(runner)
+assert ray.is_initialized()
 """
 LOCAL_CHECKS = """
 from pathlib import Path

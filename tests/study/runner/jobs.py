@@ -1,22 +1,27 @@
 """Small jobs, in a module that workers can import, and checks that hold for every runner."""
 
 import os
+import sys
 import time
 import warnings
 from functools import partial
 
 from torchdrop.errors import NothingDropsError, TorchdropWarning
-from torchdrop.study.runner.events import Ended, Evaluated, Progressed
+from torchdrop.study.runner.events import Ended, Progressed
 
 
 def process_id(reporter):
     return os.getpid()
 
 
+def gpu_variables(reporter):
+    return {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
+
+
 def three_steps(reporter):
     for step in 1, 2, 3:
         reporter.progress(step, 3)
-        reporter.evaluated(step, 3, {"accuracy": step / 4})
+        reporter.note("Cut 2 texts.")
         warnings.warn("Check the data.", TorchdropWarning, stacklevel=1)
     return {"rows": 7}
 
@@ -51,7 +56,7 @@ def fatal(reporter):
 def fatal_once(marker, reporter):
     if not marker.exists():
         marker.touch()
-        os._exit(9)
+        sys.exit(9)
     return "second try"
 
 
@@ -74,32 +79,22 @@ def outcome(runner, job):
 def check_events(runner):
     job_id = runner.submit(three_steps)
     events = finish(runner)
-    assert [event for event in events if isinstance(event, Evaluated)] == [
-        Evaluated(job_id, step, 3, {"accuracy": step / 4}) for step in (1, 2, 3)
-    ]
     assert events[0] == Progressed(job_id, 1, 3) and Progressed(job_id, 3, 3) in events
-    assert events[-1] == Ended(job_id, result={"rows": 7}, warnings=("Check the data.",))
+    assert events[-1] == Ended(
+        job_id, result={"rows": 7}, warnings=("Cut 2 texts.", "Check the data.")
+    )
     assert runner.wait() == []
 
 
-def check_cancelling(runner):
-    worker = outcome(runner, process_id).result
-    running, queued = runner.submit(endless), runner.submit(fatal)
-    assert runner.wait()[0] == Progressed(running, 1, 2)  # while the job is under way
-    runner.cancel(queued)
-    runner.cancel(running)
-    ends = [event for event in finish(runner) if isinstance(event, Ended)]
-    assert ends == [Ended(queued, cancelled=True), Ended(running, cancelled=True)]
-    runner.cancel(running)
-    assert outcome(runner, process_id).result == worker
+def check_keeping_workers(runner):
+    assert outcome(runner, process_id).result == outcome(runner, process_id).result
 
 
-def check_killing(runner):
+def check_timing_out(runner):
+    """It leaves the runner with a job that never ends."""
     job_id = runner.submit(stuck)
-    assert runner.wait() == [Progressed(job_id, 1, 2)]
+    assert runner.wait() == [Progressed(job_id, 1, 2)]  # while the job is under way
     assert runner.wait(timeout=0.05) == [] and runner.unfinished == 1
-    runner.cancel(job_id, grace=0.05)
-    assert runner.wait() == [Ended(job_id, cancelled=True)]
 
 
 def check_retrying(runner, marker):

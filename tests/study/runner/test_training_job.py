@@ -8,30 +8,21 @@ from tests.study.runner.jobs import finish
 from tests.tasks import tiny
 from torchdrop.errors import TorchdropError
 from torchdrop.study.runner import open_runner
-from torchdrop.study.runner.events import Ended, Evaluated
+from torchdrop.study.runner.events import Progressed
 from torchdrop.study.runner.training_job import TrainingJob, cached_corpus
 from torchdrop.training.folder import read_result
 from torchdrop.training.identity import differences, identity
 from torchdrop.training.inputs import read
 
 
-def test_runs_of_any_settings_report_their_scores_and_stop_when_cancelled(setups, tmp_path):
-    short = replace(setups["bert"], epochs=None, max_steps=4, eval_every=2)
-    long = replace(short, max_steps=10**6, lr=1e-4, method="rdrop")
-    digest = read(short).digest()
+@pytest.mark.usefixtures("performed")
+def test_a_run_reports_its_progress_and_result_but_repeats_no_note(setups, tmp_path):
+    settings = replace(setups["bert"], epochs=1, max_steps=4)  # which has a note on --epochs
     with open_runner(tmp_path) as runner:
-        loser = runner.submit(TrainingJob(long, tmp_path / "long", digest))
-        while not any(isinstance(event, Evaluated) for event in runner.wait()):
-            assert runner.unfinished
-        runner.cancel(loser)
-        winner = runner.submit(TrainingJob(short, tmp_path / "short", digest))
-        events = finish(runner)
-    assert Ended(loser, cancelled=True) in events and not (tmp_path / "long").exists()
-    result = read_result(tmp_path / "short")
-    assert events[-1].result["metrics"] == result["metrics"]
-    scored = [e for e in events if isinstance(e, Evaluated) and e.job_id == winner]
-    assert [(event.step, event.steps) for event in scored] == [(2, 4), (4, 4)]
-    assert scored[-1].scores["accuracy"] == result["metrics"]["accuracy"]
+        job_id = runner.submit(TrainingJob(settings, tmp_path / "run", read(settings).digest()))
+        *progress, ended = finish(runner)
+    assert progress[-1] == Progressed(job_id, 4, 4) and ended.warnings == ()
+    assert ended.result["metrics"] == read_result(tmp_path / "run")["metrics"]
 
 
 def test_the_data_is_read_once_for_all_settings_and_must_not_have_changed(setups, tmp_path):

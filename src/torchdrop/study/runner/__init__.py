@@ -2,11 +2,10 @@
 
 >>> with open_runner(out) as runner:
 ...     runner.max_workers = runner.capacity()
-...     job_id = runner.submit(TrainingJob(settings, out / "first", corpus.digest()))
+...     runner.submit(TrainingJob(settings, out / "first", corpus.digest()))
 ...     while runner.unfinished:
 ...         for event in runner.wait(timeout=1):
-...             if isinstance(event, Evaluated) and is_losing(event.scores):
-...                 runner.cancel(event.job_id)
+...             print(event)
 
 A job is any picklable function of a ``Reporter``, with a picklable result.
 """

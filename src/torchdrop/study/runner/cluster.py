@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import pickle
-import threading
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, cast
@@ -13,11 +12,14 @@ from typing import Any, cast
 from torchdrop.errors import TorchdropError
 from torchdrop.study.runner.events import Event
 from torchdrop.study.runner.pool import Runner, Worker, WorkerDiedError
-from torchdrop.study.runner.worker import Assignment, Cancellation, serve
+from torchdrop.study.runner.worker import Assignment, perform, release_memory
 
 
 class RayRunner(Runner):
-    """Stays connected to Ray until it is closed. The address ``local`` starts a Ray of its own."""
+    """Connects to Ray until it is closed, unless this process is connected already.
+
+    The address ``local`` starts a Ray of its own.
+    """
 
     # A run whose machine is lost resumes from its checkpoint on another, once.
     _retry_after_crash = True
@@ -31,15 +33,17 @@ class RayRunner(Runner):
             raise TorchdropError("--ray needs Ray: pip install 'torchdrop[ray]'.") from None
         self._ray: Any = ray
         options = {"include_dashboard": False} if address == "local" else {}
+        self._was_connected = ray.is_initialized()
         try:
-            self._ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            if not self._was_connected:
+                self._ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
             raise TorchdropError(
                 f"Ray at {address!r} cannot be used. --ray takes the HOST:PORT that "
                 f"`ray start --head` prints, auto, or local. The cause: {error}"
             ) from None
         gpus = int(ray.cluster_resources().get("GPU", 0) > 0)
-        # One thread waits for the job's next event, while the other takes messages.
+        # One thread does the job, while the other waits for its next event.
         as_actor = self._ray.remote(num_cpus=threads, num_gpus=gpus, max_concurrency=2)
         self._actor_class = as_actor(_Actor)
 
@@ -55,7 +59,8 @@ class RayRunner(Runner):
         try:
             super().close()
         finally:
-            self._ray.shutdown()
+            if not self._was_connected:
+                self._ray.shutdown()
 
     def _start_worker(self) -> Worker:
         return _ActorHandle(self._ray, self._actor_class.remote())
@@ -73,10 +78,10 @@ class _ActorHandle(Worker):
         self._ray, self._actor = ray, actor
         # A job must not wait on an actor for which the cluster may never have room.
         self.is_ready = False
-        self.next_event = actor.start.remote()
+        self.next_event = actor.ready.remote()
 
-    def send(self, message: Assignment | Cancellation) -> None:
-        self._actor.deliver.remote(message)
+    def send(self, assignment: Assignment) -> None:
+        self._actor.work.remote(assignment)
 
     def receive(self) -> Event | None:
         try:
@@ -92,32 +97,20 @@ class _ActorHandle(Worker):
 
 
 class _Actor:
-    """Runs the worker's loop in a thread, and is that loop's ``Connection``."""
+    """Does jobs on the cluster, and queues their events for the runner."""
 
     def __init__(self) -> None:
-        self._messages: SimpleQueue[Assignment | Cancellation] = SimpleQueue()
         self._events: SimpleQueue[bytes] = SimpleQueue()
 
-    def start(self) -> None:
-        threading.Thread(target=self._serve, daemon=True).start()
+    def ready(self) -> None:
+        """Return once the cluster has found a place for this actor."""
 
-    def _serve(self) -> None:
+    def work(self, assignment: Assignment) -> None:
         try:
-            serve(self)
-        finally:
+            perform(assignment, self._events.put)
+        except BaseException:
             os._exit(1)  # a job's sys.exit would end only this thread, and leave the runner waiting
-
-    def deliver(self, message: Assignment | Cancellation) -> None:
-        self._messages.put(message)
+        release_memory()
 
     def next_event(self) -> bytes:
         return self._events.get()
-
-    def recv(self) -> Assignment | Cancellation:
-        return self._messages.get()
-
-    def poll(self) -> bool:
-        return not self._messages.empty()
-
-    def send_bytes(self, pickled_event: bytes) -> None:
-        self._events.put(pickled_event)

@@ -18,27 +18,16 @@ class Progressed:
 
 
 @dataclass(frozen=True)
-class Evaluated:
-    """A job has scored its model, after ``step`` of its ``steps``."""
-
-    job_id: int
-    step: int
-    steps: int
-    scores: dict[str, float | None]
-
-
-@dataclass(frozen=True)
 class Ended:
-    """A job has returned, failed or been cancelled. It is each job's last event."""
+    """A job has returned or failed. It is each job's last event."""
 
     job_id: int
     result: Any = None
     error: str | None = None
     error_type: type[TorchdropError] | None = None
     """The class of an error that torchdrop raised. It is None for other errors and for a crash."""
-    cancelled: bool = False
     warnings: tuple[str, ...] = ()
-    """The messages of the job's ``TorchdropWarning``s."""
+    """The job's notes, and the messages of its ``TorchdropWarning``s, each once."""
 
 
-Event = Progressed | Evaluated | Ended
+Event = Progressed | Ended

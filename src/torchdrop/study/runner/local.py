@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from types import ModuleType
 from typing import cast
 
@@ -20,9 +21,10 @@ import psutil
 
 from torchdrop.study.runner.events import Event
 from torchdrop.study.runner.pool import Runner, Worker, WorkerDiedError
-from torchdrop.study.runner.worker import Assignment, Cancellation, Connection, serve
+from torchdrop.study.runner.worker import Assignment, perform, release_memory
 
 _SECONDS_TO_STOP = 3
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 class LocalRunner(Runner):
@@ -37,7 +39,7 @@ class LocalRunner(Runner):
 
         if choose_device() != "cpu":
             return max(1, len(_visible_gpus()))
-        by_memory = psutil.virtual_memory().available // (2 * _peak_memory())
+        by_memory = _free_memory() // (2 * _peak_memory())
         return max(1, min(joblib.cpu_count() // self.threads, by_memory))
 
     def _start_worker(self) -> Worker:
@@ -67,9 +69,9 @@ class _Process(Worker):
             sys.modules["__main__"] = main
         workers_end.close()
 
-    def send(self, message: Assignment | Cancellation) -> None:
+    def send(self, assignment: Assignment) -> None:
         with suppress(OSError):
-            self.pipe.send(message)
+            self.pipe.send(assignment)
 
     def receive(self) -> Event:
         try:
@@ -107,13 +109,15 @@ def _worker_main(pipe: Connection, gpu: str | None) -> None:
     # Or the processes of --workers would be spawned too, and import torch again in each epoch.
     multiprocessing.set_start_method(None, force=True)
     if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        os.environ.update(CUDA_VISIBLE_DEVICES=gpu, HIP_VISIBLE_DEVICES=gpu)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a clean exit releases semaphores
     sys.unraisablehook = _unless_exiting
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent has closed the pipe
-        serve(pipe)
+        while True:
+            perform(pipe.recv(), pipe.send_bytes)
+            release_memory()
 
 
 def _unless_exiting(unraisable: sys.UnraisableHookArgs) -> None:
@@ -129,6 +133,17 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+def _free_memory() -> int:
+    """Return the bytes left on the machine, or under a container's limit, which psutil ignores."""
+    free = psutil.virtual_memory().available
+    for limit, used in ("memory.max", "anon"), ("memory/memory.limit_in_bytes", "total_rss"):
+        with suppress(OSError, ValueError, KeyError):  # the other cgroup version, or no limit
+            lines = (_CGROUP / limit).with_name("memory.stat").read_text().splitlines()
+            in_use = int(dict(map(str.split, lines))[used])
+            free = min(free, int((_CGROUP / limit).read_text()) - in_use)
+    return free
+
+
 def _peak_memory() -> int:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
@@ -139,8 +154,13 @@ def _peak_memory() -> int:
 
 
 def _visible_gpus() -> list[str]:
-    """Return this process's CUDA devices, as ``CUDA_VISIBLE_DEVICES`` names them."""
+    """Return this process's GPUs, as ``CUDA_VISIBLE_DEVICES`` or ROCm's variable names them.
+
+    ``ROCR_VISIBLE_DEVICES`` stays as it is, since both count within the GPUs that it leaves.
+    """
     import torch
 
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if torch.version.hip:
+        named = os.environ.get("HIP_VISIBLE_DEVICES", named)
     return named.split(",")[:count] if named else [str(i) for i in range(count)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import pickle
 import time
 from abc import ABC, abstractmethod
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from torchdrop.study.runner.events import Ended, Event
-from torchdrop.study.runner.worker import Assignment, Cancellation
+from torchdrop.study.runner.worker import Assignment
 from torchdrop.training.reporter import Reporter
 
 Job = Callable[[Reporter], Any]
@@ -29,12 +28,10 @@ class Worker(ABC):
     is_ready = True
     """False while the worker waits for a place on a cluster."""
     assignment: Assignment | None = None
-    kill_at = math.inf
-    """The time at which the worker is killed, if its cancelled job has not ended."""
 
     @abstractmethod
-    def send(self, message: Assignment | Cancellation) -> None:
-        """Send a message. If the worker has died, the next ``receive`` says so."""
+    def send(self, assignment: Assignment) -> None:
+        """Send a job. If the worker has died, the next ``receive`` says so."""
 
     @abstractmethod
     def receive(self) -> Event | None:
@@ -64,7 +61,6 @@ class Runner(ABC):
         self._ids = count()
         self._queue: deque[Assignment] = deque()
         self._workers: list[Worker] = []
-        self._events: list[Event] = []
         self._retried: set[int] = set()
 
     def __enter__(self) -> Self:
@@ -87,8 +83,7 @@ class Runner(ABC):
     @property
     def unfinished(self) -> int:
         """The number of jobs whose ``Ended`` event ``wait`` has not returned yet."""
-        running = sum(worker.assignment is not None for worker in self._workers)
-        return len(self._queue) + running + sum(isinstance(e, Ended) for e in self._events)
+        return len(self._queue) + sum(worker.assignment is not None for worker in self._workers)
 
     def submit(self, job: Job) -> int:
         """Queue a job, and return the id that its events will carry."""
@@ -99,43 +94,20 @@ class Runner(ABC):
         self._assign_jobs()
         return job_id
 
-    def cancel(self, job_id: int, grace: float = 30) -> None:
-        """Stop a job at its next report of progress or scores, which keeps its worker.
-
-        The job still gets an ``Ended`` event. If it finishes first, that has its result.
-
-        Args:
-            grace: The seconds after which the worker is killed, if the job has not stopped.
-        """
-        for assignment in [queued for queued in self._queue if queued.job_id == job_id]:
-            self._queue.remove(assignment)
-            self._events.append(Ended(job_id, cancelled=True))
-        for worker in self._workers:
-            if worker.assignment and worker.assignment.job_id == job_id:
-                worker.send(Cancellation(job_id))
-                worker.kill_at = min(worker.kill_at, time.monotonic() + grace)
-
     def wait(self, timeout: float | None = None) -> list[Event]:
         """Return new events as soon as there are any.
 
         The list is empty after ``timeout`` seconds without one, or if no job is unfinished.
         """
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while self.unfinished and not self._events:
-            self._assign_jobs()
-            until = min([deadline, *(worker.kill_at for worker in self._workers)])
-            seconds = None if until == math.inf else max(0.0, until - time.monotonic())
-            senders = self._wait_for_workers(seconds)
-            for worker in list(self._workers):
-                if worker in senders:
-                    self._receive_from(worker)
-                elif worker.assignment and worker.kill_at <= time.monotonic():
-                    self._remove(worker)
-                    self._events.append(Ended(worker.assignment.job_id, cancelled=True))
-            if time.monotonic() >= deadline:
+        started = time.monotonic()
+        events: list[Event] = []
+        self._assign_jobs()  # max_workers may have grown
+        while self.unfinished and not events:
+            left = None if timeout is None else max(0.0, started + timeout - time.monotonic())
+            if not (senders := self._wait_for_workers(left)):
                 break
-        self._assign_jobs()
-        events, self._events = self._events, []
+            events = [event for event in map(self._receive_from, senders) if event is not None]
+            self._assign_jobs()
         return events
 
     def close(self) -> None:
@@ -154,33 +126,27 @@ class Runner(ABC):
                 worker.assignment = self._queue.popleft()
                 worker.send(worker.assignment)
 
-    def _receive_from(self, worker: Worker) -> None:
+    def _receive_from(self, worker: Worker) -> Event | None:
         try:
             event = worker.receive()
         except WorkerDiedError as error:
-            self._handle_crash(worker, str(error))
-            return
-        if event is not None:
-            self._events.append(event)
+            return self._handle_crash(worker, str(error))
         if isinstance(event, Ended):
-            worker.assignment, worker.kill_at = None, math.inf
+            worker.assignment = None
             if event.error and event.error_type is None:
                 self._remove(worker)  # an unforeseen error may have left its GPU unusable
+        return event
 
-    def _handle_crash(self, worker: Worker, error: str) -> None:
+    def _handle_crash(self, worker: Worker, error: str) -> Ended | None:
         self._remove(worker)
         lost = worker.assignment
         if not worker.is_ready and self._queue:
             lost = self._queue.popleft()  # or workers that cannot start would be tried for ever
-        if lost is None:
-            return
-        if worker.kill_at < math.inf:
-            self._events.append(Ended(lost.job_id, cancelled=True))
-        elif self._retry_after_crash and lost.job_id not in self._retried:
+        if lost and self._retry_after_crash and lost.job_id not in self._retried:
             self._retried.add(lost.job_id)
             self._queue.appendleft(lost)
-        else:
-            self._events.append(Ended(lost.job_id, error=error))
+            return None
+        return None if lost is None else Ended(lost.job_id, error=error)
 
     def _remove(self, worker: Worker) -> None:
         worker.kill()

@@ -36,11 +36,21 @@ class TrainingJob:
             self.settings,
             self.folder,
             overwrite=True,
-            reporter=reporter,
+            reporter=_ProgressOnly(reporter),
             whole=cached_corpus(self.settings, self.data_digest),
             save_model=self.save_model,
             pause=_SECONDS_BETWEEN_CHECKPOINTS,
         )
+
+
+@dataclass
+class _ProgressOnly(Reporter):
+    """Drops a run's notes. The caller has shown them once, when it checked the data."""
+
+    reporter: Reporter
+
+    def progress(self, step: int, steps: int) -> None:
+        self.reporter.progress(step, steps)
 
 
 def cached_corpus(settings: Settings, digest: str) -> Corpus:

@@ -1,4 +1,4 @@
-"""The worker's side of a runner: it receives jobs, does them, and sends their events back."""
+"""The worker's side of a runner: it does a job, and sends its events back."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import pickle
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
 
 from torchdrop.errors import TorchdropError, TorchdropWarning
-from torchdrop.study.runner.events import Ended, Evaluated, Progressed
-from torchdrop.training.reporter import Reporter, StopRun
+from torchdrop.study.runner.events import Ended, Progressed
+from torchdrop.training.reporter import Reporter
 
 _SECONDS_BETWEEN_PROGRESS = 1
 
@@ -32,48 +32,15 @@ class Assignment:
     shared_folder: Path
 
 
-@dataclass(frozen=True)
-class Cancellation:
-    """The message that asks a worker to stop a job."""
-
-    job_id: int
-
-
-class Connection(Protocol):
-    """A worker's link to its runner. The methods are those of a ``multiprocessing`` pipe."""
-
-    def recv(self) -> Any: ...
-    def poll(self) -> bool: ...
-    def send_bytes(self, pickled_event: bytes, /) -> None: ...
-
-
-def serve(connection: Connection) -> None:
-    """Do jobs, one after another, until the process is ended."""
-    while True:
-        message = connection.recv()
-        if isinstance(message, Assignment):  # a cancellation may come after its job has ended
-            perform(message, connection)
-            _release_memory()
-
-
-def _release_memory() -> None:
-    gc.collect()  # a Trainer is part of a cycle, and holds its model and optimiser
-    # glibc keeps freed pages, about 0.4 GB after a small run. Other C libraries lack this call.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
-def perform(assignment: Assignment, connection: Connection) -> None:
-    """Do one job and send its events. Errors are sent too, since other jobs can go on."""
+def perform(assignment: Assignment, send: Callable[[bytes], None]) -> None:
+    """Do one job and send its pickled events. Errors are sent too, since other jobs can go on."""
     job_id = assignment.job_id
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TorchdropWarning)
         try:
             _set_up(assignment)
             job = pickle.loads(assignment.pickled_job)
-            ended = Ended(job_id, result=job(_EventSender(job_id, connection)))
-        except StopRun:
-            ended = Ended(job_id, cancelled=True)
+            ended = Ended(job_id, result=job(_EventSender(job_id, send)))
         except TorchdropError as error:
             ended = Ended(job_id, error=str(error), error_type=type(error))
         except Exception as error:
@@ -84,7 +51,15 @@ def perform(assignment: Assignment, connection: Connection) -> None:
     except Exception as error:
         cause = ended.error or f"Its result cannot be pickled. {_describe(error)}"
         pickled = pickle.dumps(Ended(job_id, error=cause))
-    connection.send_bytes(pickled)
+    send(pickled)
+
+
+def release_memory() -> None:
+    """Give back what the last job held, before the worker waits for the next."""
+    gc.collect()  # reference cycles may hold a model and its optimiser
+    # glibc keeps freed pages, about 0.4 GB after a small run. Other C libraries lack this call.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _set_up(assignment: Assignment) -> None:
@@ -105,23 +80,16 @@ def _describe(error: Exception) -> str:
 
 
 class _EventSender(Reporter):
-    """Sends a job's reports to the runner, and raises ``StopRun`` once the job is cancelled."""
+    """Sends a job's progress at once. Its notes join its warnings, which are sent at its end."""
 
-    def __init__(self, job_id: int, connection: Connection) -> None:
-        self._job_id, self._connection = job_id, connection
+    def __init__(self, job_id: int, send: Callable[[bytes], None]) -> None:
+        self._job_id, self._send = job_id, send
         self._next_progress = 0.0
+
+    def note(self, text: str) -> None:
+        warnings.warn(text, TorchdropWarning, stacklevel=2)
 
     def progress(self, step: int, steps: int) -> None:
         if time.monotonic() >= self._next_progress or step == steps:
             self._next_progress = time.monotonic() + _SECONDS_BETWEEN_PROGRESS
-            self._connection.send_bytes(pickle.dumps(Progressed(self._job_id, step, steps)))
-        self._stop_if_cancelled()
-
-    def evaluated(self, step: int, steps: int, scores: dict[str, float | None]) -> None:
-        self._connection.send_bytes(pickle.dumps(Evaluated(self._job_id, step, steps, scores)))
-        self._stop_if_cancelled()
-
-    def _stop_if_cancelled(self) -> None:
-        while self._connection.poll():
-            if self._connection.recv() == Cancellation(self._job_id):
-                raise StopRun
+            self._send(pickle.dumps(Progressed(self._job_id, step, steps)))
