@@ -32,7 +32,7 @@ LAYERS = [
     "noises objectives",
     "spec applying",
     "callbacks diagnostics pruning",
-    "storage settings private_names",
+    "storage settings",
     "data scoring",
     "linear_probe",
     "tasks",

@@ -81,3 +81,12 @@ def lock_folder(folder: Path, lock_file: str, holder: str) -> Iterator[None]:
             for parent in created:
                 if parent.exists():
                     parent.rmdir()
+
+
+def commit(staged: Path, final: Path) -> None:
+    """Rename a folder once its files are on disk, so that it is complete or absent."""
+    for file in staged.rglob("*"):
+        if file.is_file():
+            with file.open("rb+") as opened:
+                os.fsync(opened.fileno())
+    staged.rename(final)

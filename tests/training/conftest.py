@@ -4,12 +4,16 @@ import pytest
 
 from tests.tasks import tiny
 from torchdrop.settings import Settings
+from torchdrop.training.inputs import divide, read, resolve_metric
+from torchdrop.training.reporter import Reporter
+from torchdrop.training.setup import set_up
 
 
-@pytest.fixture(autouse=True)
-def quick_start(monkeypatch):
-    """accelerate collects garbage before each run, which takes longer than these runs do."""
-    monkeypatch.setattr("gc.collect", lambda *_: 0)
+def prepare(settings, **changes):
+    """Return the setup of a run with these changes."""
+    settings = replace(settings, **changes)
+    corpus = divide(read(settings), settings)
+    return set_up(resolve_metric(settings, corpus), corpus, Reporter())
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from tests.tasks import tiny
 from torchdrop.errors import TorchdropError
 from torchdrop.training.folder import RunFolder
+from torchdrop.training.loop import TrainingLoop
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
-from torchdrop.training.trainer import RunTrainer
 
 
 class Steps(Reporter):
@@ -52,7 +52,7 @@ def assert_same_run(one, other):
 def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
     setups, tmp_path, monkeypatch, family, save_every, resumes_at
 ):
-    monkeypatch.setattr("torchdrop.training.flow._SAVE_EVERY", save_every)
+    monkeypatch.setattr("torchdrop.training.timetable._SAVE_EVERY", save_every)
     settings, steps = replace(setups[family], method="unidrop+moredrop"), Steps()
     run(settings, tmp_path / "unbroken")
     interrupt(settings, tmp_path / "broken", 5)
@@ -105,7 +105,7 @@ class Killer(Reporter):
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(
     setups, tmp_path, monkeypatch, family
 ):
-    monkeypatch.setattr("torchdrop.training.flow._SAVE_EVERY", 4)
+    monkeypatch.setattr("torchdrop.training.timetable._SAVE_EVERY", 4)
     monkeypatch.setattr("torchdrop.training.session.checkpoint_pause", lambda setup: 0)
     method = "dropblock+moredrop" if family == "resnet" else "unidrop+moredrop"
     settings, steps = replace(setups[family], method=method, max_steps=8), Steps()
@@ -132,16 +132,17 @@ def test_loading_in_a_worker_changes_nothing(setups, tmp_path):
 def test_a_half_written_checkpoint_is_never_used(setups, tmp_path, monkeypatch):
     settings, steps = replace(setups["bert"], method="dropout:p=[0:0.3,1:0]"), Steps()
     run(settings, tmp_path / "unbroken")
-    save = RunTrainer._save_rng_state
+    out, save = tmp_path / "broken", torch.save
 
-    def fill_the_disk(trainer, folder):
-        if trainer.state.global_step == 6:
+    def fill_the_disk(value, file):
+        if RunFolder(out, False).can_resume():
             raise OSError(28, "No space left on device")
-        save(trainer, folder)
+        save(value, file)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(RunTrainer, "_save_rng_state", fill_the_disk)
-        run(settings, tmp_path / "broken")
+    with monkeypatch.context() as patch, pytest.raises(TorchdropError, match=r"room.*No space"):
+        patch.setattr(torch, "save", fill_the_disk)
+        run(settings, out)
+    assert [path.name for path in RunFolder(out, False).checkpoints.iterdir()] == ["checkpoint-3"]
     run(settings, tmp_path / "broken", reporter=steps)
     assert steps.seen[0] == 3
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
@@ -181,20 +182,21 @@ def test_keep_best_saves_the_weights_of_the_best_epoch(setups, tmp_path):
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_leaves_nothing(setups, tmp_path, monkeypatch):
-    compute = RunTrainer.compute_loss
+    step = TrainingLoop.train_step
 
-    def overflow(trainer, *args, **kwargs):
-        loss = compute(trainer, *args, **kwargs)
-        return loss * torch.nan if trainer.state.global_step == 4 else loss
+    def overflow(loop, *args):
+        if loop.step == 4:
+            loop.model.classifier.bias.data.fill_(torch.inf)
+        step(loop, *args)
 
-    monkeypatch.setattr(RunTrainer, "compute_loss", overflow)
+    monkeypatch.setattr(TrainingLoop, "train_step", overflow)
     with pytest.raises(TorchdropError, match=r"loss turned NaN or infinite at step 5,"):
         run(setups["bert"], tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
-def test_each_evaluation_is_in_the_history_with_its_step(setups, tmp_path):
+def test_evaluations_come_when_asked_for_and_at_the_end(setups, tmp_path):
     result = run(replace(setups["bert"], max_steps=5, eval_every=2), tmp_path)
-    logged = [line for line in history(tmp_path) if "eval_loss" in line]
-    assert [line["step"] for line in logged] == [2, 4, 5]
-    assert logged[-1]["eval_accuracy"] == result["metrics"]["accuracy"]
+    lines = [line for line in history(tmp_path) if "eval_loss" in line]
+    assert [line["step"] for line in lines] == [2, 4, 5]
+    assert lines[-1]["eval_accuracy"] == result["metrics"]["accuracy"]

@@ -1,19 +1,80 @@
-"""The order of the training data, with and without labels."""
+"""The batches of a training and their order, with and without unlabelled rows."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, Sampler
+import torch
+from accelerate.data_loader import BatchSamplerShard
+from torch.utils.data import BatchSampler, DataLoader, Dataset, Sampler
 
 from torchdrop.tasks.model import EncodedSplit
+from torchdrop.training import distributed
 
 # Sorting more batches at a time saves little more padding, and makes batches less random.
 _BATCHES_SORTED_TOGETHER = 50
 UNLABELLED_PER_ROW = 2
+
+Batch = dict[str, torch.Tensor]
+Collate = Callable[[list[Any]], Any]
+
+
+def load_batches(
+    rows: Any, order: list[list[int]], collate: Collate, workers: int, pins: bool = False
+) -> Iterator[Batch]:
+    """Make the batches that ``order`` lists. Only ``workers`` above 0 start other processes."""
+    # With a generator of its own, the loader leaves the stream of the dropout masks alone.
+    options: dict[str, Any] = {"num_workers": workers, "generator": torch.Generator()}
+    return iter(
+        DataLoader(rows, batch_sampler=order, collate_fn=collate, pin_memory=pins, **options)
+    )
+
+
+@dataclass(frozen=True)
+class Batches:
+    """This process's batches for each update of a training."""
+
+    rows: Any
+    collate: Collate
+    sampler: SeededSampler | TokenBatches
+    batch_size: int
+    accumulate: int
+    workers: int
+    pins: bool
+    """Whether batches go into pinned memory, from which a GPU copies while the host goes on."""
+
+    def order(self, epoch: int) -> list[list[list[int]]]:
+        """Start an epoch, and return the rows of each batch of each of its updates."""
+        self.sampler.set_epoch(epoch)
+        if isinstance(self.rows, SeededRows | RowsWithUnlabelled):
+            self.rows.set_epoch(epoch)
+        batches: Any = self.sampler
+        if isinstance(self.sampler, SeededSampler):
+            batches = BatchSampler(self.sampler, self.batch_size, drop_last=False)
+            if distributed.count() > 1:
+                batches = BatchSamplerShard(batches, distributed.count(), distributed.rank())
+        batches, size = list(batches), self.accumulate
+        return [batches[start : start + size] for start in range(0, len(batches), size)]
+
+    def load(self, updates: list[list[list[int]]]) -> Iterator[list[Batch]]:
+        """Make the batches of these updates."""
+        order = [rows for update in updates for rows in update]
+        batches = load_batches(self.rows, order, self.collate, self.workers, self.pins)
+        return (list(itertools.islice(batches, len(update))) for update in updates)
+
+    def from_step(self, step: int) -> Iterator[list[Batch]]:
+        """Yield each update's batches without end, beginning after ``step`` updates."""
+        first, done = divmod(step, len(self.order(0)))
+        for epoch in itertools.count(first):
+            if not done:  # stored runs' masks depend on this draw at the start of each epoch
+                torch.empty((), dtype=torch.int64).random_()
+            yield from self.load(self.order(epoch)[done:])
+            done = 0
 
 
 class SeededSampler(Sampler[int]):
@@ -131,7 +192,7 @@ class RowsWithUnlabelled(Dataset[list[dict[str, Any]]]):
         return [self.labelled.rows[index], *partners]
 
 
-def collate_with_unlabelled(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+def collate_with_unlabelled(collate: Collate, items: list[Any]) -> Any:
     """Batch the items of ``RowsWithUnlabelled``, labelled rows first. Plain rows pass as well."""
     if isinstance(items[0], list):
         items = [row for rows in zip(*items, strict=True) for row in rows]

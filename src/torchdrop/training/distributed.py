@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from torchdrop import private_names
 from torchdrop.errors import TorchdropError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 _Value = TypeVar("_Value")
 
@@ -29,13 +31,33 @@ def is_writer() -> bool:
 
 def from_writer(value: _Value) -> _Value:
     """Return the writer's ``value`` in every process. All processes must call this together."""
+    return gather([value])[0]
+
+
+def gather(values: list[_Value]) -> list[_Value]:
+    """Return all processes' values, the writer's first. All processes must call this together."""
+    if count() == 1:
+        return values
+    from accelerate.utils import gather_object
+
+    return gather_object(values)
+
+
+def total(value: Tensor) -> Tensor:
+    """Return the sum over all processes, without waiting for the device."""
     if count() == 1:
         return value
-    import torch.distributed as dist
+    from accelerate.utils import reduce
 
-    values = [value]
-    dist.broadcast_object_list(values, src=0)
-    return values[0]
+    return reduce(value, "sum")
+
+
+def copy_buffers_from_writer(model: nn.Module) -> None:
+    """Give each process the statistics that will be saved, such as BatchNorm's."""
+    if count() > 1:
+        from accelerate.utils import broadcast
+
+        broadcast([buffer for buffer in model.buffers() if buffer.is_floating_point()])
 
 
 class EchoedError(TorchdropError):
@@ -59,7 +81,6 @@ def process_group() -> Iterator[None]:
 
     from torchdrop.training.hardware import choose_device
 
-    private_names.ACCELERATE_STATE.require(PartialState)
     was_connected = dist.is_initialized()
     try:
         PartialState(cpu=choose_device() == "cpu")
@@ -72,7 +93,7 @@ def process_group() -> Iterator[None]:
     dist.barrier()
     if not was_connected:
         dist.destroy_process_group()
-        PartialState._reset_state()
+        PartialState._reset_state()  # Accelerate has no public way to forget a closed group
 
 
 @contextmanager
@@ -81,14 +102,10 @@ def fail_together() -> Iterator[None]:
     if count() == 1:
         yield
         return
-    import torch.distributed as dist
-
     own = None
     try:
         yield
     except TorchdropError as error:
         own = str(error)
-    messages: list[str | None] = [None] * count()
-    dist.all_gather_object(messages, own)
-    if message := next(filter(None, messages), None):
+    if message := next(filter(None, gather([own])), None):
         raise (TorchdropError if is_writer() else EchoedError)(message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.errors import TorchdropError
-from torchdrop.storage import lock_folder, write_atomically, write_versioned
+from torchdrop.storage import commit, lock_folder, write_atomically, write_versioned
 from torchdrop.training import distributed
 from torchdrop.training.checkpoint import damaged_file, saved_in
 from torchdrop.training.identity import differences
@@ -48,15 +47,6 @@ def check_result(path: Path, result: dict[str, Any]) -> None:
             f"{path / 'result.json'} is damaged: {(wrong or ['columns'])[0]!r} is missing or is "
             "not as torchdrop wrote it. Restore the file, or train again."
         )
-
-
-def commit(staged: Path, final: Path) -> None:
-    """Rename a folder once its files are on disk, so that it is complete or absent."""
-    for file in staged.rglob("*"):
-        if file.is_file():
-            with file.open("rb+") as opened:
-                os.fsync(opened.fileno())
-    staged.rename(final)
 
 
 class RunFolder:

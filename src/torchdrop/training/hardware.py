@@ -1,11 +1,13 @@
-"""Picks the device, the precision and the kernels."""
+"""Picks the device, the precision, the kernels and the number of threads."""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
 from torchdrop.errors import TorchdropError
@@ -54,3 +56,49 @@ def kernels_for(precision: Precision, has_many_shapes: bool) -> Iterator[None]:
         torch.backends.mkldnn.enabled = before
         for name in limits:
             os.environ.pop(name, None)
+
+
+class _CoreWatch:
+    """Counts the cores that this process may use and that other processes leave free."""
+
+    _SHORTEST_SECONDS = 0.2
+    """The system counts busy time in hundredths of a second, so less says little."""
+
+    def __init__(self) -> None:
+        self._reading, self._taken = self._read(), 0.0
+        self.most_threads = self.last_answer = 0
+
+    def _read(self) -> tuple[float, float, int]:
+        """Return the time, the seconds that others have spent on our cores, and their number."""
+        cores = psutil.cpu_times(percpu=True)
+        if hasattr(os, "sched_getaffinity"):  # a container may list only its own, renumbered
+            ours = os.sched_getaffinity(0)
+            cores = [cores[i] for i in ours] if max(ours) < len(cores) else cores
+        busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
+        return time.monotonic(), busy - time.process_time(), len(cores)
+
+    def free_cores(self) -> int:
+        then, before, _ = self._reading
+        now, after, cores = reading = self._read()
+        if now - then >= self._SHORTEST_SECONDS:
+            self._reading, self._taken = reading, (after - before) / (now - then)
+        # A process that shares a core with one of our threads gets only half of it.
+        return cores - int(self._taken + 0.7)
+
+
+_watch = _CoreWatch()
+
+
+def usable_threads() -> int:
+    """Return the number of CPU threads that a run should use now.
+
+    It is at most torch's own count and a container's quota. It is lower if other processes have
+    kept cores busy since the last call, since threads that share a core wait for each other.
+    Setting torch's count to the answer does not lower the later answers.
+    """
+    import joblib
+
+    if torch.get_num_threads() != _watch.last_answer:
+        _watch.most_threads = torch.get_num_threads()
+    _watch.last_answer = max(1, min(_watch.most_threads, joblib.cpu_count(), _watch.free_cores()))
+    return _watch.last_answer

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.scoring.answers import pack
+from torchdrop.settings import Settings
 from torchdrop.tasks.common.card import write_card
 from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
+from torchdrop.training.result_format import RunResult
 from torchdrop.training.session import TrainingResult
 from torchdrop.training.setup import Setup
 
 _LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "scikit-learn")
 
 
-def result_of(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
-    """Return the content of ``result.json``, except its ``format`` and ``files``."""
-    settings, corpus, scored = setup.settings, setup.corpus, trained.splits
+def result_of(setup: Setup, trained: TrainingResult, settings: Settings) -> RunResult:
+    """Return the content of ``result.json``, except its ``format`` and ``files``.
+
+    ``settings`` says where the data is. How the model was trained is taken from ``setup``.
+    """
+    settings, corpus, scored = settings.with_training(setup.settings), setup.corpus, trained.splits
     splits, detailed = corpus.splits, scored.get("eval") or scored.get("test")
-    return {
+    result: RunResult = {
         "method": settings.method,
         "seed": settings.seed,
         "task": corpus.task,
@@ -43,7 +49,6 @@ def result_of(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
             for name, split in scored.items()
             if name not in ("eval", "test")
         ],
-        **(setup.task_model.result_fields(detailed.answers) if detailed else {}),
         "diagnostics": {name: s.diagnostics for name, s in scored.items() if s.diagnostics},
         "strength": trained.strength,
         "steps": trained.steps,
@@ -56,6 +61,8 @@ def result_of(setup: Setup, trained: TrainingResult) -> dict[str, Any]:
         "settings": {**settings.to_json(), "task": corpus.task},
         "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
     }
+    own_fields = setup.task_model.result_fields(detailed.answers) if detailed else {}
+    return cast(RunResult, {**result, **own_fields})
 
 
 def _unlabelled_counts(corpus: Corpus) -> dict[str, int] | None:
@@ -80,7 +87,7 @@ def publish(
     folder: RunFolder,
     setup: Setup,
     trained: TrainingResult,
-    result: dict[str, Any],
+    result: Mapping[str, Any],
     save_model: bool = True,
 ) -> dict[str, Any]:
     """Fill a claimed folder with a finished run, and return ``result`` as it was stored.
@@ -90,7 +97,7 @@ def publish(
 
     def save(model: Path) -> None:
         setup.task_model.save(model)
-        write_card(model, setup.task_model, result)
+        write_card(model, setup.task_model, dict(result))
 
     answers = packed_answers(setup, trained)
-    return folder.publish(result, trained.history, save if save_model else None, answers)
+    return folder.publish(dict(result), trained.history, save if save_model else None, answers)

@@ -73,11 +73,11 @@ def run(
 
         from torchdrop.training.result import publish, result_of
 
-        result = result_of(setup, trained)
+        result = result_of(setup, trained, settings)
         return (
             publish(folder, setup, trained, result, save_model)
             if distributed.is_writer()
-            else result
+            else dict(result)
         )
 
 

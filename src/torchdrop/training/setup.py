@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from torch.utils.data import ConcatDataset
 
@@ -17,13 +17,17 @@ from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.training import distributed
 from torchdrop.training.batches import (
+    Batches,
+    Collate,
     RowsWithUnlabelled,
     SeededRows,
     SeededSampler,
     TokenBatches,
     collate_with_unlabelled,
 )
+from torchdrop.training.hardware import kernels_for
 from torchdrop.training.reporter import Reporter
+from torchdrop.training.unlabelled import uses_unlabelled
 from torchdrop.training.workbench import Probe, Workbench
 
 # Three epochs of a small file are too few updates for a new head to learn. A probe has learnt.
@@ -55,13 +59,28 @@ class Setup:
     """Under ``--head probe``, the cross-validation of the head that the model now has."""
     unlabelled: EncodedSplit | None = None
 
-    def training_rows(self, with_unlabelled: bool) -> tuple[Any, Callable[[list[Any]], Any]]:
-        """Return the rows that ``sampler`` orders, and the function that batches them."""
-        labelled, collate = self._seeded(self.splits["train"]), self.task_model.collate
-        if self.unlabelled is None or not with_unlabelled:
-            return labelled.rows, collate
-        rows = RowsWithUnlabelled(labelled, self._seeded(self.unlabelled), self.settings.seed)
-        return rows, partial(collate_with_unlabelled, collate)
+    def batches(self) -> Batches:
+        """Return the training batches, with unlabelled rows if the method learns from them."""
+        settings, labelled = self.settings, self._seeded(self.splits["train"])
+        rows = labelled.rows
+        collate: Collate = self.task_model.collate
+        if self.unlabelled is not None and uses_unlabelled(settings.method):
+            rows = RowsWithUnlabelled(labelled, self._seeded(self.unlabelled), settings.seed)
+            collate = partial(collate_with_unlabelled, collate)
+        sizes = self.batch_size, settings.accumulate, settings.workers
+        return Batches(rows, collate, self.sampler, *sizes, pins=self.device == "cuda")
+
+    def epochs_after(self, step: int) -> float:
+        """Return how often training has passed over the rows after ``step`` updates."""
+        batches = len(self.sampler)
+        if isinstance(self.sampler, SeededSampler):
+            batches = math.ceil(batches / (self.batch_size * distributed.count()))
+        epochs, updates = divmod(step, self.steps_per_epoch)
+        return epochs + updates * self.settings.accumulate / batches
+
+    def kernels(self) -> AbstractContextManager[None]:
+        """Return the context in which the model should compute."""
+        return kernels_for(self.settings.precision, bool(self.splits["train"].lengths))
 
     def _seeded(self, split: EncodedSplit) -> EncodedSplit:
         if not self.task_model.augments:
@@ -120,6 +139,7 @@ def set_up_on(
         fold: The fold that those rows lack, whose head the probe holds.
     """
     task_model, corpus, train = bench.task_model, bench.corpus, bench.splits["train"]
+    task_model.model.config.use_cache = False  # only generation needs a cache, and asks for it
     if rows is not None:
         examples, train = corpus.splits["train"].select(rows), train.select(rows)
         corpus = replace(corpus, splits=corpus.splits | {"train": examples})

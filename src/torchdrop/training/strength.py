@@ -25,7 +25,6 @@ def set_strength(handle: td.Handle, setup: Setup) -> float | None:
 
 
 def _measure(setup: Setup) -> float:
-    setup.task_model.model.to(setup.device)
     probe = GapMetrics(setup.task_model, setup.splits["train"], min(setup.batch_size, _BATCH_SIZE))
     try:
         return probe.calibrated_strength()

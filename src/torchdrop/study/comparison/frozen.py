@@ -12,9 +12,10 @@ from torchdrop.errors import TorchdropError
 from torchdrop.scoring.answers import pool
 from torchdrop.settings import Settings
 from torchdrop.study.comparison.preflight import Preflight
+from torchdrop.training.evaluation import answers_on, scores_of
 from torchdrop.training.inputs import divide
 from torchdrop.training.reporter import Reporter
-from torchdrop.training.session import Scores, Training
+from torchdrop.training.result_format import Scores
 from torchdrop.training.setup import set_up
 
 _MOST_SECONDS = 20
@@ -38,9 +39,8 @@ def frozen_scores(preflight: Preflight, whole: Corpus, runs: list[Settings]) -> 
         settings = replace(given, method="default", head="probe", unlabelled=None)
         corpus = divide(whole, settings)
         try:
-            training = Training(set_up(settings, corpus, Reporter()), Reporter())
+            setup = set_up(settings, corpus, Reporter())
         except TorchdropError:  # such as too few rows for a probe. The arms do not depend on this
             return None
-        answers.append({**training.answers(name), "row": np.array(corpus.splits[name].numbers)})
-        training.handle.remove()
-    return training.scores_of(pool(answers))
+        answers.append({**answers_on(setup, name), "row": np.array(corpus.splits[name].numbers)})
+    return scores_of(corpus, pool(answers))

@@ -6,7 +6,6 @@ import re
 from functools import cache, partial
 from typing import Any
 
-from torchdrop import private_names
 from torchdrop.errors import TorchdropError
 from torchdrop.scoring.metrics import Metric
 
@@ -27,9 +26,7 @@ def _scorer(metric: str, tokenize: str = "none") -> Any:
             "Translation is scored by sacreBLEU: pip install 'torchdrop[translation]'."
         ) from None
     # `force` only silences a warning about text that is tokenised already, as IWSLT14's is.
-    scorer = BLEU(tokenize=tokenize, force=True) if metric == "bleu" else CHRF()
-    private_names.SACREBLEU_METRIC.require(scorer)
-    return scorer
+    return BLEU(tokenize=tokenize, force=True) if metric == "bleu" else CHRF()
 
 
 def _score_counts(metric: str, counts: Any) -> float:
