@@ -8,7 +8,7 @@ import pytest
 import torchdrop as td
 from tests import own_plugins
 from tests.own_plugins import NAMES, SPEC, plugin_folder, used_by, write_plugins  # noqa: F401
-from tests.training.conftest import quick_start, setups  # noqa: F401
+from tests.training.conftest import setups  # noqa: F401
 from torchdrop.cli import main
 
 

@@ -1,1 +1,1 @@
-from tests.training.conftest import quick_start, setups  # noqa: F401
+from tests.training.conftest import setups  # noqa: F401

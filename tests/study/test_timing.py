@@ -3,12 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.training.conftest import prepare, setups  # noqa: F401
+from tests.training.conftest import prepare
 from torchdrop.study.timing import measure_speed, method_fits
 
 
 @pytest.fixture
-def uneven(setups, tmp_path):  # noqa: F811
+def uneven(setups, tmp_path):
     """Settings for texts of 1 to 20 words."""
     rows = (f"{'film ' * (1 + i % 20)}{i},{'ab'[i % 2]}" for i in range(200))
     (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
@@ -46,7 +46,7 @@ def test_a_slow_model_is_timed_on_one_update_after_the_first(uneven):
     assert len(passes) == 1 + 1 + 1
 
 
-def test_translations_are_timed_with_their_search(setups):  # noqa: F811
+def test_translations_are_timed_with_their_search(setups):
     setup = prepare(setups["t5"])
     beams = []
     generate = setup.task_model.model.generate
@@ -55,6 +55,6 @@ def test_translations_are_timed_with_their_search(setups):  # noqa: F811
     assert beams == [2]
 
 
-def test_a_method_fits_only_a_model_that_it_can_act_on(setups):  # noqa: F811
+def test_a_method_fits_only_a_model_that_it_can_act_on(setups):
     setup = prepare(setups["bert"])
     assert [method_fits(setup, spec) for spec in ("dropblock", "unidrop")] == [False, True]

@@ -18,16 +18,16 @@ SCRIPT = """
 import json, os, sys
 import torch.distributed as dist
 from torchdrop.cli import main
-from torchdrop.training.flow import Flow
+from torchdrop.training.loop import TrainingLoop
 
 dist.init_process_group("gloo")
-step_end, statuses = Flow.on_step_end, []
+step, statuses = TrainingLoop.train_step, []
 for stop_at, command in json.loads(sys.argv[1]):
-    def on_step_end(self, args, state, *rest, **more):
-        if state.global_step == stop_at:
+    def train_step(self, *arguments):
+        step(self, *arguments)
+        if self.step == stop_at:
             raise KeyboardInterrupt
-        return step_end(self, args, state, *rest, **more)
-    Flow.on_step_end = on_step_end
+    TrainingLoop.train_step = train_step
     statuses.append(main(command.split()))
     dist.barrier()
 with open(f"statuses{os.environ['RANK']}.json", "w") as file:

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 import torchdrop as td
 from torchdrop.scoring.calibration import calibration, per_row_metrics
-from torchdrop.training import probe
+from torchdrop.training.gap_metrics import GapMetrics
 from torchdrop.training.inputs import divide, read
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
@@ -19,7 +19,7 @@ from torchdrop.training.setup import set_up
 def probed(settings):
     training = Training(set_up(settings, divide(read(settings), settings), Reporter()), Reporter())
     split = training.setup.splits["train"]
-    return training, probe.GapMetrics(training.setup.task_model, split, 64), split
+    return training, GapMetrics(training.setup.task_model, split, 64), split
 
 
 def test_the_losses_are_those_of_the_dense_model_and_of_a_sub_model(setups):
@@ -53,7 +53,7 @@ def test_measuring_changes_nothing_in_training(setups, tmp_path, monkeypatch, fa
     run(settings, tmp_path / "with")
     lines = map(json.loads, (tmp_path / "with/history.jsonl").read_text().splitlines())
     assert [line["step"] for line in lines if line.get("probe_gap")] == [2, 4]
-    monkeypatch.setattr(probe.GapMetrics, "losses", lambda self: {})
+    monkeypatch.setattr(GapMetrics, "losses", lambda self: {})
     run(settings, tmp_path / "without")
     weights = (tmp_path / name / "model/model.safetensors" for name in ("with", "without"))
     assert next(weights).read_bytes() == next(weights).read_bytes()

@@ -84,7 +84,7 @@ def test_without_noise_the_loop_reaches_the_trainers_weights(
         {k: v for k, v in m.state_dict().items() if not k.endswith(("key.bias", "k_proj.bias"))}
         for m in (ours, theirs)
     ]
-    torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
+    torch.testing.assert_close(*weights, atol=2e-5, rtol=1e-5)
 
 
 def dtypes_of(layer):

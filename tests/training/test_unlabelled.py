@@ -12,7 +12,7 @@ from torchdrop.training.batches import RowsWithUnlabelled
 from torchdrop.training.inputs import divide, read
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
-from torchdrop.training.session import Training
+from torchdrop.training.session import train_in_memory
 from torchdrop.training.setup import set_up
 
 
@@ -55,7 +55,7 @@ def test_an_update_has_the_same_rows_however_it_is_accumulated(settings, tmp_pat
             return collate(rows)
 
         setup.task_model.collate = record
-        Training(setup, Reporter()).train_quickly()
+        train_in_memory(setup, Reporter())
         starts = range(0, 4 * accumulate, accumulate)
         return [sorted(row for b in batches[i : i + accumulate] for row in b) for i in starts]
 
@@ -66,7 +66,7 @@ def test_an_update_has_the_same_rows_however_it_is_accumulated(settings, tmp_pat
 
 
 def test_a_run_with_every_new_part_resumes_exactly(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr("torchdrop.training.flow._SAVE_EVERY", 4)
+    monkeypatch.setattr("torchdrop.training.timetable._SAVE_EVERY", 4)
     method, steps = "consistency:p=0.2,align=true", Steps()
     settings = replace(settings, method=method, head="probe", strength="0.5", max_steps=6)
     unbroken = run(settings, tmp_path / "unbroken")

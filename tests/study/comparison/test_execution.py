@@ -12,7 +12,7 @@ from torchdrop.cli import main
 from torchdrop.errors import DivergedError
 from torchdrop.study.comparison.plan import RunId
 from torchdrop.training.folder import read_result
-from torchdrop.training.trainer import RunTrainer
+from torchdrop.training.session import Training
 
 
 def result(tmp_path, *slot):
@@ -20,15 +20,24 @@ def result(tmp_path, *slot):
 
 
 def test_arms_of_a_seed_share_weights_and_batches_and_all_share_the_rows(compare, monkeypatch):
-    seen, step = {}, RunTrainer.training_step
+    seen, fit = {}, Training.fit
 
-    def watched(self, model, inputs, *more):
-        start = float(sum(p.detach().sum() for p in model.parameters()))
-        held = self.eval_dataset[0]["input_ids"]
-        seen.setdefault(self, [held, start]).append(inputs["input_ids"].tolist())
-        return step(self, model, inputs, *more)
+    def watched(self, *arguments):
+        task_model, held = self.setup.task_model, self.setup.splits["eval"].rows[0]
+        start, collate = (
+            sum(p.sum().item() for p in task_model.model.parameters()),
+            task_model.collate,
+        )
+        batches = seen[self] = [collate([held])["input_ids"].tolist(), start]
 
-    monkeypatch.setattr(RunTrainer, "training_step", watched)
+        def record(rows):
+            batches.append(collate(rows)["input_ids"].tolist())
+            return collate(rows)
+
+        task_model.collate = record
+        return fit(self, *arguments)
+
+    monkeypatch.setattr(Training, "fit", watched)
     compare("--method", "unidrop+moredrop", "--seeds", 2, "--limit", 40)
     runs = list(seen.values())
     assert runs[0] == runs[1] == runs[2] and runs[3] == runs[4] == runs[5]
@@ -108,10 +117,10 @@ def test_failed_runs_are_reported_and_only_a_divergence_is_not_tried_again(
             raise DivergedError("The loss turned", 1)
         if performed[-1] == RunId("eld", 1) and performed.count(performed[-1]) == 1:
             raise torch.OutOfMemoryError("out of memory")
-        return step(self, *arguments)
+        return fit(self, *arguments)
 
-    step = RunTrainer.training_step
-    monkeypatch.setattr(RunTrainer, "training_step", fragile)
+    fit = Training.fit
+    monkeypatch.setattr(Training, "fit", fragile)
     found = compare("--method", "eld", "--seeds", 2)
     assert found["arms"][2]["scores"] == [None, None]
     assert "NaN" in found["failures"][0]["error"] and "memory" in found["failures"][1]["error"]
