@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from scipy import stats
+
 from benchmarks.few_labels.sets import SETS
 from benchmarks.few_labels.suites import Suite
 from torchdrop.storage import write_atomically
@@ -56,8 +58,8 @@ def tables(runs: list[Run], suite: Suite, rows: str, budget: int) -> str:
     ]
     blocks = [
         f"On {rows} rows, with {budget} s for each run.",
-        _markdown(["Set", "Metric", *suite.contenders, "Lead over the next best"], lines),
-        costs and _markdown(["Set", "Run", *(title for title, _ in _COSTS.values())], costs),
+        markdown(["Set", "Metric", *suite.contenders, "Lead over the next best"], lines),
+        costs and markdown(["Set", "Run", *(title for title, _ in _COSTS.values())], costs),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -72,6 +74,15 @@ def _cell(value: float | None, form: str = ".1f") -> str:
     return "" if value is None else format(value, form)
 
 
-def _markdown(titles: list[str], rows: list[list[str]]) -> str:
+def difference(gains: list[float]) -> str:
+    """Return the mean of paired differences, with its 95% t interval."""
+    if len(gains) < 2:
+        return f"{gains[0]:+.1f}" if gains else ""
+    mean = fmean(gains)
+    half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    return f"{mean:+.1f} [{mean - half:+.1f}, {mean + half:+.1f}]"
+
+
+def markdown(titles: list[str], rows: list[list[str]]) -> str:
     rule = ["---"] * 2 + ["--:"] * (len(titles) - 2)
     return "\n".join(f"| {' | '.join(row)} |" for row in (titles, rule, *rows))

@@ -16,9 +16,13 @@ class Suite:
     """In seconds."""
 
 
+FEW_SHOT_SETS = (
+    *("banking77-5", "hwu64-5", "trec-32", "sst5-40"),
+    *("ag_news-16", "cr-32", "subj-16", "sst2-100"),
+)
 SUITES = {
     "peers": Suite(
-        ("banking77-5", "banking77-10", "hwu64-5", "hwu64-10", "trec-32", "sst5-40"),
+        (*FEW_SHOT_SETS, "hint3", "nlupp", "sib200_de"),
         ("fit", *PEERS),
         300,
     ),

@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import torch
 import transformers as hf
+from torchdrop.study.fitting.jobs import FoldJob
 
 from tests.in_process import InThisProcess
 from tests.released import models, surface
@@ -29,7 +30,6 @@ from tests.released.make import (
 )
 from tests.tasks.tiny import CUES, SPECIAL
 from torchdrop.study import fit
-from torchdrop.study.fitting.jobs import FoldJob
 from torchdrop.study.runner.worker import perform
 
 _TEXT = """the a film was very plot and it long story actor music scene end slow camera night song

@@ -8,7 +8,7 @@ import typer
 from torchdrop.cli.options import option, with_settings
 from torchdrop.cli.stops import explain_stops
 from torchdrop.settings import Head
-from torchdrop.study.budget import parse_budget
+from torchdrop.study.budget import Clock, parse_budget
 from torchdrop.study.fitting.request import (
     DEFAULT_BUDGET,
     SETTINGS,
@@ -25,7 +25,7 @@ _Train = Annotated[
 _Budget = Annotated[str, option("TIME", "Wall time for the whole command, such as 90s, 10m or 1h.")]
 _Models = Annotated[
     list[str] | None,
-    option("NAME", "Hub name or model folder. May repeat. Default: one that suits the data."),
+    option("NAME", "Hub name or model folder. May repeat. Default: it chooses among a few."),
 ]
 _Method = Annotated[str | None, option("SPEC", "Regulariser. Default: the search chooses one.")]
 _Head = Annotated[
@@ -33,12 +33,14 @@ _Head = Annotated[
     typer.Option(help="How the head starts. Default: probe, a head fitted on frozen features."),
 ]
 _Out = Annotated[Path | None, option("DIR", "Run folder. Default: runs/ and the name of TRAIN.")]
-_Jobs = Annotated[
-    int | None, option("N", "Trials in parallel. Default: one per GPU or core, up to 4.")
-]
+_Jobs = Annotated[int | None, option("N", "Folds trained at a time. Default: one per GPU, or 1.")]
 _Ray = Annotated[str | None, option("ADDRESS", "Run on a Ray cluster: HOST:PORT, auto or local.")]
 _Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Start again in a folder that holds other work.")
+]
+
+_NoFineTune = Annotated[
+    bool, typer.Option("--no-fine-tune", help="Stop at a linear head on the best frozen encoder.")
 ]
 
 
@@ -54,10 +56,11 @@ def fit(
     jobs: _Jobs = None,
     ray: _Ray = None,
     overwrite: _Overwrite = False,
+    no_fine_tune: _NoFineTune = False,
 ) -> None:
     """Make the best model that a time budget allows, from a few labelled rows.
 
-    It searches over regularisers and training settings. A training flag that is given stays fixed.
+    It chooses an encoder, then a way to fine-tune it. A training flag stays as it is given.
     """
     fixed = {name: value for name, value in (("method", method), ("head", head)) if value}
     request = FitRequest(
@@ -69,17 +72,19 @@ def fit(
         jobs=jobs,
         ray=ray,
         overwrite=overwrite,
+        fine_tune=not no_fine_tune,
     )
     fit_and_print(request)
 
 
 def fit_and_print(request: FitRequest) -> None:
     """Run a fit with a progress bar, then print its report."""
+    clock = Clock(request.budget)  # the imports count too
     with explain_stops(request.out):
         from torchdrop.cli.terminal import terminal
         from torchdrop.report import fit_as_text
-        from torchdrop.study.fitting.execution import run_fit
+        from torchdrop.study.fitting.run import run_fit
 
         with terminal("Seconds") as reporter:
-            result = run_fit(request, reporter)
+            result = run_fit(request, reporter, clock)
     print(f"\n{fit_as_text(result, request.out)}")

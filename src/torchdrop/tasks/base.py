@@ -14,15 +14,14 @@ from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.scoring.metrics import Metric
 from torchdrop.settings import Settings, TrainingSettings
+from torchdrop.tasks.common import encoders
+from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.common.language import is_english
 from torchdrop.tasks.outcomes import Outcome
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
     from torchdrop.tasks.predictor import Predictor
-
-_ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 InputsByRow = dict[int, tuple[Any, ...]]
 """The input cells of a table's rows, by each row's position."""
@@ -115,11 +114,11 @@ class Task(ABC):
         """Return the name of the leading metric, where ``--metric`` is not given."""
         return self.metrics[0].name
 
-    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
-        """Return the model that ``fit`` takes without ``--model``, and a sentence that says why."""
+    def suggest_encoders(self, corpus: Corpus) -> tuple[Sequence[Encoder], str]:
+        """Return the models that ``fit`` chooses among, cheapest first, and a sentence on why."""
         if is_english(corpus.splits["train"]):
-            return _ENGLISH_MODEL, "The text looks English, and this encoder is small and quick."
-        return _MULTILINGUAL_MODEL, "The text does not look English; this one reads 50 languages."
+            return encoders.ENGLISH, "The text looks English."
+        return encoders.MULTILINGUAL, "The text does not look English."
 
     def reference_answers(self, corpus: Corpus) -> dict[str, Any]:
         """Train the classical baseline on ``train``, and return its answers on ``eval``."""

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import set_seed
 
+from torchdrop.data.copies import copy_groups
 from torchdrop.data.corpus import Corpus
 from torchdrop.linear_probe.features import Features
 from torchdrop.linear_probe.solver import NO_FOLD, LinearHead, assign_folds, fit_linear_head
@@ -87,18 +87,20 @@ class Workbench:
         for note in self.notes:
             reporter.note(note)
 
+    def trained_tensors(self) -> dict[str, Tensor]:
+        """Return the weights and buffers that training may change, by name."""
+        model = self.task_model.model
+        weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        return weights | dict(model.named_buffers())
+
+    @torch.no_grad()
     def reset(self) -> None:
         """Put back the weights and buffers that the model had at the first call."""
-        model = self.task_model.model
-        trained = (parameter for parameter in model.parameters() if parameter.requires_grad)
-        with torch.no_grad():
-            for tensor, start in self._start.items():
-                tensor.copy_(start)
-            for tensor in chain(trained, model.buffers()):
-                if tensor not in self._start:
-                    self._start[tensor] = tensor.clone()
-        model.zero_grad()
-        model.eval()
+        for tensor, start in self._start.items():
+            tensor.copy_(start)
+        for tensor in self.trained_tensors().values():
+            if tensor not in self._start:
+                self._start[tensor] = tensor.clone()
 
     def embed(self, rows: Sequence[int], is_late: Callable[[], bool] = bool) -> list[int]:
         """Compute the frozen features of rows until ``is_late``. Return the rows that have them."""
@@ -131,8 +133,9 @@ class Workbench:
         if folds is not None:
             of_labels = torch.tensor(folds).repeat_interleave(sizes)
         else:
-            groups = torch.repeat_interleave(sizes) if task_model.labels_tokens else None
-            of_labels = assign_folds(labels, groups, self.settings.seed)
+            groups = torch.tensor(copy_groups(train)).repeat_interleave(sizes)
+            are_apart = len(groups.unique()) == len(groups)
+            of_labels = assign_folds(labels, None if are_apart else groups, self.settings.seed)
         head = fit_linear_head(
             task_model.head_inputs(features),
             labels,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchdrop.study.comparison.allotting import Clock
+from torchdrop.study.budget import Clock
 from torchdrop.study.comparison.preflight import Preflight
 
 METHODS = ["--method", "rdrop", "--method", "eld", "--method", "moredrop", "--jobs", 1]
@@ -11,7 +11,7 @@ METHODS = ["--method", "rdrop", "--method", "eld", "--method", "moredrop", "--jo
 @pytest.fixture(autouse=True)
 def slow_runs(monkeypatch):
     monkeypatch.setattr(Preflight, "seconds", lambda self, arm: 100.0)
-    monkeypatch.setattr(Clock, "left", lambda self: self.budget or float("inf"))
+    monkeypatch.setattr(Clock, "left", property(lambda self: self.budget + 5))
 
 
 def budget(runs):
@@ -50,7 +50,7 @@ def test_too_small_a_budget_is_refused_before_any_run(compare, performed, capsys
 
 def test_runs_that_outlast_their_estimate_are_stopped_and_resume(compare, performed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Clock, "left", lambda self: 1e4 if len(performed) < 4 else 0)
+        patch.setattr(Clock, "left", property(lambda self: 1e4 if len(performed) < 4 else 0))
         found = compare("--method", "rdrop", "--seeds", 3, "--jobs", 1, *budget(9))
     assert any("runs have not finished" in note for note in found["notes"])
     assert len(performed) < 9

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
 
 import torchdrop as td
 from tests.tasks import tiny
@@ -15,7 +16,6 @@ from tests.tasks.test_probe import write_pairs
 from torchdrop.cli import demo, main
 from torchdrop.settings import Settings
 from torchdrop.study.fitting import plan, store, trials
-from torchdrop.study.fitting.jobs import Data, FoldJob, MemberJob, ProfileJob
 from torchdrop.training.inputs import read
 from torchdrop.training.reporter import Reporter
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, REGULARISED, UNLABELLED, guesses
+from torchdrop.study.fitting.held_out import FoldResult
+from torchdrop.study.fitting.jobs import _fits
 
 from tests import families
 from torchdrop.data.examples import Examples
 from torchdrop.study.budget import parse_budget
-from torchdrop.study.fitting.candidates import FINE_TUNED, METHODS, REGULARISED, UNLABELLED, guesses
-from torchdrop.study.fitting.held_out import FoldResult
-from torchdrop.study.fitting.jobs import _fits
 from torchdrop.study.fitting.plan import ModelProfile, Plan, make_plan
 from torchdrop.study.fitting.recipes import Recipes
 from torchdrop.study.fitting.request import FitRequest

@@ -31,7 +31,10 @@ def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
                 [*predict, "--abstain-below", f"{level['threshold']:g}"],
             )
         )
-    if fit["finished"]:
+    if "--no-fine-tune" in repeat:
+        whole = [word for word in repeat if word != "--no-fine-tune"]
+        commands.append(("Fine-tune it", [*whole, *budget, "--out", run]))
+    elif fit["finished"]:
         longer = ["--budget", _budget(3 * fit["budget"])]
         commands.append(("Search on from here", [*repeat, *longer, "--out", run]))
     else:

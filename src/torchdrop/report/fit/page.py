@@ -20,6 +20,7 @@ def write_fit_page(result: Stored, folder: Path, out: Path | None = None) -> Pat
         headline=summary.headline(result),
         caveats=summary.caveats(result),
         facts=summary.facts(result),
+        encoders=summary.encoders(result),
         steps=summary.steps(result),
         details=summary.details(result),
         coverage=summary.coverage(analysis),

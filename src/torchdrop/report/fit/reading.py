@@ -22,6 +22,26 @@ class Step(TypedDict):
     """What the step was, or why it was left out."""
 
 
+class EncoderScore(TypedDict):
+    """The cross-validation of a linear head on one frozen encoder."""
+
+    model: str
+    read_as: str | None
+    """How it read several columns."""
+    score: float | None
+    interval: list[float] | None
+    loss: float
+    rows: int
+    seconds: float
+
+
+class Reference(TypedDict):
+    """A classical baseline, scored on the ladder's rows."""
+
+    name: str
+    score: float | None
+
+
 class Mistake(TypedDict):
     """A stored ``Outcome`` that is wrong."""
 
@@ -76,8 +96,13 @@ class Fit(TypedDict):
     scored_rows: int
     optimistic: bool
     held_out_rows: int
-    reference: dict[str, Any] | None
-    """The ``name`` and held-out ``score`` of a simpler model."""
+    held_out_step: NotRequired[str]
+    """The step that ``held_out_score`` is of: the final model's, if there was time for that."""
+    held_out_score: NotRequired[float | None]
+    """What ``score`` would be without test rows."""
+    held_out_interval: NotRequired[list[float] | None]
+    encoders: NotRequired[list[EncoderScore]]
+    reference: Reference | None
     temperature: float | None
     calibration_error: float | None
     trials: int

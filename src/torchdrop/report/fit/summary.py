@@ -51,8 +51,13 @@ def caveats(result: Stored) -> list[str]:
     """Say which rows the score is from, and how far to trust it."""
     fit: Fit = result["fit"]
     text = f"Scored on {count(fit['scored_rows'], fit['scored_on'] + ' row')}."
-    if fit["optimistic"]:
-        text += " The score is optimistic, because the model was chosen on the same rows."
+    if fit["scored_on"] != "test" and result["metrics"] is None:
+        text += (
+            " This is the frozen model's score, as are the tables. The saved model is fine-tuned, "
+            "which usually helps, but there was no time to score it. Pass a larger --budget."
+        )
+    elif fit["optimistic"]:
+        text += " It may be a little optimistic, because the model was chosen on the same rows."
     if fit["finished"]:
         return [text]
     return [text, "This fit has not finished. The saved model is an early one."]
@@ -101,12 +106,38 @@ def steps(result: Stored) -> Table:
             best = score
     caption = f"Steps are scored on the same {count(fit['held_out_rows'], 'held-out row')}."
     if any(known(step["loss"]) for step in ladder):
-        caption += " They are chosen by their loss, which is steadier than the score."
+        caption += " They are compared by their loss, which is steadier than the score."
+    if "encoders" in fit and fit["trials"]:
+        caption += " The first recipe is kept unless another is clearly better."
     if (reference := fit["reference"]) and known(reference["score"]):
         caption += f" For reference, {reference['name']} scores {scale.score(reference['score'])}."
     titles = ["Step", "Outcome", scale.title, "Change", "95% interval", "Loss", "Time"]
     bars = _bars([(step["score"], step["interval"]) for step in ladder])
     return Table("What each step added", caption, titles, rows, 2, bars)
+
+
+def encoders(result: Stored) -> Table:
+    """Return each encoder's frozen score, where there was more than one to choose from."""
+    fit: Fit = result["fit"]
+    scores, scale = fit.get("encoders", []), _scale(result)
+    rows = [
+        [
+            each["model"].rpartition("/")[2] + (f", as {how}" if (how := each["read_as"]) else ""),
+            scale.score(each["score"]),
+            _span(each["interval"], scale),
+            f"{each['loss']:#.3g}",
+            f"{each['seconds']:,.0f} s",
+        ]
+        for each in scores
+    ]
+    held_out = count(scores[0]["rows"] if scores else 0, "held-out row")
+    return Table(
+        "Frozen encoders",
+        f"Each is scored under a linear head on the same {held_out}. The least loss wins.",
+        ["Encoder", scale.title, "95% interval", "Loss", "Time"],
+        rows if len(rows) > 1 else [],
+        bars=_bars([(each["score"], each["interval"]) for each in scores]),
+    )
 
 
 def details(result: Stored) -> dict[str, str]:

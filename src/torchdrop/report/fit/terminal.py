@@ -39,6 +39,7 @@ def fit_as_text(result: Stored, folder: Path) -> str:
         _table(summary.confusions(analysis), _MOST_LISTED),
         _listing(summary.mistakes(analysis)),
         _table(summary.coverage(analysis)),
+        _table(summary.encoders(result)),
         _table(summary.steps(result)),
         _facts(summary.details(result)),
         layout.titled_list("Notes", result["fit"]["notes"]),

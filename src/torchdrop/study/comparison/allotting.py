@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from torchdrop.errors import TorchdropError
-from torchdrop.study.budget import duration
+from torchdrop.study.budget import Clock, duration
 from torchdrop.study.comparison.arms import ALWAYS
 from torchdrop.study.comparison.plan import Plan
 from torchdrop.training.reporter import Reporter
@@ -20,16 +18,9 @@ _MARGIN = 1.15
 _ENOUGH_SEEDS, _FEWEST_SEEDS, _MOST_SEEDS = 3, 2, 10
 
 
-class Clock:
-    """Counts from its making. ``budget`` is in seconds, or None for no limit."""
-
-    def __init__(self, budget: float | None) -> None:
-        self.budget, self._started = budget, time.monotonic()
-
-    def left(self) -> float:
-        """The seconds left for runs, once those for the report are set aside."""
-        spent = time.monotonic() - self._started + _SECONDS_TO_REPORT
-        return math.inf if self.budget is None else self.budget - spent
+def time_for_runs(clock: Clock) -> float:
+    """Return the seconds that are left, once those for the report are set aside."""
+    return clock.left - _SECONDS_TO_REPORT
 
 
 def wall_seconds(runs: Sequence[float], workers: float) -> float:
@@ -59,11 +50,10 @@ def fit_into(
     first = plan.seeds[0]
     whole = replace(plan, seeds=list(range(first, first + _MOST_SEEDS))) if may_grow else plan
     for chosen in _ever_smaller(whole, earlier):
-        if _MARGIN * seconds(chosen) <= clock.left():
+        if _MARGIN * seconds(chosen) <= time_for_runs(clock):
             break
     else:
-        assert clock.budget is not None
-        needed = clock.budget - clock.left() + _MARGIN * seconds(chosen)
+        needed = clock.budget - time_for_runs(clock) + _MARGIN * seconds(chosen)
         if earlier is None:
             raise TorchdropError(
                 f"--budget is too short: {len(chosen.arms)} arms with {len(chosen.seeds)} seeds "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.errors import DivergedError
-from torchdrop.study.budget import duration
+from torchdrop.study.budget import Clock, duration
 from torchdrop.study.comparison import best, outputs
-from torchdrop.study.comparison.allotting import Clock, wall_seconds
+from torchdrop.study.comparison.allotting import time_for_runs, wall_seconds
 from torchdrop.study.comparison.collecting import collect
 from torchdrop.study.comparison.plan import Failure, Plan, RunId, lock_comparison
 from torchdrop.study.comparison.preparation import CompareRequest, PendingRun, prepare
@@ -99,11 +100,11 @@ def _run_all(
         reporter.progress(0, 100)
     while runner.unfinished:
         # Without a score for the baseline there would be nothing to report.
-        can_stop = clock.budget is not None and _has_baseline(plan, out)
-        if can_stop and clock.left() <= 0:
+        can_stop = math.isfinite(clock.budget) and _has_baseline(plan, out)
+        if can_stop and time_for_runs(clock) <= 0:
             reporter.note("--budget is spent, as the runs took longer than estimated.")
             break
-        for event in runner.wait(clock.left() if can_stop else None):
+        for event in runner.wait(time_for_runs(clock) if can_stop else None):
             run = runs[event.job_id]
             if isinstance(event, Progressed):
                 seconds_done[event.job_id] = run.seconds * event.step / event.steps

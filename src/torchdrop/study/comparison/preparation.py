@@ -13,7 +13,8 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.settings import HOLDOUT, Settings
-from torchdrop.study.comparison.allotting import Clock, fit_into, wall_seconds
+from torchdrop.study.budget import Clock
+from torchdrop.study.comparison.allotting import fit_into, wall_seconds
 from torchdrop.study.comparison.arms import expand, find, gather
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, RunId
@@ -172,7 +173,7 @@ def prepare(
     if plan.frozen is None:
         one_seed = [_settings_of(run, shared, plan.folds) for run in plan.runs("default", seeds[0])]
         plan = replace(plan, frozen=frozen_scores(preflight, whole, one_seed))
-    if clock.budget is not None:
+    if request.budget is not None:
         of_arm = {arm: preflight.seconds(arm) for arm in arms}
         workers = min(request.jobs or math.inf, capacity())  # which those steps' memory sets
 

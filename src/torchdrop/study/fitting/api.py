@@ -9,13 +9,13 @@ from typing import Any, get_origin
 
 from torchdrop.report import fit_as_text
 from torchdrop.settings import FLAGS, value_types
-from torchdrop.study.budget import parse_budget
-from torchdrop.study.fitting.execution import run_fit
+from torchdrop.study.budget import Clock, parse_budget
 from torchdrop.study.fitting.request import (
     DEFAULT_BUDGET,
     FitRequest,
     default_folder,
 )
+from torchdrop.study.fitting.run import run_fit
 from torchdrop.training.reporter import Reporter
 
 PathLike = str | os.PathLike[str]
@@ -37,6 +37,7 @@ def fit(
     jobs: int | None = None,
     ray: str | None = None,
     overwrite: bool = False,
+    fine_tune: bool = True,
     **flags: Any,
 ) -> FitResult:
     """Make the best model that a time budget allows, from a few labelled rows.
@@ -49,11 +50,12 @@ def fit(
     Args:
         train: A file or folder of labelled data.
         budget: Wall time, as seconds or as text such as ``"10m"``.
-        model: One or more Hub names or folders. By default, one that suits the data.
+        model: One or more Hub names or folders. By default, it chooses among a few.
         out: The run folder. By default, ``runs/`` and the name of ``train``.
-        jobs: How many trials run at a time.
+        jobs: How many folds are trained at a time.
         ray: The address of a Ray cluster.
         overwrite: Whether to start again in a folder that holds other work.
+        fine_tune: False stops at a linear head on the best frozen encoder.
         flags: The command's other flags, such as ``test``, ``unlabelled``, ``label`` or ``lr``.
             A training flag that is given is held fixed.
 
@@ -73,8 +75,9 @@ def fit(
         jobs=jobs,
         ray=ray,
         overwrite=overwrite,
+        fine_tune=fine_tune,
     )
-    return FitResult(run_fit(request, Reporter()), out=str(request.out))
+    return FitResult(run_fit(request, Reporter(), Clock(request.budget)), out=str(request.out))
 
 
 def _as_setting(name: str, value: Any) -> Any:

@@ -16,6 +16,10 @@ DEFAULT_BUDGET = "10m"
 _NOT_TAKEN = ("model", "train", "eval", "holdout", "fold", "keep", "eval_every", "report_to")
 SETTINGS = [name for name in FLAGS if name not in _NOT_TAKEN]
 """The fields of ``Settings`` that ``fit`` takes as flags."""
+_FOR_FINE_TUNING = (
+    *("method", "strength", "lr", "epochs", "max_steps", "optimizer", "schedule", "warmup"),
+    *("weight_decay", "label_smoothing", "augment", "probe_temperature"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,9 @@ class FitRequest:
 
     Attributes:
         budget: Seconds of wall time.
-        models: The models to try. With none, the task suggests one.
+        models: The models to try. With none, the task suggests some.
         given: The training flags that the user gave, by field name. The search holds them fixed.
+        fine_tune: Whether to go on after the frozen step.
     """
 
     train: Path
@@ -36,6 +41,7 @@ class FitRequest:
     jobs: int | None = None
     ray: str | None = None
     overwrite: bool = False
+    fine_tune: bool = True
 
     def __post_init__(self) -> None:
         for name in self.given:
@@ -43,6 +49,13 @@ class FitRequest:
                 raise TorchdropError(f"fit has no setting {name!r}.{suggest(name, SETTINGS)}")
         if self.jobs is not None and self.jobs < 1:
             raise TorchdropError(f"--jobs must be 1 or more, not {self.jobs}.")
+        unused = [flag(name) for name in _FOR_FINE_TUNING if name in self.given]
+        unused += ["--head random"] if self.given.get("head") == "random" else []
+        if unused and not self.fine_tune:
+            raise TorchdropError(
+                f"--no-fine-tune leaves the model frozen, so {unused[0]} would do nothing. Leave "
+                "one of the two out."
+            )
 
     def arguments(self) -> list[str]:
         """Return the words after ``torchdrop fit`` that repeat it, less its budget and folder."""
@@ -52,6 +65,7 @@ class FitRequest:
             **self.given,
             "jobs": self.jobs,
             "ray": self.ray,
+            "no_fine_tune": not self.fine_tune,
         }.items():
             if isinstance(value, bool):
                 words += [flag(name)] if value else []

@@ -16,6 +16,7 @@ from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Settings, TrainingSettings
 from torchdrop.tasks.base import InputsByRow
+from torchdrop.tasks.common.encoders import DINO, RESNET, Encoder
 from torchdrop.tasks.common.labelled.kinds import KINDS
 from torchdrop.tasks.common.labelled.reading import IMAGE
 from torchdrop.tasks.common.labelled.task import LabelledTask
@@ -60,10 +61,8 @@ class ImageTask(LabelledTask):
         readable = readable_images(table.path, sources, lambda i: table.where(rows[i]), notes)
         return {rows[i]: inputs[rows[i]] for i in readable}
 
-    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
-        if find_spec("timm"):
-            return "timm/resnet18.a1_in1k", "It is pretrained on ImageNet, small and quick."
-        return "microsoft/resnet-50", "It is pretrained on ImageNet, and does not need timm."
+    def suggest_encoders(self, corpus: Corpus) -> tuple[Sequence[Encoder], str]:
+        return (RESNET, DINO) if find_spec("timm") else (DINO,), "It is pretrained on photos."
 
     def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
         names = [name for name in settings.augment if name != "none"]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import Ridge
+from sklearn.kernel_ridge import KernelRidge
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.tasks.common.labelled.heads import Head
 
-_MOST_ROWS, _MOST_FEATURES = 10_000, 50_000
+_MOST_ROWS, _MOST_FEATURES = 4000, 50_000
 _TERMS = ({"ngram_range": (1, 2)}, {"analyzer": "char_wb", "ngram_range": (2, 5)})
 
 
@@ -29,6 +29,8 @@ def tfidf_answers(corpus: Corpus, head: Head) -> dict[str, Any]:
     targets, labels = (np.array(head.encode(split.targets)) for split in (train, held))
     if corpus.classes is not None:  # as -1 and 1, so that the outputs have the sign of logits
         targets = 2 * (np.eye(len(corpus.classes))[targets] if targets.ndim == 1 else targets) - 1
-    outputs = Ridge(alpha=0.5).fit(known, targets).predict(new)
+    # In the dual form, many classes cost no more than one.
+    mean = targets.mean(0)
+    outputs = KernelRidge(alpha=0.5).fit(known, targets - mean).predict(new) + mean
     predicted, truth = head.answers(outputs, labels)
     return {"predicted": predicted, "truth": truth}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.columns import Roles
@@ -12,6 +12,7 @@ from torchdrop.data.readers import read_pairs
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.base import DataSource, Task
+from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.outcomes import Outcome, input_text
 from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
@@ -56,10 +57,12 @@ class TranslationTask(Task):
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         return {"Task": f"translation from {corpus.input_columns[0]!r} to {corpus.label_column!r}"}
 
-    def suggest_model(self, corpus: Corpus) -> tuple[str, str]:
+    def suggest_encoders(self, corpus: Corpus) -> tuple[Sequence[Encoder], str]:
         if corpus.input_columns[0] == "en" and corpus.label_column in ("de", "fr", "ro"):
-            return "google-t5/t5-small", "It is small, and was trained to translate this pair."
-        return "scratch/transformer", (
+            return [
+                Encoder("google-t5/t5-small")
+            ], "It is small, and was trained to translate this pair."
+        return [Encoder("scratch/transformer")], (
             "It learns any pair from nothing. A model that was trained on this pair, such as one "
             "of Helsinki-NLP's opus-mt, will do far better: pass it as --model."
         )

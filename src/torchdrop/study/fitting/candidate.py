@@ -1,0 +1,217 @@
+"""A model that a fit has loaded, with its probes and what has been measured of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import torch
+
+from torchdrop.linear_probe.solver import NO_FOLD
+from torchdrop.settings import ReadAs, TrainingSettings
+from torchdrop.study.fitting.problem import Problem
+from torchdrop.study.fitting.recipes import Recipe
+from torchdrop.study.fitting.trials import Trial, score_trial
+from torchdrop.study.timing import Speed, measure_speed
+from torchdrop.tasks import registry
+from torchdrop.tasks.common.encoders import Encoder
+from torchdrop.tasks.common.hub import is_downloaded, local_folder
+from torchdrop.tasks.model import Outputs
+from torchdrop.training.hardware import usable_threads
+from torchdrop.training.setup import Setup, set_up_on
+from torchdrop.training.workbench import Probe, Workbench
+
+FEWEST_UPDATES = 30
+"""Shorter training says nothing about a recipe, and is not worth its risk."""
+MARGIN = 1.1
+"""Estimates of time are multiplied by this."""
+_EPOCHS_FROM_A_PROBE = 5
+_MOST_LENGTHENING = 10
+"""How many times its usual epochs a model from scratch may be trained for."""
+# Shares of the time that is left: for features that are needed, for further ones, and for a head.
+_LONGEST_STEP, _FURTHER_FEATURES, _LONGEST_HEAD = 0.8, 0.15, 0.15
+_ENOUGH_FOR_A_PROBE = 2000
+_SECONDS_TO_FINISH, _PARAMETERS_SAVED_A_SECOND, _SPARE_SHARE = 2.0, 50e6, 0.01
+
+
+def download(problem: Problem, name: str) -> None:
+    """Fetch a model, unless it is at hand. A download is not charged to the budget."""
+    trust, started = problem.settings.trust_remote_code, problem.clock.spent
+    if not registry.built_in_task(name) and not is_downloaded(name, trust):
+        local_folder(name, trust)
+        if is_downloaded(name, trust):  # and not just given up on
+            problem.clock.charge(started - problem.clock.spent)
+
+
+class Candidate:
+    """A loaded model, with one way to read the columns.
+
+    Attributes:
+        frozen: The recipe that leaves it frozen. Its other recipes are made from this.
+        no_probe: Why it has no frozen step, if it has none.
+        embedded: The rows whose frozen features are known.
+        probes: Its latest probe, by whether that may learn from the unlabelled rows.
+        seconds: The time that features and probes have taken.
+    """
+
+    def __init__(self, problem: Problem, bench: Workbench) -> None:
+        self.problem, self.bench = problem, bench
+        self.frozen = Recipe(bench.settings.model, bench.settings.read_as)
+        self.no_probe = bench.task_model.probe_problem()
+        if not problem.probes:
+            self.no_probe = "--head random was given."
+        self.embedded: list[int] = []
+        self.probes: dict[bool, Probe] = {}
+        self.seconds = self._embedding_seconds = 0.0
+        self._update_seconds: dict[str | None, float] = {}
+        self._fitted: dict[tuple[object, ...], tuple[float, Probe]] = {}
+
+    @classmethod
+    def load(cls, problem: Problem, encoder: Encoder) -> Self:
+        download(problem, encoder.name)
+        given = problem.settings
+        settings = replace(
+            given,
+            model=encoder.name,
+            head="probe" if problem.probes else "random",
+            metric=problem.metric,
+            prefix=given.prefix or (encoder.prefix if "prefix" in problem.task.flags else None),
+        )
+        return cls(problem, Workbench(settings, problem.corpus))
+
+    def read_as(self, reading: ReadAs) -> Candidate:
+        return Candidate(self.problem, self.bench.read_as(reading))
+
+    def embed(self, rows: Sequence[int], seconds: float | None = None) -> bool:
+        """Compute frozen features, for ``seconds`` at most. Return whether all rows have them."""
+        torch.set_num_threads(usable_threads())
+        clock = self.problem.clock
+        deadline = clock.deadline(self.longest_step if seconds is None else seconds)
+        done = self.bench.embed(rows, deadline.has_passed)
+        self.embedded = sorted({*self.embedded, *done})
+        self._embedding_seconds += (taken := clock.now() - deadline.started)
+        self.seconds += taken
+        return len(done) == len(rows)
+
+    def embed_more(self) -> None:
+        """Go on from a sample to all rows. Beyond some, fine-tuning is the better use of time."""
+        order = self.problem.order
+        self.embed(order[:_ENOUGH_FOR_A_PROBE])
+        self.embed(order, _FURTHER_FEATURES * self.time_left if self.problem.fine_tune else None)
+
+    def fit_probe(
+        self, folds: Sequence[int], seconds: float | None = None, unlabelled: bool = False
+    ) -> Trial:
+        """Fit a probe on the rows that have features, and return its cross-validation.
+
+        Args:
+            folds: The fold of each training row, or ``NO_FOLD``.
+            seconds: After these, the best head so far is taken.
+        """
+        clock, rows = self.problem.clock, self.embedded
+        deadline = clock.deadline(seconds or _LONGEST_HEAD * self.time_left)
+        key = unlabelled, *(own := [folds[row] for row in rows])
+        # A head that was cut short is fitted again only with much more time.
+        if key not in self._fitted or 2 * self._fitted[key][0] < deadline.seconds:
+            probe = self.bench.fit_probe(
+                rows, own, with_unlabelled=unlabelled, is_late=deadline.has_passed
+            )
+            self._fitted[key] = deadline.seconds if deadline.has_passed() else math.inf, probe
+        probe = self.probes[unlabelled] = self._fitted[key][1]
+        self.seconds += (taken := clock.now() - deadline.started)
+        places = [place for place, fold in enumerate(own) if fold != NO_FOLD]
+        part = [rows[place] for place in places], Outputs(*(x[places] for x in probe.held_out))
+        recipe = replace(self.frozen, unlabelled=unlabelled)
+        return score_trial(self.bench, recipe, [part], taken if unlabelled else self.seconds)
+
+    def set_up(self, recipe: Recipe, updates: int = 0) -> Setup:
+        """Put the model back to its start, ready to train on all rows."""
+        self.bench.reset()
+        return set_up_on(self.bench, self.settings(recipe, updates), self.probe_for(recipe))
+
+    def probe_for(self, recipe: Recipe) -> Probe | None:
+        return self.probes.get(recipe.unlabelled, self.probes.get(False))
+
+    def settings(self, recipe: Recipe, updates: int) -> TrainingSettings:
+        """Return the settings of a recipe. A flag that the user gave wins over its choices."""
+        given, defaults = self.bench.settings, self.bench.task_model.defaults
+        settings = replace(given, head="random" if self.no_probe else "probe")
+        if recipe.method is None:
+            return replace(settings, method="default", strength=None, probe_temperature=None)
+        # Consistency's sharpening gives gradients even where the probe is sure.
+        softer = round(defaults.probe_temperature ** (0.5 if recipe.unlabelled else 1), 2)
+        temperature = given.probe_temperature or (None if softer == 1 else softer)
+        return replace(
+            settings,
+            method=recipe.method,
+            probe_temperature=None if self.no_probe else temperature,
+            lr=float(f"{self._usual[0] * recipe.lr:.3g}"),
+            strength=given.strength or (None if recipe.strength == 1 else f"{recipe.strength:g}"),
+            epochs=None,
+            max_steps=max(1, updates),
+        )
+
+    def updates(self, recipe: Recipe) -> int:
+        """Return how many updates a recipe gets on all rows, if time allows."""
+        return max(1, round(recipe.length * self._usual[1]))
+
+    @cached_property
+    def _usual(self) -> tuple[float, int]:
+        """The learning rate and the number of updates that a recipe's factors multiply."""
+        setup, given = self.set_up(self.frozen), self.problem.settings
+        updates, fewest = setup.steps, setup.task_model.defaults.fewest_updates
+        if not (given.epochs or given.max_steps):
+            if self.no_probe:
+                updates = max(updates, min(fewest, _MOST_LENGTHENING * updates))
+            else:
+                updates = max(FEWEST_UPDATES, fewest, _EPOCHS_FROM_A_PROBE * setup.steps_per_epoch)
+        return float(setup.settings.lr or 0), updates
+
+    def describe(self, recipe: Recipe, updates: int = 0) -> str:
+        """Say what a recipe is, for the ladder."""
+        model = "" if self.problem.models[:2] == (recipe.name,) else f"{recipe.name}, "
+        if recipe.method is None:
+            used = recipe.unlabelled and self.probes[True].head.used_unlabelled
+            return f"{model}a linear head on frozen features" + (", self-trained" if used else "")
+        settings = self.settings(recipe, updates)
+        strength = f" at strength {settings.strength}" if settings.strength else ""
+        return f"{model}{recipe.method}{strength}, lr {settings.lr:g}, {updates:,} updates"
+
+    @cached_property
+    def _speed(self) -> Speed:
+        torch.set_num_threads(usable_threads())
+        return measure_speed(self.set_up(self.frozen), self.problem.clock.now)
+
+    @property
+    def row_seconds(self) -> float:
+        """The time to answer one row."""
+        if self.no_probe or not self.embedded:
+            return self._speed.row_seconds
+        return self._embedding_seconds / len(self.embedded)
+
+    def update_seconds(self, recipe: Recipe) -> float:
+        """Return the time of one of a recipe's updates in this process, as it was last seen."""
+        known = self._update_seconds
+        plain = known.get("default") or self._speed.update_seconds
+        return max(known.get(recipe.method) or plain * recipe.update_cost, 1e-9)
+
+    def record(self, recipe: Recipe, update_seconds: float) -> None:
+        self._update_seconds[recipe.method] = update_seconds
+
+    @property
+    def time_left(self) -> float:
+        """The seconds left, less those to score this model on any test rows and save it."""
+        clock, rows = self.problem.clock, len(self.problem.corpus.splits.get("test", ()))
+        is_timed = rows and (self.embedded or self.no_probe)
+        scoring = min(MARGIN * rows * self.row_seconds, clock.budget / 2) if is_timed else 0
+        saving = self.bench.task_model.model.num_parameters() / _PARAMETERS_SAVED_A_SECOND
+        return (
+            (1 - _SPARE_SHARE) * clock.budget - clock.spent - scoring - saving - _SECONDS_TO_FINISH
+        )
+
+    @property
+    def longest_step(self) -> float:
+        return _LONGEST_STEP * self.time_left

@@ -1,0 +1,124 @@
+"""Keeps a search's plan, its recipes and each fold's outputs, so that it can go on later."""
+
+from __future__ import annotations
+
+import io
+import json
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torchdrop.storage import write_atomically
+from torchdrop.study.fitting.plan import Plan
+from torchdrop.study.fitting.recipes import Recipe
+from torchdrop.study.fitting.workers import JobResult
+from torchdrop.tasks.model import Outputs
+
+if TYPE_CHECKING:
+    import optuna
+
+_STUDY = "Recipes"
+
+
+class _FolderIsLocked:
+    """Optuna's lock, which would outlast a killed process. ``fit`` holds the folder already."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Journal:
+    """The record of a search, in ``folder``. Without a folder it is kept in memory.
+
+    Each recipe is stored whole, and not as a point in a search space, so it outlasts any change
+    of the methods that are tried.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self.plan: Plan | None = None
+        if folder and (folder / "plan.json").exists():
+            stored = json.loads((folder / "plan.json").read_bytes())
+            self.plan = Plan(**stored | {"start": Recipe(**stored["start"])})
+
+    def keep_plan(self, plan: Plan) -> None:
+        self.plan = plan
+        if self._folder:
+            write_atomically(self._folder / "plan.json", json.dumps(asdict(plan)).encode())
+
+    def recipes(self) -> dict[Recipe, int]:
+        """Return the recipes that have been started, with the updates of each of their folds."""
+        stored = (trial.user_attrs for trial in self._study.get_trials(deepcopy=False))
+        return {Recipe(**each["recipe"]): each["updates"] for each in stored}
+
+    def earlier_winners(self, start: Recipe) -> list[Recipe]:
+        """Return the best recipe of each step of a search in format 1.
+
+        That format held other rows out, so its losses cannot be set beside ours.
+        """
+        import optuna
+
+        winners = []
+        for name in optuna.get_all_study_names(self._storage):
+            trials = optuna.load_study(study_name=name, storage=self._storage).trials
+            if name != _STUDY and (done := [t for t in trials if t.value is not None]):
+                best = min(done, key=lambda trial: trial.value or 0).params
+                factors = {k: best[k] for k in ("lr", "length", "strength") if k in best}
+                winners.append(replace(start.under(best["method"]), **factors))
+        return winners
+
+    def start(self, recipe: Recipe, updates: int) -> None:
+        import optuna
+
+        if recipe not in self.recipes():
+            state, about = optuna.trial.TrialState.RUNNING, {"recipe": asdict(recipe)}
+            trial = optuna.create_trial(state=state, user_attrs=about | {"updates": updates})
+            self._study.add_trial(trial)
+
+    def finish(self, recipe: Recipe, loss: float) -> None:
+        self._study.tell(list(self.recipes()).index(recipe), loss, skip_if_finished=True)
+
+    def save(self, recipe: Recipe, fold: int, result: JobResult) -> None:
+        if (path := self._path(recipe, fold)) and result.outputs:
+            buffer = io.BytesIO()
+            times = result.updates, result.update_seconds, result.seconds
+            np.savez(buffer, times=times, **result.outputs._asdict())
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, buffer.getvalue())
+
+    def load(self, recipe: Recipe, fold: int) -> JobResult | None:
+        if not ((path := self._path(recipe, fold)) and path.exists()):
+            return None
+        with np.load(path) as file:
+            updates, *seconds = file["times"].tolist()
+            return JobResult(Outputs(*map(file.get, Outputs._fields)), {}, int(updates), *seconds)
+
+    def _path(self, recipe: Recipe, fold: int) -> Path | None:
+        if self._folder is None or recipe not in (recipes := list(self.recipes())):
+            return None
+        return self._folder / "folds" / f"recipe-{recipes.index(recipe)}-{fold + 1}.npz"
+
+    @cached_property
+    def _study(self) -> optuna.Study:
+        import optuna
+
+        return optuna.create_study(study_name=_STUDY, storage=self._storage, load_if_exists=True)
+
+    @cached_property
+    def _storage(self) -> Any:
+        import optuna
+        from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        if self._folder is None:
+            return optuna.storages.InMemoryStorage()
+        with (path := self._folder / "optuna.log").open("ab+") as file:
+            file.seek(0)  # a full disk or a kill may have cut the last line short
+            file.truncate(file.read().rfind(b"\n") + 1)
+        return JournalStorage(JournalFileBackend(str(path), _FolderIsLocked()))  # type: ignore[arg-type]

@@ -1,0 +1,139 @@
+"""Makes the model that is kept: the winning recipe, trained on all rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from torchdrop.errors import TorchdropError
+from torchdrop.linear_probe.solver import NO_FOLD
+from torchdrop.study.fitting.candidate import FEWEST_UPDATES, MARGIN, Candidate
+from torchdrop.study.fitting.recipes import Recipe
+from torchdrop.study.fitting.search import Search
+from torchdrop.study.fitting.trials import Trial
+from torchdrop.study.fitting.workers import Job, Workers
+from torchdrop.training.setup import Setup
+
+MOST_SEEDS = 4
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    """A trained and calibrated model, which ``setup`` holds.
+
+    Attributes:
+        trial: The held-out answers that its score is stated from. They are its own recipe's, unless
+            there was no time to score that.
+    """
+
+    setup: Setup
+    recipe: Recipe
+    trial: Trial
+    detail: str
+    updates: int = 0
+    seconds: float = 0.0
+    temperature: float | None = None
+
+
+def frozen_model(candidate: Candidate, trial: Trial) -> FinalModel:
+    """Return a candidate under its probe's head."""
+    setup, rows = candidate.set_up(trial.recipe), candidate.embedded
+    is_whole = len(rows) == len(candidate.problem.train)
+    detail = candidate.describe(trial.recipe) + ("" if is_whole else f", of {len(rows):,} rows")
+    final = FinalModel(_trained_on(setup, rows), trial.recipe, trial, detail)
+    return _calibrated(final, trial.temperature)
+
+
+def refit(search: Search, workers: Workers) -> FinalModel:
+    """Train the winner on all rows. If that fails, or time runs out, fall back on a frozen model.
+
+    Raises:
+        TorchdropError: If there is no frozen model to fall back on.
+    """
+    winner, plan, problem = search.winner, search.plan, search.best.problem
+    if winner is None:
+        raise TorchdropError("No model was finished within the budget. Pass a larger --budget.")
+    frozen = [trial for trial in search.trials if trial.recipe.method is None]
+    recipe = search.unscored or winner.recipe
+    candidate = search.candidate(recipe)
+    if recipe.method and plan.kind == "one fold":
+        setup = candidate.set_up(recipe, winner.updates)
+        setup.task_model.model.load_state_dict(search.weights, strict=False)
+        rows = [row for row, fold in enumerate(search.folds) if fold == NO_FOLD]
+        detail = f"{candidate.describe(recipe, winner.updates)}, less the held-out rows"
+        final = FinalModel(_trained_on(setup, rows), recipe, winner, detail, winner.updates)
+        return _calibrated(final, winner.temperature)
+    if recipe.method:
+        try:
+            return _train_on_all_rows(candidate, recipe, winner, workers, has_fallback=bool(frozen))
+        except TorchdropError as error:
+            if not frozen:
+                raise
+            problem.note(f"The frozen model is kept, as the final training failed. {error}")
+    return frozen_model(search.best, min(frozen, key=lambda trial: trial.loss))
+
+
+def _train_on_all_rows(
+    candidate: Candidate, recipe: Recipe, trial: Trial, workers: Workers, has_fallback: bool
+) -> FinalModel:
+    """Train as many seeds as time allows, and average their weights.
+
+    Weights can be averaged only where all runs start from one fitted head.
+    """
+    problem, most = candidate.problem, 1 if candidate.no_probe else MOST_SEEDS
+    wanted, started = candidate.updates(recipe), problem.clock.spent
+    total: dict[str, Tensor] = {}
+    done: list[int] = []
+
+    def fits(jobs: int) -> bool:
+        seconds = wanted * candidate.update_seconds(recipe) * workers.slowdown(jobs)
+        return MARGIN * seconds < candidate.time_left
+
+    settings, probe, seeds = candidate.settings(recipe, wanted), candidate.probe_for(recipe), 0
+    while seeds < most and (not seeds or fits(1)):
+        count = min(workers.count, most - seeds)
+        count = count if fits(count) else 1
+        grace = problem.grace if has_fallback or done else math.inf
+        jobs = [
+            Job(replace(settings, seed=seed % 2**32), probe, keeps_weights=True, grace=grace)
+            for seed in range(settings.seed + seeds, settings.seed + seeds + count)
+        ]
+        for _, result in workers.run(candidate.bench, jobs, candidate.time_left):
+            candidate.record(recipe, result.update_seconds / workers.slowdown(count))
+            if not done or MARGIN * result.updates >= done[0]:
+                done.append(result.updates)
+                total = {name: total.get(name, 0) + own for name, own in result.weights.items()}
+        seeds += count
+    if not done or (has_fallback and done[0] < min(wanted, FEWEST_UPDATES) / 2):
+        raise TorchdropError("Time ran out. Repeat the command with a larger --budget.")
+
+    setup, detail = candidate.set_up(recipe, done[0]), candidate.describe(recipe, done[0])
+    setup.task_model.model.load_state_dict(
+        {k: v / len(done) for k, v in total.items()}, strict=False
+    )
+    detail += ", on all rows" + (f"; the mean weights of {len(done)} seeds" if done[1:] else "")
+    if problem.has_fixed_length and done[0] < wanted:
+        problem.note(
+            f"Time ran out after {done[0]:,} of {wanted:,} updates. Pass a larger --budget."
+        )
+    final = FinalModel(setup, recipe, trial, detail, done[0], problem.clock.spent - started)
+    return _calibrated(
+        final, trial.temperature if trial.recipe == recipe else _usual_temperature(setup)
+    )
+
+
+def _usual_temperature(setup: Setup) -> float:
+    return 1.0
+
+
+def _calibrated(final: FinalModel, temperature: float | None) -> FinalModel:
+    if temperature is not None:
+        final.setup.task_model.apply_temperature(temperature)
+    return replace(final, temperature=temperature)
+
+
+def _trained_on(setup: Setup, rows: list[int]) -> Setup:
+    splits = setup.corpus.splits | {"train": setup.corpus.splits["train"].select(rows)}
+    return replace(setup, corpus=replace(setup.corpus, splits=splits))

@@ -1,0 +1,211 @@
+"""Scores a finished model, and states how it was chosen, as ``result.json`` holds that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from torchdrop.data.copies import copy_groups
+from torchdrop.report.fit.reading import EncoderScore, Fit, Reference, Step
+from torchdrop.scoring.answers import Answers
+from torchdrop.scoring.calibration import calibration, per_row_metrics
+from torchdrop.scoring.intervals import score_interval
+from torchdrop.study.fitting.analysis import analyse
+from torchdrop.study.fitting.problem import Problem
+from torchdrop.study.fitting.recipes import FINAL, FINE_TUNED, FROZEN, REGULARISED, UNLABELLED
+from torchdrop.study.fitting.refit import FinalModel
+from torchdrop.study.fitting.search import Search
+from torchdrop.study.fitting.trials import Trial
+from torchdrop.tasks.metrics import find_metric
+from torchdrop.training.evaluation import SplitResult, predict, scores_of, split_result
+from torchdrop.training.session import TrainingResult
+from torchdrop.training.setup import Setup
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """A model in memory, which ``setup`` holds, with all that a run folder says of it."""
+
+    setup: Setup
+    trained: TrainingResult
+    ladder: list[Step]
+    fit: Fit
+
+
+def early_result(problem: Problem, final: FinalModel) -> FittedModel:
+    """Describe a frozen model that is saved while the fit goes on."""
+    trial = final.trial
+    ladder = [_step(problem, FROZEN, trial, trial.seconds, final.detail, kept=True)]
+    return _fitted(problem, final, ladder, [trial], None)
+
+
+def final_result(
+    search: Search, final: FinalModel, encoders: Sequence[Trial], reference: Reference | None
+) -> FittedModel:
+    """Describe the model that is kept, and score it on the test rows if there are any."""
+    problem, setup, tested = search.best.problem, final.setup, None
+    if test := setup.splits.get("test"):
+        if outputs := predict(setup, test, lambda: problem.clock.left < -problem.grace):
+            tested = split_result(setup, test, outputs)
+        else:
+            problem.note("There was no time to score the test rows. Pass a larger --budget.")
+    ladder = _ladder(search, final)
+    fitted = _fitted(problem, final, ladder, encoders, tested)
+    fit = fitted.fit
+    fit.update(
+        {
+            "finished": True,
+            "reference": reference,
+            "trials": sum(trial.recipe.method is not None for trial in search.trials),
+        }
+    )
+    fit["optimistic"] = not tested and len({*search.trials, *encoders[1:]}) > 1
+    last = _step(problem, FINAL, None, final.seconds, final.detail, kept=True)
+    if tested or final.trial.recipe == final.recipe:
+        last.update({"score": fit["score"], "interval": fit["interval"]})
+    ladder.append(last)
+    return fitted
+
+
+def _fitted(
+    problem: Problem,
+    final: FinalModel,
+    ladder: list[Step],
+    encoders: Sequence[Trial],
+    tested: SplitResult | None,
+) -> FittedModel:
+    setup, trial, seconds = final.setup, final.trial, round(problem.clock.spent, 1)
+    corpus, examples = setup.corpus, problem.train.select(trial.rows)
+    diagnostics = None
+    if corpus.classes is not None:
+        diagnostics = calibration(per_row_metrics(*map(torch.as_tensor, trial.outputs)))
+        diagnostics["shift"] = None
+    held_out = SplitResult(scores_of(corpus, trial.answers), trial.answers, diagnostics)
+    # A run's `metrics` are its own model's, and another model's may not stand in for them.
+    is_own = trial.recipe == final.recipe
+    splits = {"eval": held_out} if is_own else {}
+    own_score, own_interval = _score(problem, trial)
+    score, interval, scored = own_score, own_interval, held_out
+    if tested:
+        examples, scored, splits["test"] = corpus.splits["test"], tested, tested
+        score, interval = _scored(problem, tested.answers, copy_groups(examples))
+    fit: Fit = {
+        "finished": False,
+        "budget": problem.clock.budget,
+        "seconds": seconds,
+        "model_reason": None if problem.models else _reason(problem, encoders),
+        "score": score,
+        "interval": interval,
+        "scored_on": "test" if tested else "held-out",
+        "scored_rows": len(examples),
+        "optimistic": False,
+        "held_out_rows": len(trial.rows),
+        "held_out_step": trial.recipe.step,
+        "held_out_score": own_score,
+        "held_out_interval": own_interval,
+        "encoders": [_encoder_score(problem, each) for each in encoders],
+        "reference": None,
+        "temperature": final.temperature,
+        "calibration_error": None,
+        "trials": 0,
+        "notes": problem.notes,
+        "analysis": analyse(corpus, examples, scored.answers),
+    }
+    if tested or is_own:
+        fit["calibration_error"] = (scored.diagnostics or {}).get("calibration_error")
+    strength = setup.settings.strength
+    trained = TrainingResult(
+        splits,
+        steps=final.updates,
+        kept_step=final.updates,
+        seconds=seconds,
+        train_seconds=round(final.seconds, 3),
+        history=[],
+        strength=float(strength) if strength and strength != "auto" else None,
+        frozen_scores=None if is_own else held_out.scores,
+    )
+    rows = {"train": corpus.splits["train"]}
+    rows |= {"eval": problem.train.select(trial.rows)} if is_own else {}
+    rows |= {"test": examples} if tested else {}
+    return FittedModel(replace(setup, corpus=replace(corpus, splits=rows)), trained, ladder, fit)
+
+
+def _ladder(search: Search, final: FinalModel) -> list[Step]:
+    """Return the best trial of each step, or why the step has none."""
+    problem, rows = search.best.problem, []
+    steps = [FROZEN, FINE_TUNED, REGULARISED, *([UNLABELLED] if problem.corpus.unlabelled else [])]
+    for step in steps:
+        trials = [trial for trial in search.trials if trial.recipe.step == step]
+        is_kept = step == final.recipe.step or (step == FROZEN and bool(trials))
+        if not trials:
+            rows.append(
+                _step(problem, step, None, 0, _why_unscored(search, step, is_kept), is_kept)
+            )
+            continue
+        favoured = (final.recipe, search.first)
+        ranked = sorted(trials, key=lambda t: (*(t.recipe != own for own in favoured), t.loss))
+        best, seconds = ranked[0], sum(trial.seconds for trial in trials)
+        detail = search.candidate(best.recipe).describe(best.recipe, best.updates)
+        detail += f" (of {len(trials)} recipes)" if trials[1:] else ""
+        rows.append(_step(problem, step, best, seconds, detail, is_kept))
+    return rows
+
+
+def _why_unscored(search: Search, step: str, is_kept: bool) -> str:
+    problem = search.best.problem
+    if step == FROZEN:
+        return str(search.best.no_probe)
+    if is_kept:
+        return "There was no time to score it. It is kept since it usually helps."
+    if not problem.fine_tune:
+        return "--no-fine-tune was given."
+    if problem.method and step != search.first.step:
+        return "--method was given."
+    return "No recipe was scored within the budget."
+
+
+def _step(
+    problem: Problem, name: str, trial: Trial | None, seconds: float, detail: str, kept: bool
+) -> Step:
+    score, interval = _score(problem, trial) if trial else (None, None)
+    return {
+        "name": name,
+        "score": score,
+        "interval": interval,
+        "seconds": round(seconds, 1),
+        "loss": trial.loss if trial else None,
+        "kept": kept,
+        "detail": detail,
+    }
+
+
+def _encoder_score(problem: Problem, trial: Trial) -> EncoderScore:
+    score, interval = _score(problem, trial)
+    return {
+        "model": trial.recipe.model,
+        "read_as": trial.recipe.read_as,
+        "score": score,
+        "interval": interval,
+        "loss": trial.loss,
+        "rows": len(trial.rows),
+        "seconds": round(trial.seconds, 1),
+    }
+
+
+def _reason(problem: Problem, encoders: Sequence[Trial]) -> str:
+    count = len({trial.recipe.model for trial in encoders})
+    return problem.model_reason + (f" It did best of {count} encoders." if count > 1 else "")
+
+
+def _score(problem: Problem, trial: Trial) -> tuple[float | None, list[float] | None]:
+    return _scored(problem, trial.answers, [problem.groups[row] for row in trial.rows])
+
+
+def _scored(
+    problem: Problem, answers: Answers, groups: list[int]
+) -> tuple[float | None, list[float] | None]:
+    metric = find_metric(problem.metric, answers)
+    interval = score_interval(metric, answers, groups)
+    return metric.score(answers), None if interval is None else list(interval)
