@@ -14,6 +14,7 @@ dependencies:
       - clevercsv==0.8.5
       - datasets==4.7.0
       - filelock==3.13.*
+      - huggingface-hub==1.23.0
       - jinja2==3.1.*
       - joblib==1.4.*
       - markupsafe==3.0.*
@@ -28,6 +29,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.6.0
       - scipy==1.15.0
+      - sentence-transformers==6.3.0
       - tokenizers==0.23.1
       - transformers==5.17.0
       - typer==0.26.0
@@ -41,6 +43,5 @@ dependencies:
       - peft==0.22.0
       - pytest
       - pytest-xdist
-      - sentence-transformers==6.3.0
       - torch-geometric==2.8.*
       - trl==1.20.0

@@ -34,7 +34,6 @@ def test_the_ends_of_a_range_are_accepted():
         ({"keep": "worst"}, "The choices are: best, last"),
         ({"augment": ("crop", "flop")}, "Did you mean 'flip'"),
         ({"augment": ("none", "flip")}, "cannot be combined"),
-        ({"text": ("a", "b", "c")}, "twice for pairs"),
         ({"fold": "1/1"}, "such as 2/5"),
         ({"fold": "3/2"}, "such as 2/5"),
         ({"fold": "2/5", "eval": Path("dev.csv")}, "in place of --eval"),

@@ -22,6 +22,7 @@ DecimalMark = Literal["point", "comma"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 Copies = Literal["together", "anywhere"]
 ReadAs = Literal["document", "pair", "cross-encoder"]
+SentenceFeatures = Literal["own", "pooled"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 HOLDOUT = 0.2
 
@@ -82,7 +83,7 @@ class DataSettings:
     ] = None
     text: Annotated[
         tuple[str, ...],
-        Flag("Input column, by name or by position from 0. Give it twice for pairs.", "COL"),
+        Flag("Input column, by name or by position from 0. May repeat.", "COL"),
     ] = ()
     label: Annotated[
         str | tuple[str, ...] | None,
@@ -130,8 +131,6 @@ class DataSettings:
         if self.holdout not in (0, HOLDOUT) and (self.eval or self.fold):
             other = "--eval" if self.eval else "--fold"
             raise TorchdropError(f"--holdout and {other} both choose the eval rows. Pass one.")
-        if len(self.text) > 2:
-            raise TorchdropError("--text can be given once, or twice for pairs.")
         self._check_languages()
 
     def _check_languages(self) -> None:
@@ -285,6 +284,12 @@ class TrainingSettings:
     read_as: Annotated[
         ReadAs | None,
         Flag("How several text columns are read. Default: chosen for the model and the data."),
+    ] = None
+    features: Annotated[
+        SentenceFeatures | None,
+        Flag(
+            "What a probe reads of a sentence encoder: its own vector (default), or pooled tokens."
+        ),
     ] = None
 
     def __post_init__(self) -> None:

@@ -75,6 +75,15 @@ def test_rows_keep_their_order_and_get_the_label_and_confidence_of_a_pipeline(pr
     )
 
 
+def test_texts_that_are_cut_or_mostly_unknown_are_noted(predict, capsys):
+    predict("text", "reviews.csv")
+    Path("odd.csv").write_text("text\n" + "καλή ταινία " * 20 + "\ngreat\n", encoding="utf-8")
+    assert main(["predict", "text", "odd.csv"]) == 0
+    said = " ".join(capsys.readouterr().err.split())
+    assert "odd.csv: cut 1 text(s) to 32 tokens" in said
+    assert "30 of 35 tokens are unknown" in said
+
+
 def test_samples_add_an_uncertainty_that_follows_the_seed_and_change_nothing_else(predict):
     rows = predict("text", "reviews.csv --samples 4")
     assert rows == predict("text", "reviews.csv --samples 4")

@@ -110,7 +110,7 @@ def test_tokens_are_pooled_as_the_checkpoint_says_without_padding(root, tmp_path
         declare_pooling(folder, config)
     task_model, _, encoded = load(folder, root / "reviews.csv")
     batch, row = batch_of(task_model, encoded), encoded.lengths.index(min(encoded.lengths))
-    alone = hf.AutoModel.from_pretrained(folder)(torch.tensor([encoded.rows[row]["input_ids"]]))
+    alone = hf.AutoModel.from_pretrained(folder)(torch.tensor(encoded.rows[row]["input_ids"]))
     found = task_model.model.embed(batch["input_ids"], batch["attention_mask"])[row]
     torch.testing.assert_close(found, pool(alone.last_hidden_state[0]))
 

@@ -16,6 +16,8 @@ from torchdrop.errors import TorchdropError
 
 # "ticket_id", "Ticket No.", "ticketId" and "UUID", but not "paid".
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr|number|ref)\.?$)|[a-z]I[Dd]$|#$")
+_HEADINGS = ("subject", "title", "headline", "summary")
+_BODIES = ("text", "body", "description", "content", "message", "abstract", "review")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?")
 
 
@@ -52,7 +54,9 @@ def choose_roles(table: Table, text: Sequence[str], label: str | None) -> Roles:
             raise TorchdropError(f"Column {column.name!r} of {table.path} is empty in every row.")
     if target is None:
         target = _label_by_name(table, candidates)
-    inputs = inputs or infer_inputs(table, [i for i in candidates if i != target])
+    if not inputs:
+        others = [i for i in candidates if i != target]
+        inputs = _heading_and_body(table, others, target is not None) or infer_inputs(table, others)
     if target is None:
         rest = [
             i
@@ -136,8 +140,23 @@ def _label_by_name(table: Table, candidates: list[int]) -> int | None:
     return None
 
 
+def _heading_and_body(table: Table, candidates: list[int], has_label: bool) -> tuple[int, ...]:
+    """Return two columns such as subject and body, if the table has them beside its label."""
+    headings, bodies = (
+        [i for i in candidates if name_key(table.columns[i].name) in kind]
+        for kind in (_HEADINGS, _BODIES)
+    )
+    if len(headings) != 1 or len(bodies) != 1 or not _is_prose(table.columns[bodies[0]]):
+        return ()
+    # A subject can also be the label, as "history" is. A heading is words, and seldom repeats.
+    heading = table.columns[headings[0]]
+    is_free = has_label or (len(candidates) > 2 and _distinct_share(heading) > 0.3)
+    is_words = any(not is_number(cell) for cell in _sample(heading))
+    return (*headings, *bodies) if is_free and is_words else ()
+
+
 def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
-    """Return the one or two input columns among the positions in ``candidates``.
+    """Return the input columns among the positions in ``candidates``.
 
     Raises:
         TorchdropError: If the choice is not clear.
@@ -152,7 +171,7 @@ def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
     prose = tuple(i for i in candidates if _is_prose(table.columns[i]))
     if len(prose) == 2 == len(table.columns):  # one of the two has to be the label
         prose = tuple(i for i in prose if _distinct_share(table.columns[i]) > 0.9)
-    if 1 <= len(prose) <= min(2, len(table.columns) - 1):
+    if 1 <= len(prose) < len(table.columns):
         return prose
     words = tuple(
         i
@@ -164,7 +183,7 @@ def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
     if len(words) > 1:
         words = tuple(i for i in words if not _identifies_rows(table.columns[i]))
     if len(words) != 1:
-        raise _unclear(table, "the text", "--text COL (twice for pairs)")
+        raise _unclear(table, "the text", "--text COL (once for each)")
     return words
 
 

@@ -46,7 +46,7 @@ def read_unlabelled(
     table.require_values(positions)
     table = with_image_files(table, positions)
     if len(positions) != len(trained) or holds_images(table.columns[positions[0]]) != images:
-        reads = "images" if images else "one text" if len(trained) == 1 else "two texts"
+        reads = "images" if images else "one text" if len(trained) == 1 else f"{len(trained)} texts"
         raise TorchdropError(
             f"The model reads {reads} a row, which {path} does not seem to hold. "
             f"Name the input with --text. {table.listing()}"

@@ -31,3 +31,7 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
         """Return the dense model's predictions, with an uncertainty from ``samples`` sub-models."""
+
+    def notes(self) -> list[str]:
+        """Return what a user should know of the rows so far, such as that texts were cut."""
+        return []

@@ -82,6 +82,8 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
             ) from None
         answers.update((row, _cells(one, top)) for row, one in zip(rows, found, strict=True))
         reporter.progress(done, len(starts))
+    for note in predictor.notes():
+        reporter.note(f"{table.path}: {note}")
     if request.abstain_below is not None:
         _abstain(list(answers.values()), request.abstain_below, reporter)
     names = ["prediction", "confidence", "uncertainty"][: 3 if request.samples else 2]

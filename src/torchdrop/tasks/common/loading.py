@@ -144,18 +144,22 @@ def _match_classes(model: Any, trained: Sequence[str], wanted: Sequence[str]) ->
         )
 
 
-def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:
-    """Load in full precision. A pickle can hold code, so it too is read only on request."""
-    folder = local_folder(name, trust)
-    if not trust and not any(Path(folder).glob("*.safetensors")):
+def check_weights(name: str, folder: Path, trust: bool) -> None:
+    """Refuse weights that are only pickled. A pickle can hold code, so it is read on request."""
+    if not trust and not any(folder.glob("*.safetensors")):
         raise TorchdropError(
-            f"The model {name!r} cannot be loaded: it has no safetensors weights here. If it has "
-            "pickled ones, which can hold code, and you trust their author, pass "
+            f"The model {name!r} cannot be loaded: it has no safetensors weights in {folder}. If "
+            "it has pickled ones, which can hold code, and you trust their author, pass "
             "--trust-remote-code."
         )
+
+
+def load_weights(name: str, auto_class: Any, config: Any, trust: bool) -> Any:
+    """Load a model in full precision."""
+    check_weights(name, folder := Path(local_folder(name, trust)), trust)
     with loading(name):
         model, report = auto_class.from_pretrained(
-            folder,
+            str(folder),
             config=config,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,

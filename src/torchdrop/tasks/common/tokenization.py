@@ -13,6 +13,7 @@ from torchdrop.tasks.common.loading import load_config, loading
 CHUNK = 10_000
 """Texts tokenised at a time, which bounds the memory that it takes."""
 _DEFAULT_MAX_LENGTH = 512
+_NO_LIMIT = 10**9
 _MANY_UNKNOWN = 0.05
 
 
@@ -27,17 +28,49 @@ def unknown_note(tokenizer: Any, unknown: int, total: int) -> str | None:
     )
 
 
+class TokenCounts:
+    """Counts the texts that a tokenizer cut, and the tokens that it did not know."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, self._unknown_id = tokenizer, tokenizer.unk_token_id
+        self._cut = self._unknown = self._total = 0
+
+    def add(self, ids: list[int], is_cut: bool) -> None:
+        self._cut += is_cut
+        self._unknown += ids.count(self._unknown_id)
+        self._total += len(ids)
+
+    def notes(self) -> list[str]:
+        cut = f"cut {self._cut:,} text(s) to {self._tokenizer.model_max_length} tokens."
+        unknown = unknown_note(self._tokenizer, self._unknown, self._total)
+        return [note for note in (cut if self._cut else None, unknown) if note]
+
+
 def choose_max_length(
-    name: str, model: Any, tokenizer: Any, wanted: int | None, pairs: bool = False
+    name: str,
+    model: Any,
+    tokenizer: Any,
+    wanted: int | None,
+    *,
+    pairs: bool = False,
+    prefix: str = "",
+    is_declared: bool = False,
 ) -> int:
-    """Choose the most tokens in a row, and set it on the tokenizer so that it is saved."""
+    """Choose the most tokens in a row, and set it on the tokenizer so that it is saved.
+
+    Args:
+        is_declared: Whether the tokenizer's own length is the default, even if it is long.
+    """
     limit = position_limit(model)
-    least = tokenizer.num_special_tokens_to_add(pair=pairs) + 1 + pairs
+    each = len(tokenizer.tokenize(prefix)) + 1
+    least = tokenizer.num_special_tokens_to_add(pair=pairs) + each * (1 + pairs)
     if wanted is None:
-        wanted = min(tokenizer.model_max_length, limit or 10**9, _DEFAULT_MAX_LENGTH)
-    elif wanted < least:
-        raise TorchdropError(f"--max-length {wanted} leaves no room for text: use {least} or more.")
-    elif limit and wanted > limit:
+        own = min(tokenizer.model_max_length, limit or _NO_LIMIT)
+        wanted = own if is_declared and own < _NO_LIMIT else min(own, _DEFAULT_MAX_LENGTH)
+    if wanted < least:
+        way_out = f"use {least} or more" + (", or a shorter --prefix" if prefix else "")
+        raise TorchdropError(f"--max-length {wanted} leaves no room for text: {way_out}.")
+    if limit and wanted > limit:
         raise TorchdropError(f"--max-length is {wanted}, but {name} reads {limit} tokens at most.")
     tokenizer.model_max_length = wanted
     return wanted
@@ -46,8 +79,9 @@ def choose_max_length(
 def load_tokenizer(name: str, trust: bool) -> Any:
     folder, config = local_folder(name, trust), load_config(name, trust)
     with loading(name):
+        # Padding on the left would move a row's positions by what else is in its batch.
         tokenizer: Any = AutoTokenizer.from_pretrained(
-            folder, config=config, trust_remote_code=trust
+            folder, config=config, padding_side="right", trust_remote_code=trust
         )
     # Without its files, a tokenizer still loads, and turns every word into the unknown token.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:

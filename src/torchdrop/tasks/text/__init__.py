@@ -1,1 +1,1 @@
-"""Classification and regression of texts and of pairs of texts."""
+"""Classification and regression of rows of one text or several."""

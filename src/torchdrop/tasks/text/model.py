@@ -1,13 +1,14 @@
-"""Loads a text classifier, and makes its batches."""
+"""Loads a text classifier, and decides how it reads a row."""
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset, concatenate_datasets
 from torch import Tensor
 from transformers import (
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
@@ -15,113 +16,117 @@ from transformers import (
 )
 
 from torchdrop.data.examples import Examples
-from torchdrop.settings import TrainingSettings
+from torchdrop.settings import ReadAs, TrainingSettings
 from torchdrop.tasks.common.defaults import TrainingDefaults, probe_defaults
 from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.common.labelled.model import LabelledModel
 from torchdrop.tasks.common.loading import load_classifier, load_config
 from torchdrop.tasks.common.tokenization import (
     CHUNK,
+    TokenCounts,
     choose_max_length,
     load_tokenizer,
-    unknown_note,
 )
 from torchdrop.tasks.model import EncodedSplit
-from torchdrop.tasks.text.batches import pad, tokenize
+from torchdrop.tasks.text.batches import TextBatches, adapt_tokenizer, prompt_length
 from torchdrop.tasks.text.pooled_classifier import PooledConfig
-from torchdrop.tasks.text.pooling import load_pooled, pooling_problem
+from torchdrop.tasks.text.pooling import is_t5_encoder, load_pooled, pooling_problem, with_new_head
+from torchdrop.tasks.text.sentence_encoder import Checkpoint, SentenceSteps
+from torchdrop.tasks.text.usage import usage
 
 _MANY_CLASSES = 20
 # A probe is sure of the rows that it was fitted on, which would leave fine-tuning no gradient.
 _PROBE_TEMPERATURE = 3.5
-_USAGE = '''\
-import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-folder = {folder!r}
-tokenizer = AutoTokenizer.from_pretrained(folder{trust})
-model = AutoModelForSequenceClassification.from_pretrained(folder{trust})
-
-
-@torch.no_grad()
-def predict(inputs):
-    """Take a list of {inputs}."""
-{prefix}    batch = tokenizer({texts}, truncation=True, padding=True, return_tensors="pt")
-    logits = model({arguments}).logits
-    {answer}
-'''
-_PAIRS_APART = {
-    "texts": "[text for pair in inputs for text in pair]",
-    "arguments": "batch.input_ids.unflatten(0, (-1, 2)), "
-    "batch.attention_mask.unflatten(0, (-1, 2))",
-}
 
 
 class TextModel(LabelledModel):
-    def __init__(self, settings: TrainingSettings, head: Head, pairs: bool) -> None:
-        name, trust = settings.model, settings.trust_remote_code
+    """A model for rows of ``columns`` texts."""
+
+    def __init__(self, settings: TrainingSettings, head: Head, columns: int) -> None:
+        trust, supported = settings.trust_remote_code, MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        checkpoint = Checkpoint(settings.model, trust)
+        name, steps, entries = checkpoint.transformer, SentenceSteps(), head.config()
         config = load_config(name, trust)
-        self._problem, self.pairs = pooling_problem(name, config), pairs
-        supported = MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        self._problem, self._columns = pooling_problem(checkpoint, config), columns
+        saved_reading: ReadAs = getattr(config, "read_as", None) or "pair"
+        self._reading = settings.read_as or (saved_reading if columns == 2 else "document")
         probed = settings.head == "probe" and not self._problem and type(config) in supported
-        if probed:
-            model = load_pooled(name, config, head.config(), pairs, trust)
-            model.get_input_embeddings().requires_grad_(False)
+        pooled = probed or is_t5_encoder(checkpoint, config)
+        if pooled or isinstance(config, PooledConfig):
+            steps = checkpoint.steps(only_pooling=settings.features == "pooled")
+            is_embedder = getattr(config, "embeds_sentences", checkpoint.embeds_sentences)
+            entries["pairs_apart"] = is_embedder and self._reading == "pair"
+        if pooled:
+            model = load_pooled(name, config, steps, trust, **entries)
         else:
-            entries = head.config()
-            if isinstance(config, PooledConfig):
-                entries["pairs_apart"] = pairs and config.embeds_sentences
             auto_class = AutoModelForSequenceClassification
             model = load_classifier(name, auto_class, supported, "text", entries, trust)
         super().__init__(model, load_tokenizer(name, trust), head, settings)
-        self.apart = getattr(model.config, "pairs_apart", False)
-        saved = getattr(config, "text_prefix", "")
-        self.prefix = model.config.text_prefix = (
-            saved if settings.prefix is None else settings.prefix
-        )
-        config = model.config.get_text_config()
-        config.pad_token_id = self.processor.pad_token_id
-        self.max_length = choose_max_length(name, model, self.processor, settings.max_length, pairs)
-        width = getattr(config, "hidden_size", 768)
-        lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
-        # A new head takes longer to tell many classes apart.
-        lr, epochs = (2 * lr, 5) if self.model.config.num_labels > _MANY_CLASSES else (lr, 3)
-        self.defaults = TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)
+        self._prepare_tokenizer(settings, steps, getattr(config, "text_prefix", ""))
         if probed:
-            softer = _PROBE_TEMPERATURE if head.kind == "classification" else 1.0
-            self.defaults = replace(
-                probe_defaults(width, getattr(config, "num_hidden_layers", 0)),
-                probe_temperature=softer,
-            )
+            model.get_input_embeddings().requires_grad_(False)
+        if probed and columns == 2 and settings.read_as is None:
+            self.readings = tuple(dict.fromkeys((self._reading, "pair", "document")))
+        self.defaults = _defaults(model.config, head, probed)
+
+    def _prepare_tokenizer(
+        self, settings: TrainingSettings, steps: SentenceSteps, saved_prefix: str
+    ) -> None:
+        """Apply the user's settings, or else the checkpoint's, and store them for saving."""
+        config, tokenizer = self.model.config, self.processor
+        adapt_tokenizer(tokenizer, self.model)
+        config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        own_prefix = steps.config.get("text_prefix", saved_prefix)
+        config.text_prefix = own_prefix if settings.prefix is None else settings.prefix
+        if not getattr(config, "include_prompt", True):
+            config.prompt_length = prompt_length(tokenizer, config.text_prefix)
+        tokenizer.model_max_length = steps.max_length or tokenizer.model_max_length
+        self.max_length = choose_max_length(
+            settings.model,
+            self.model,
+            tokenizer,
+            settings.max_length,
+            pairs=self._columns == 2,
+            prefix=config.text_prefix,
+            is_declared=getattr(config, "embeds_sentences", False)
+            and settings.features != "pooled",
+        )
+
+    @property
+    def _batches(self) -> TextBatches:
+        return TextBatches(self.processor, self.model.config, self._is_joined)
+
+    @property
+    def _is_joined(self) -> bool:
+        return self._columns > 1 and self._reading == "document"
+
+    def read_as(self, reading: ReadAs) -> TextModel:
+        other = copy.copy(self)
+        other._reading = reading
+        other.readings = self.readings and tuple(dict.fromkeys((reading, *self.readings)))
+        if isinstance(config := self.model.config, PooledConfig):
+            apart = config.embeds_sentences and reading == "pair"
+            other.model = with_new_head(self.model, pairs_apart=apart)
+        return other
 
     def resolved_settings(self) -> dict[str, Any]:
-        return {"max_length": self.max_length} | ({"prefix": self.prefix} if self.prefix else {})
+        resolved = {
+            "max_length": self.max_length,
+            "prefix": self.model.config.text_prefix,
+            "read_as": self._columns > 1 and self._reading,
+        }
+        return {name: value for name, value in resolved.items() if value}
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
-        labels = self.head.encode(split.targets)
-        lengths: list[int] = []
-        parts, cut, unknown, total = [], 0, 0, 0
-        unknown_id = self.processor.unk_token_id
-        for start in range(0, len(split), CHUNK):
-            inputs = split.inputs[start : start + CHUNK]
-            columns, overflows = tokenize(self.processor, inputs, self.apart, self.prefix)
-            for row in columns["input_ids"]:
-                texts = row if self.apart else [row]
-                lengths.append(len(texts) * max(map(len, texts)))
-                unknown += sum(ids.count(unknown_id) for ids in texts)
-                total += sum(map(len, texts))
-            cut += overflows
-            parts.append(Dataset.from_dict({**columns, "labels": labels[start : start + CHUNK]}))
-        if cut:
-            notes.append(f"{split.path}: cut {cut:,} text(s) to {self.max_length} tokens.")
-        if note := unknown_note(self.processor, unknown, total):
-            notes.append(f"{split.path}: {note}")
-        return EncodedSplit(concatenate_datasets(parts), lengths)
+        counts = TokenCounts(self.processor)
+        rows = self._batches.encode(split.inputs, counts)
+        parts = (split.targets[start : start + CHUNK] for start in range(0, len(split), CHUNK))
+        rows.labels = torch.cat([torch.tensor(self.head.encode(part)) for part in parts]).numpy()
+        notes += [f"{split.path}: {note}" for note in counts.notes()]
+        return EncodedSplit(rows, rows.lengths())
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        columns = {name: [row[name] for row in rows] for name in rows[0]}
-        labels = torch.tensor(columns.pop("labels"))
-        return {**pad(self.processor, columns, self.apart), "labels": labels}
+        return self._batches.collate(rows)
 
     def probe_problem(self) -> str | None:
         return self._problem
@@ -139,20 +144,28 @@ class TextModel(LabelledModel):
         names = list(self.model.config.id2label.values())
         texts = [(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip(),) for name in names]
         has_words = all(any(map(str.isalpha, text)) for (text,) in texts)
-        if self.pairs or self.head.kind == "regression" or not has_words:
+        if self._reading != "document" or self.head.kind == "regression" or not has_words:
             return None
         targets = names if self.head.kind == "classification" else [[name] for name in names]
         return Examples(train.path, texts, targets, [0] * len(names))
 
     def usage(self, folder: str) -> str:
-        row = (
-            f"[{self.prefix!r} + text for text in row]" if self.pairs else f"{self.prefix!r} + row"
-        )
-        return _USAGE.format(
-            prefix=f"    inputs = [{row} for row in inputs]\n" if self.prefix else "",
-            folder=folder,
-            trust=self.trust_argument(),
-            inputs="pairs of texts" if self.pairs else "texts",
-            answer=self.head.answer_code,
-            **(_PAIRS_APART if self.apart else {"texts": "inputs", "arguments": "**batch"}),
-        )
+        fields = {"folder": folder, "trust": self.trust_argument(), "answer": self.head.answer_code}
+        return usage(self._batches, self._columns, self.model.config, **fields)
+
+    def save(self, folder: Path) -> None:
+        self.model.config.read_as = self._reading if self._columns > 1 else None
+        super().save(folder)
+
+
+def _defaults(config: Any, head: Head, probed: bool) -> TrainingDefaults:
+    encoder = config.get_text_config()
+    width = getattr(encoder, "hidden_size", 768)
+    if probed:
+        softer = _PROBE_TEMPERATURE if head.kind == "classification" else 1.0
+        layers = getattr(encoder, "num_hidden_layers", 0)
+        return replace(probe_defaults(width, layers), probe_temperature=softer)
+    lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
+    # A new head takes longer to tell many classes apart.
+    lr, epochs = (2 * lr, 5) if config.num_labels > _MANY_CLASSES else (lr, 3)
+    return TrainingDefaults(lr=lr, epochs=epochs, batch_size=32, weight_decay=0.01)

@@ -9,15 +9,32 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForTextEncoding,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.modeling_outputs import SequenceClassifierOutput
+
+T5_FAMILY = ("t5", "mt5", "umt5")
+
+
+def encoder_class(config: Any) -> Any:
+    """Return the class that loads a model without any head or decoder."""
+    return AutoModelForTextEncoding if config.model_type in T5_FAMILY else AutoModel
 
 
 class PooledConfig(PreTrainedConfig):
     """The encoder's own config is ``text_config``.
 
     Attributes:
-        pooling: ``"mean"``, ``"max"``, ``"cls"`` or ``"lasttoken"``.
+        pooling: A mode that ``pool`` knows, or a list of modes whose vectors are joined.
+        include_prompt: Whether the tokens of a prefix are pooled too.
+        prompt_length: How many tokens at the start of each text are not pooled.
+        vector_layers: The arguments of each ``VectorLayer`` that follows the pooling.
+        lower_case: Whether the tokenizer is to fold case first.
         embeds_sentences: Whether the encoder was trained to make vectors that can be compared.
         pairs_apart: Whether a row is two texts, of which each is encoded alone.
     """
@@ -26,7 +43,11 @@ class PooledConfig(PreTrainedConfig):
     sub_configs = {"text_config": AutoConfig}  # noqa: RUF012
 
     text_config: Any = None
-    pooling: str = "mean"
+    pooling: Any = "mean"
+    include_prompt: bool = True
+    prompt_length: int = 0
+    vector_layers: Any = None
+    lower_case: bool = False
     embeds_sentences: bool = False
     pairs_apart: bool = False
 
@@ -34,6 +55,55 @@ class PooledConfig(PreTrainedConfig):
         if isinstance(self.text_config, dict):
             self.text_config = AutoConfig.for_model(**self.text_config)
         super().__post_init__(**kwargs)
+
+
+def pool(mode: str, tokens: Tensor, pooled: Tensor, positions: Tensor) -> Tensor:
+    """Return one vector for each row, from the tokens that ``pooled`` marks with 1."""
+    if mode == "max":
+        return tokens.masked_fill(pooled[..., None] == 0, -torch.inf).amax(1)
+    if mode in ("cls", "lasttoken"):  # the padding may be on either side
+        position = (pooled if mode == "cls" else pooled.cumsum(1)).argmax(1)
+        return tokens[torch.arange(len(tokens), device=tokens.device), position]
+    weights = pooled * positions if mode == "weightedmean" else pooled
+    total = weights.sum(1, keepdim=True).clamp(min=1)
+    return (tokens * weights[..., None]).sum(1) / (
+        total.sqrt() if mode == "mean_sqrt_len_tokens" else total
+    )
+
+
+class VectorLayer(nn.Module):
+    """A step on a pooled vector of ``width``: Dense, LayerNorm, Normalize or Truncate."""
+
+    def __init__(
+        self,
+        width: int,
+        kind: str,
+        size: int | None = None,
+        bias: bool = True,
+        activation: str = "Identity",
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        self.kind, self.size = kind, size or width
+        if kind == "Dense":
+            self.linear = nn.Linear(width, self.size, bias)
+            self.activation_function = getattr(nn, activation)()
+            self.residual: nn.Module | None = None
+            if residual:
+                is_square = width == self.size
+                self.residual = nn.Identity() if is_square else nn.Linear(width, self.size, False)
+        elif kind == "LayerNorm":
+            self.norm = nn.LayerNorm(width)
+        else:
+            self.size = min(self.size, width)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        if self.kind == "Dense":
+            changed = self.activation_function(self.linear(vectors))
+            return changed if self.residual is None else changed + self.residual(vectors)
+        if self.kind == "Normalize":
+            return nn.functional.normalize(vectors, dim=-1)
+        return self.norm(vectors) if self.kind == "LayerNorm" else vectors[:, : self.size]
 
 
 class PooledForSequenceClassification(PreTrainedModel):
@@ -51,10 +121,19 @@ class PooledForSequenceClassification(PreTrainedModel):
 
     def __init__(self, config: PooledConfig, backbone: Any = None) -> None:
         super().__init__(config)
-        self.backbone = AutoModel.from_config(config.text_config) if backbone is None else backbone
+        if backbone is None:
+            backbone = encoder_class(config.text_config).from_config(config.text_config)
+        self.backbone = backbone
         if "add_pooling_layer" in inspect.signature(type(self.backbone).__init__).parameters:
             self.backbone.pooler = None
-        width = config.text_config.hidden_size
+        self.modes = [config.pooling] if isinstance(config.pooling, str) else config.pooling
+        width, self.vector_layers = (
+            config.text_config.hidden_size * len(self.modes),
+            nn.Sequential(),
+        )
+        for arguments in config.vector_layers or ():
+            self.vector_layers.append(layer := VectorLayer(width, **arguments))
+            width = layer.size
         self.register_buffer("centre", torch.zeros(width))
         features = 2 * width + 1 if config.pairs_apart else width
         self.classifier = nn.Linear(features, len(config.id2label or ()))
@@ -74,14 +153,11 @@ class PooledForSequenceClassification(PreTrainedModel):
         inputs = {"input_ids": input_ids, "attention_mask": mask, **more}
         inputs = {k: v.flatten(0, -2) if torch.is_tensor(v) else v for k, v in inputs.items()}
         tokens, mask = self.backbone(**inputs)[0].float(), inputs["attention_mask"]
-        if self.config.pooling == "mean":
-            pooled = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
-        elif self.config.pooling == "max":
-            pooled = tokens.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-        else:  # the padding may be on either side
-            position = (mask if self.config.pooling == "cls" else mask.cumsum(1)).argmax(1)
-            pooled = tokens[torch.arange(len(tokens), device=tokens.device), position]
-        return pooled.unflatten(0, input_ids.shape[:-1])
+        positions = mask.cumsum(1)
+        pooled = mask * (positions > self.config.prompt_length)
+        vectors = torch.cat([pool(mode, tokens, pooled, positions) for mode in self.modes], -1)
+        vectors = self.vector_layers(vectors.to(self.classifier.weight.dtype)).float()
+        return vectors.unflatten(0, input_ids.shape[:-1])
 
     def features(self, vectors: Tensor) -> Tensor:
         """Return the linear layer's input.

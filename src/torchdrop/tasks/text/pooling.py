@@ -1,32 +1,29 @@
-"""Loads an encoder under a pooled head, with the pooling that its checkpoint was trained for."""
+"""Puts a pooled head on an encoder."""
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
+import copy
 from typing import Any
 
-from transformers import MODEL_MAPPING, AutoModel, AutoModelForSequenceClassification
+import torch
+from transformers import MODEL_MAPPING, AutoModelForSequenceClassification
 
-from torchdrop.errors import TorchdropError
-from torchdrop.tasks.common.hub import local_folder, never_fetched
 from torchdrop.tasks.common.loading import load_weights, loading
-from torchdrop.tasks.text.pooled_classifier import PooledConfig, PooledForSequenceClassification
-
-# The flags of older sentence-transformers. Newer ones store the mode's name.
-_MODES = {
-    "mean": "pooling_mode_mean_tokens",
-    "cls": "pooling_mode_cls_token",
-    "lasttoken": "pooling_mode_lasttoken",
-    "max": "pooling_mode_max_tokens",
-}
+from torchdrop.tasks.text.pooled_classifier import (
+    T5_FAMILY,
+    PooledConfig,
+    PooledForSequenceClassification,
+    encoder_class,
+)
+from torchdrop.tasks.text.sentence_encoder import Checkpoint, SentenceSteps
 
 
-def pooling_problem(name: str, config: Any) -> str | None:
+def pooling_problem(checkpoint: Checkpoint, config: Any) -> str | None:
     """Return why this checkpoint's tokens cannot be pooled, or None if they can."""
-    if isinstance(config, PooledConfig):
+    name = checkpoint.name
+    if isinstance(config, PooledConfig) or is_t5_encoder(checkpoint, config):
         return None
-    if config.is_encoder_decoder:
+    if config.is_encoder_decoder or "t5" in config.model_type:
         return f"{name} is an encoder-decoder, and a probe needs a model with one stack of layers."
     if type(config) not in MODEL_MAPPING or "AutoModel" in getattr(config, "auto_map", ()):
         return f"{name} runs code of its own, which a probe's saved model could not bring along."
@@ -35,45 +32,34 @@ def pooling_problem(name: str, config: Any) -> str | None:
     return None
 
 
-def load_pooled(name: str, config: Any, head: dict[str, Any], pairs: bool, trust: bool) -> Any:
-    """Load a checkpoint's encoder, under a new head as ``head`` describes it."""
+def is_t5_encoder(checkpoint: Checkpoint, config: Any) -> bool:
+    """Whether a checkpoint is the encoder half of a T5, for which transformers has no head."""
+    is_half = any(name.endswith("EncoderModel") for name in config.architectures or ())
+    return config.model_type in T5_FAMILY and (is_half or checkpoint.embeds_sentences)
+
+
+def load_pooled(name: str, config: Any, steps: SentenceSteps, trust: bool, **head: Any) -> Any:
+    """Load an encoder under a new head, as the config entries in ``head`` describe it."""
     if isinstance(config, PooledConfig):
-        backbone = load_weights(name, AutoModelForSequenceClassification, config, trust).backbone
-        pooling, embeds_sentences = config.pooling, config.embeds_sentences
-    else:
-        backbone = load_weights(name, AutoModel, config, trust)
-        with loading(name):
-            declared = _declared_pooling(name, trust)
-        pooling, embeds_sentences = declared or "mean", declared is not None
-    pooled = PooledConfig(
-        pooling=pooling,
-        embeds_sentences=embeds_sentences,
-        pairs_apart=pairs and embeds_sentences,
-        **head,
-    )
+        saved = load_weights(name, AutoModelForSequenceClassification, config, trust)
+        return with_new_head(saved, **head)
+    backbone = load_weights(name, encoder_class(config), config, trust)
+    pooled = PooledConfig(**steps.config, **head)
     # Given to the constructor, it would lose its choice of attention kernel.
     pooled.text_config = backbone.config
     backbone.config.name_or_path = ""  # or the saved config would show a path on this machine
-    return PooledForSequenceClassification(pooled, backbone).eval()
+    model = PooledForSequenceClassification(pooled, backbone).eval()
+    with loading(name):
+        for layer, weights in zip(model.vector_layers, steps.weights, strict=True):
+            layer.load_state_dict(weights)
+    return model
 
 
-def _declared_pooling(name: str, trust: bool) -> str | None:
-    """Return the pooling of a sentence-transformers checkpoint, or None for any other."""
-    for module in _read_json(name, trust, "modules.json") or ():
-        if module["type"].endswith(".Pooling"):
-            config = _read_json(name, trust, f"{module['path']}/config.json") or {}
-            named = config.get("pooling_mode")
-            modes = (mode for mode, flag in _MODES.items() if mode == named or config.get(flag))
-            return next(modes, "mean")
-    return None
-
-
-def _read_json(name: str, trust: bool, file: str) -> Any:
-    """Return the content of a checkpoint's file, or None if it has no such file."""
-    if never_fetched(name, [file]):
-        raise TorchdropError(
-            f"The cache lacks {file} of {name!r}, which says how it pools its tokens, and the "
-            "Hugging Face Hub did not send it. Run this once with the Hub in reach."
-        )
-    path = Path(local_folder(name, trust), file)
-    return json.loads(path.read_bytes()) if path.is_file() else None
+def with_new_head(model: Any, **head: Any) -> Any:
+    """Return another model around the same encoder objects. No global random stream is used."""
+    config = copy.copy(model.config)
+    config.update(head)
+    with torch.random.fork_rng([]):
+        other = PooledForSequenceClassification(config, model.backbone)
+    other.vector_layers = model.vector_layers
+    return other.to(model.device).eval()

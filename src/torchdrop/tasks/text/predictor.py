@@ -8,18 +8,22 @@ from transformers import AutoModelForSequenceClassification
 
 from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.common.labelled.model import LabelledPredictor
-from torchdrop.tasks.common.tokenization import load_tokenizer
+from torchdrop.tasks.common.tokenization import TokenCounts, load_tokenizer
 from torchdrop.tasks.predictor import Inputs
-from torchdrop.tasks.text.batches import pad, tokenize
+from torchdrop.tasks.text.batches import TextBatches, adapt_tokenizer
 
 
 class TextPredictor(LabelledPredictor):
     def __init__(self, folder: str, head: type[Head], trust: bool) -> None:
         super().__init__(folder, AutoModelForSequenceClassification, head, trust)
-        self.tokenizer = load_tokenizer(folder, trust)
-        self.apart = getattr(self.model.config, "pairs_apart", False)
-        self.prefix = getattr(self.model.config, "text_prefix", "")
+        tokenizer, config = load_tokenizer(folder, trust), self.model.config
+        adapt_tokenizer(tokenizer, self.model)
+        joined = getattr(config, "read_as", None) == "document"
+        self._batches, self._counts = TextBatches(tokenizer, config, joined), TokenCounts(tokenizer)
 
     def collate(self, inputs: Inputs) -> Any:
-        columns, _ = tokenize(self.tokenizer, inputs, self.apart, self.prefix)
-        return pad(self.tokenizer, columns, self.apart)
+        rows = self._batches.encode(inputs, self._counts)
+        return self._batches.collate([rows[i] for i in range(len(rows))])
+
+    def notes(self) -> list[str]:
+        return self._counts.notes()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
+from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.common.labelled.kinds import KINDS
 from torchdrop.tasks.common.labelled.reading import TEXT
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 class TextTask(LabelledTask):
     modality = TEXT
-    input_flags = ("max_length", "batch_tokens", "prefix")
+    input_flags = ("max_length", "batch_tokens", "prefix", "read_as")
     hub_pipeline = "text-classification"
     purpose = "reads text"
     example_model = (
@@ -32,13 +33,22 @@ class TextTask(LabelledTask):
         return tfidf_answers(corpus, self.kind.head_class().for_corpus(corpus))
 
     def describe_settings(self, settings: TrainingSettings) -> dict[str, str]:
-        return {"Prefix": repr(settings.prefix)} if settings.prefix else {}
+        lines = {"Prefix": settings.prefix and repr(settings.prefix), "Read as": settings.read_as}
+        return {topic: text for topic, text in lines.items() if text}
+
+    def check_data(self, corpus: Corpus, settings: TrainingSettings) -> None:
+        if settings.read_as not in (None, "document") and len(corpus.input_columns) != 2:
+            raise TorchdropError(
+                f"--read-as {settings.read_as} needs two text columns, and there are "
+                f"{len(corpus.input_columns)}. Give --text twice, or leave out --read-as."
+            )
 
     def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.text.model import TextModel
 
+        self.check_data(corpus, settings)
         head = self.kind.head_class().for_corpus(corpus)
-        return TextModel(settings, head, pairs=len(corpus.input_columns) == 2)
+        return TextModel(settings, head, len(corpus.input_columns))
 
     def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
         from torchdrop.tasks.text.predictor import TextPredictor

@@ -26,7 +26,6 @@ from torchdrop.tasks.tokens.words import WORD, find_words
 Row = dict[str, list[int]]
 _IGNORED = -100
 _BATCH_TOKENS = 4096
-_MANY_UNKNOWN = 0.1
 _USAGE = '''\
 from tokenizers import Regex, pre_tokenizers
 from transformers import TokenClassificationPipeline, pipeline
@@ -130,11 +129,8 @@ class TokensModel(TaskModel):
             labels = iter(self.head.encode(tags or [None] * len(some)))
             sentences.append([_labelled(window, labels) for window in self.cutter.cut(some)])
         unknown = sum(word == [self.cutter.unknown] for some in pieces for word in some)
-        if unknown > _MANY_UNKNOWN * sum(map(len, words)):
-            notes.append(
-                f"{split.path}: the model's tokenizer does not know {unknown:,} of the "
-                f"{sum(map(len, words)):,} words. Choose a --model for their language."
-            )
+        found = self.cutter.unknown_notes(unknown, sum(map(len, words)))
+        notes += [f"{split.path}: {note}" for note in found]
         if long := sum(len(rows) > 1 for rows in sentences):
             notes.append(
                 f"{split.path}: {long:,} row(s) are longer than {self.cutter.length} tokens, and "

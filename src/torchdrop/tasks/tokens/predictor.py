@@ -19,11 +19,17 @@ class TokensPredictor(Predictor):
     def __init__(self, folder: str, max_length: int, trust: bool) -> None:
         super().__init__(folder, AutoModelForTokenClassification, trust)
         self.cutter = WindowCutter(load_tokenizer(folder, trust), max_length)
+        self._unknown = self._words = 0
+
+    def notes(self) -> list[str]:
+        return self.cutter.unknown_notes(self._unknown, self._words)
 
     @torch.no_grad()
     def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
         words = [find_words(text) for (text,) in inputs]
         pieces = self.cutter.pieces([[word.text for word in some] for some in words])
+        self._unknown += sum(some.count([self.cutter.unknown]) for some in pieces)
+        self._words += sum(map(len, words))
         windows = [window for some in pieces for window in self.cutter.cut(some)]
         # Long texts make more windows than one batch should hold.
         batches = [windows[i : i + len(inputs)] for i in range(0, len(windows), len(inputs))]

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torchdrop.tasks.common.tokenization import CHUNK
 
 _MOST_OVERLAP = 128
+_MANY_UNKNOWN = 0.1
 
 
 class Window(NamedTuple):
@@ -55,6 +56,15 @@ class WindowCutter:
             words = distinct[start : start + CHUNK]
             ids.update(zip(words, self._tokenize(words), strict=True))
         return [[ids[word] or [self.unknown] for word in words] for words in spaced]
+
+    def unknown_notes(self, unknown: int, words: int) -> list[str]:
+        """Say so if many words have the unknown token as their only piece."""
+        if unknown <= _MANY_UNKNOWN * words:
+            return []
+        return [
+            f"the model's tokenizer does not know {unknown:,} of the {words:,} words. Choose a "
+            "--model for their language."
+        ]
 
     def cut(self, pieces: list[list[int]]) -> list[Window]:
         """Return the windows of one sentence, given its `pieces`."""
