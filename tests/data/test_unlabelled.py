@@ -44,7 +44,7 @@ def test_pairs_go_by_the_names_that_were_trained_on_or_by_the_flag(tmp_path):
 
 
 def test_one_text_is_not_taken_for_a_pair(tmp_path):
-    with pytest.raises(TorchdropError, match="reads two texts a row"):
+    with pytest.raises(TorchdropError, match="reads 2 texts a row"):
         texts(tmp_path, "a.csv", "text\nwhy\n", ["question", "answer"])
 
 
