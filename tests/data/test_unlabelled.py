@@ -98,7 +98,7 @@ def test_a_first_row_with_two_readings_is_refused(tmp_path, name, content):
         texts(tmp_path, name, content)
 
 
-def test_rows_below_a_text_of_two_lines_keep_their_line_numbers(tmp_path):
+def test_rows_below_a_text_of_two_lines_have_their_spreadsheet_numbers(tmp_path):
     (tmp_path / "a.csv").write_text('text\n"one\ntwo"\n\nthree\n')
     table, _ = read_unlabelled(tmp_path / "a.csv", ["text"], False)
-    assert (table.columns[0].cells, table.numbers) == (["one\ntwo", None, "three"], [2, 4, 5])
+    assert (table.columns[0].cells, table.numbers) == (["one\ntwo", None, "three"], [2, 3, 4])

@@ -1,4 +1,9 @@
+import errno
+import io
+import itertools
+import os
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -95,3 +100,65 @@ def test_a_refused_run_leaves_the_first_its_lock_and_its_working_files(tmp_path)
                 publish(tmp_path, "second")
         first.check_shared()
     assert not any(tmp_path.iterdir())
+
+
+def before_each_write(patch, action):
+    """Call ``action`` before everything that changes the disk, though not from within itself."""
+    busy = []
+
+    def watched(function):
+        def call(*arguments, **options):
+            if not busy:
+                busy.append(True)
+                try:
+                    action(function.__name__)
+                finally:
+                    busy.clear()
+            return function(*arguments, **options)
+
+        return call
+
+    for name in ("mkdir", "rename", "replace", "unlink", "rmdir", "fsync"):
+        patch.setattr(os, name, watched(getattr(os, name)))
+    patch.setattr(io, "open", watched(io.open))
+
+
+def whole_run(path):
+    """Return the method of the run that the next command finds, whose files must all be its own."""
+    with RunFolder(path, overwrite=True).claim():
+        method = read_result(path)["method"]
+    models = {name: text for name, text in contents(path).items() if name.startswith("model")}
+    assert models == {"model/weights": method, f"model/{method}": method}
+    assert contents(path).keys() == {*models, "result.json", "history.jsonl"}
+    return method
+
+
+def test_a_kill_at_any_point_of_publishing_leaves_the_old_run_or_the_new(tmp_path, monkeypatch):
+    publish(tmp_path / "run", "old", ["weights", "old"])
+    states = []
+    with monkeypatch.context() as patch:
+        before_each_write(
+            patch,
+            lambda _: states.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(states)))),
+        )
+        publish(tmp_path / "run", "new", ["weights", "new"])
+    assert [method for method, _ in itertools.groupby(map(whole_run, states))] == ["old", "new"]
+
+
+def test_a_disk_that_fills_at_any_point_leaves_the_old_run_or_the_new(tmp_path, monkeypatch):
+    found = []
+    for writes in itertools.count():
+        path, done = tmp_path / str(writes), itertools.count()
+        publish(path, "old", ["weights", "old"])
+
+        def fill(name, done=done, writes=writes):
+            if name in ("mkdir", "rename", "replace", "fsync") and next(done) >= writes:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        with monkeypatch.context() as patch, suppress(OSError, TorchdropError):
+            before_each_write(patch, fill)
+            publish(path, "new", ["weights", "new"])
+            break
+        assert not list(path.glob("*/staged"))
+        found.append(whole_run(path))
+    assert [method for method, _ in itertools.groupby(found)] == ["old", "new"]

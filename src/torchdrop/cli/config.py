@@ -135,4 +135,7 @@ def _read(path: Path) -> dict[Any, Any]:
         raise TorchdropError(f"{path} cannot be parsed: it is nested too deeply.") from None
     if not isinstance(values, dict):
         raise TorchdropError(f"{path} should give settings by name, such as epochs and lr.")
-    return values["settings"] if isinstance(values.get("settings"), dict) else values
+    if not isinstance(values.get("settings"), dict):
+        return values
+    # A run from before --copies existed is repeated on the same rows.
+    return {"copies": "anywhere"} | values["settings"]

@@ -40,6 +40,17 @@ class Examples:
         """Return a value for each row that is equal for rows with the same input."""
         return self.inputs if self.hashes is None else [one.digest for one in self.hashes]
 
+    @staticmethod
+    def joined(parts: Sequence[Examples]) -> Examples:
+        """Return the rows of several splits as one, under the path of the first."""
+        return replace(
+            parts[0],
+            inputs=[row for part in parts for row in part.inputs],
+            targets=[target for part in parts for target in part.targets],
+            numbers=[number for part in parts for number in part.numbers],
+            hashes=parts[0].hashes and [one for part in parts for one in part.hashes or ()],
+        )
+
     def select(self, rows: Sequence[int]) -> Examples:
         return replace(
             self,

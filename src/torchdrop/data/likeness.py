@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count, pairwise
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ _CLUES, _NEIGHBOURS, _CANDIDATES = 8, 3, 4
 _STOCK_ROWS = 6
 """Three words that follow each other in more rows than this are a stock phrase."""
 _MOST_TYPOS = 6
-_IMAGE_REACH = 0.1
+_CORE_WORDS = 7
+_IMAGE_REACH = 0.08
 """The largest difference between thumbnails, as a share of their contrast."""
 _COLOUR_REACH = 6
 
@@ -93,8 +93,8 @@ class _Texts:
         keys = np.sort((phrases * len(self.rows) + owners)[owners == self.owners[length - 1 :]])
         return np.divmod(keys[np.diff(keys, prepend=-1) > 0], len(self.rows))
 
-    def candidates(self) -> Iterator[tuple[int, int]]:
-        """Yield, for each row, the few rows that have most of its rarest words and word pairs."""
+    def candidates(self) -> list[tuple[int, int]]:
+        """Return, for each row, the few rows that have most of its rarest words and word pairs."""
         phrases, owners = map(np.concatenate, zip(*self.postings, strict=True))
         rows_with = np.bincount(phrases)[phrases]
         shared = np.flatnonzero(rows_with > 1)
@@ -107,8 +107,7 @@ class _Texts:
         pairs, votes = np.unique(np.concatenate(found), return_counts=True)
         rows, others = np.divmod(pairs, len(self.rows))
         best = _smallest(rows, -votes, _CANDIDATES)
-        for a, b in sorted({*map(tuple, np.sort([rows[best], others[best]], 0).T.tolist())}):
-            yield a, b
+        return sorted({*map(tuple, np.sort([rows[best], others[best]], 0).T.tolist())})
 
     def distance(self, a: int, b: int) -> float:
         """Return the distance of two rows: that of the column that differs most."""
@@ -135,19 +134,22 @@ class _Texts:
         ours, theirs = Counter(short), Counter(long)
         lost, added = list((ours - theirs).elements()), list((theirs - ours).elements())
         kept = list((ours & theirs).elements())
-        typos = 0
-        for word in lost[: min(_MOST_TYPOS, 1 + len(kept) // 3)]:
+        typos, own = 0, sum(word not in short_stock for word in kept)
+        for word in lost[: min(_MOST_TYPOS, 1 + len(kept) // 3, 2 + own // 3)]:
             other = next((one for one in added[:50] if self._is_variant(word, one)), None)
             if other is not None:
                 lost.remove(word)
                 added.remove(other)
-                kept.append(min(word, other, key=self.weights.__getitem__))
+                if not self._is_code(word):  # any two numbers are variants, so they prove nothing
+                    kept.append(min(word, other, key=self.weights.__getitem__))
                 typos += 1
 
-        # A greeting or a signature leaves the text whole, so it may be long. Edits must be few.
-        is_whole = not lost and len(set(pairwise(short)) - set(pairwise(long))) <= 2 * typos
-        edits = max(len(lost), len(added))
-        if not is_whole and (edits > 1 + len(kept) // 12 or len(kept) < 4 * len(lost)):
+        # Edits must be few. A greeting or a signature may be long, as it leaves the text whole.
+        joints = (Counter(pairwise(short)) & Counter(pairwise(long))).total() + 2 * typos
+        is_whole = not lost and joints >= len(short) - 1
+        has_core = joints >= max(len(kept) - 2, _CORE_WORDS)
+        are_few = max(len(lost), len(added)) <= 1 + len(kept) // 12 and len(kept) >= 4 * len(lost)
+        if not (is_whole or has_core or are_few):
             return math.inf, 0
         changed = 1.5 * self._weigh(lost, short_stock, 3) + 0.5 * typos
         changed += (0.4 if is_whole else 0.6) * self._weigh(added, long_stock, 2)
@@ -159,17 +161,18 @@ class _Texts:
         common = sum(self.weights[word] for word in words if word in stock)
         return own + min(common, most * self.rare)
 
+    def _is_code(self, word: int) -> bool:
+        return any(map(str.isdigit, self.spellings[word]))
+
     def _is_variant(self, *words: int) -> bool:
         """Return whether two words are both numbers or codes, or are one slip of a key apart."""
-        spellings = [self.spellings[word] for word in words]
-        if all(any(map(str.isdigit, spelling)) for spelling in spellings):
+        if all(map(self._is_code, words)):
             return True
-        start = len(commonprefix(spellings))
-        ends = [spelling[start:][::-1] for spelling in spellings]
-        one, other = (end[len(commonprefix(ends)) :] for end in ends)
-        differing = max(len(one), len(other))
-        is_slip = differing == 1 or (differing == 2 and one == other[::-1])
-        return is_slip and max(map(len, spellings)) > 2
+        short, long = sorted((self.spellings[word] for word in words), key=len)
+        at = next((i for i, letter in enumerate(short) if letter != long[i]), len(short))
+        rest = long[at + 1 :]
+        slips = (rest, short[at : at + 1] + rest, rest[:1] + long[at : at + 1] + rest[1:])
+        return len(long) > 2 and short[at:] in slips
 
 
 def _smallest(rows: Any, values: Any, most: int) -> Any:

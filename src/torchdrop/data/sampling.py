@@ -27,18 +27,22 @@ def subset(targets: Sequence[Any], size: int, seed: int) -> list[int]:
     return sorted(stratified_order(targets, seed)[:size])
 
 
-def hold_out(targets: Sequence[Any], seed: int, share: float = 0.2) -> tuple[list[int], list[int]]:
-    """Return the rows to train on, and the held-out ``share``. Every class stays in the first."""
-    order = stratified_order(targets, seed)
-    cut = max(len(order) - max(1, round(len(order) * share)), len(_strata(targets)))
-    return sorted(order[:cut]), sorted(order[cut:])
+def hold_out(strata: Sequence[Any], groups: Sequence[int], share: float, seed: int) -> list[bool]:
+    """Return whether each row is in the held-out ``share``, which takes whole groups.
 
-
-def fold(targets: Sequence[Any], index: int, folds: int, seed: int) -> tuple[list[int], list[int]]:
-    """Return the rows to train on, and those of fold ``index`` among ``folds`` stratified folds."""
-    assigned = assign_folds(targets, range(len(targets)), folds, seed)
-    rows = range(len(targets))
-    return [r for r in rows if assigned[r] != index], [r for r in rows if assigned[r] == index]
+    A group is named by its first row, and one group of every class stays out of the share.
+    """
+    sizes = Counter(groups)
+    firsts, held = list(sizes), set()
+    of_groups = [strata[row] for row in firsts]
+    missing = max(1, round(len(groups) * share))
+    spare = [firsts[i] for i in stratified_order(of_groups, seed)[len(_strata(of_groups)) :]]
+    for group in reversed(spare):
+        if sizes[group] < 2 * missing:  # it brings the size nearer to the share
+            held.add(group)
+            missing -= sizes[group]
+    held = held or set(sorted(spare, key=sizes.__getitem__)[:1])
+    return [group in held for group in groups]
 
 
 def assign_folds(strata: Sequence[Any], groups: Sequence[int], count: int, seed: int) -> list[int]:

@@ -39,7 +39,7 @@ class Table:
     path: Path
     columns: list[Column]
     numbers: Sequence[int]
-    """Each row's number as the user's editor shows it."""
+    """Each row's number as a spreadsheet shows it, or its line in a file that is no table."""
     has_header: bool = True
     widths: Sequence[int] | None = None
     """How many fields each row had, in formats where a row can end early."""

@@ -39,9 +39,7 @@ def score_interval(
     if metric.name == "accuracy":
         found = _wilson(score, _effective_rows(units))
     elif metric.name in ("f1", "f1_macro") and "truth" in metric.arrays:
-        found = _f1_interval(
-            *arrays, units=units, is_macro=metric.name != "f1", generator=generator
-        )
+        found = _f1_interval(score, arrays, units, metric.name == "f1_macro", generator)
     elif metric.name == "matthews" and max(array.max() for array in arrays) < 2:
         found = _binary_matthews_interval(2 * arrays[0] + arrays[1], units, generator)
     else:
@@ -61,40 +59,33 @@ def _effective_rows(units: Any) -> float:
 
 
 def _f1_interval(
-    predicted: Any, truth: Any, *, units: Any, is_macro: bool, generator: np.random.Generator
+    score: float, arrays: list[Any], units: Any, is_macro: bool, generator: np.random.Generator
 ) -> Interval:
     """Return the interval of macro F1, or of the F1 of class 1.
 
     A bootstrap cannot do this: it never draws a hit for a class that has had none.
     """
-    right, called, true = class_counts(predicted, truth, 2)
-    if truth.ndim > 1:
-        rows, classes = (predicted | truth).nonzero()
-    else:
-        wrong = np.flatnonzero(predicted != truth)
-        rows, classes = np.r_[: len(truth), wrong], np.r_[truth, predicted[wrong]]
-    cells, sizes = np.unique(classes * len(units) + units[rows], return_counts=True)
-    involved = called + true - right
-    used = np.flatnonzero(involved) if is_macro else np.flatnonzero(involved[1:2]) + 1
-    if not len(used):
+    predicted, truth = arrays
+    counts = class_counts(predicted, truth, 2, 1 / np.bincount(units)[units])
+    counts = counts if is_macro else counts[:, 1:2]
+    right, called, true = counts[:, counts.any(0)]
+    if not len(involved := called + true - right):
         return 0.0, 1.0
-    copies = np.bincount(cells // len(units), sizes**2)[used] / involved[used]
-    right, called, true, involved = (n[used] / copies for n in (right, called, true, involved))
     # F1 is 2J / (1 + J), where J is the share of hits among the rows that involve the class.
     lows, highs = (2 * j / (1 + j) for j in _wilson(right / involved, involved))
     scores = f1_of(right, called, true)
-    score, seen = scores.mean(), true > 0
-    if len(used) == 1 or not seen.any():
+    mean, seen = scores.mean(), true > 0
+    if len(scores) == 1 or not seen.any():
         return lows.mean(), highs.mean()
     # The classes' errors add up in squares. That is too little where each has a row or two, and
     # there the mean varies as a share of rows does.
-    low, high = _wilson(score, len(used) ** 2 / (1 / np.maximum(true, 1)).sum())
-    below = max(np.linalg.norm(scores - lows) / len(used), score - low)
-    above = max(np.linalg.norm(highs - scores) / len(used), high - score)
+    low, high = _wilson(mean, len(scores) ** 2 / (1 / np.maximum(true, 1)).sum())
+    below = max(np.linalg.norm(scores - lows) / len(scores), mean - low)
+    above = max(np.linalg.norm(highs - scores) / len(scores), high - mean)
     unbiased = scores[seen].mean() - _f1_bias(right[seen], called[seen], true[seen], generator)
     return (
-        max(min(score, unbiased) - below, lows.mean()),
-        min(max(score, unbiased) + above, highs.mean()),
+        max(min(score, mean, unbiased) - below, lows.mean()),
+        min(max(score, mean, unbiased) + above, highs.mean()),
     )
 
 
@@ -128,17 +119,14 @@ def _jackknife_interval(
     if metric.name == "f1_micro":  # counting once is far quicker, where there are many classes
         arrays = [array.sum(1) for array in (arrays[0] & arrays[1], *arrays)]
         compute = _f1_of_rows
-    error, t = _jackknife(compute, arrays, units, generator)
+    error, t, wary_t = _jackknife(compute, arrays, units, generator)
     if metric.lower_is_better:
-        return (
-            (score / np.exp(t * error / score), score * np.exp(t * error / score))
-            if error
-            else None
-        )
+        return tuple(score * np.exp(np.array([-1, 1]) * wary_t * error / score)) if error else None
     if metric.name in ("pearson", "spearman"):
         if not error or abs(score) >= 1:
             return None
-        return tuple(np.tanh(np.arctanh(score) + np.array([-t, t]) * error / (1 - score**2)))
+        reach = wary_t * error / (1 - score**2)
+        return tuple(np.tanh(np.arctanh(score) + np.array([-reach, reach])))
     worst = -1 if metric.name == "matthews" else 0
     span = metric.best - worst
     share = min((score - worst) / span, 1)
@@ -160,16 +148,19 @@ def _jackknife(
     arrays: list[Any],
     units: Any,
     generator: np.random.Generator,
-) -> tuple[float, float]:
-    """Leave out one block of groups at a time. Return the standard error, and Student's t."""
+) -> tuple[float, float, float]:
+    """Leave out one block of groups at a time. Return the standard error, and two of Student's t.
+
+    The second is larger where a few blocks make most of the error, as outliers do (Satterthwaite).
+    """
     from scipy.special import stdtrit
 
     blocks = generator.permutation(units.max() + 1)[units] % _BLOCKS
     found = (compute(*(a[blocks != block] for a in arrays)) for block in range(blocks.max() + 1))
     scores = np.array([score for score in found if score is not None])
     if len(scores) < 2 or np.ptp(scores) < 1e-12:
-        return 0.0, _Z
+        return 0.0, _Z, _Z
     squares = np.square(scores - scores.mean())
-    # Where a few blocks make most of the error, the error itself is less sure (Satterthwaite).
-    freedom = min(len(scores) - 1, 2 * squares.sum() ** 2 / np.square(squares).sum())
-    return np.sqrt((len(scores) - 1) * squares.mean()), stdtrit(freedom, 0.975)
+    freedom = len(scores) - 1
+    wary = min(freedom, 2 * squares.sum() ** 2 / np.square(squares).sum())
+    return np.sqrt(freedom * squares.mean()), stdtrit(freedom, 0.975), stdtrit(wary, 0.975)

@@ -51,7 +51,7 @@ def score(metric: str, predicted: Any, truth: Any) -> float | None:
     return float(f1_of(*{"f1": counts[:, 1], "f1_micro": counts.sum(1)}[metric]))
 
 
-def class_counts(predicted: Any, truth: Any, classes: int) -> Any:
+def class_counts(predicted: Any, truth: Any, classes: int, weights: Any = None) -> Any:
     """Return how often each class is rightly predicted, predicted, and true, as three rows.
 
     The answers are class numbers, of ``classes`` or more, or else rows of flags for the classes.
@@ -59,11 +59,15 @@ def class_counts(predicted: Any, truth: Any, classes: int) -> Any:
     import numpy as np
 
     predicted, truth = np.asarray(predicted), np.asarray(truth)
+    weights = np.ones(len(truth)) if weights is None else weights
     if truth.ndim > 1:
-        return np.array([flags.sum(0) for flags in (predicted & truth, predicted, truth)])
-    classes = max(classes, predicted.max() + 1, truth.max() + 1)
-    sides = (truth[predicted == truth], predicted, truth)
-    return np.array([np.bincount(side, minlength=classes) for side in sides])
+        classes = truth.shape[1]
+        sides = [flags.nonzero() for flags in (predicted & truth, predicted, truth)]
+    else:
+        classes, rows = max(classes, predicted.max() + 1, truth.max() + 1), np.arange(len(truth))
+        right = rows[predicted == truth]
+        sides = [(right, truth[right]), (rows, predicted), (rows, truth)]
+    return np.array([np.bincount(labels, weights[rows], classes) for rows, labels in sides])
 
 
 def f1_of(right: Any, predicted: Any, true: Any) -> Any:
@@ -73,7 +77,7 @@ def f1_of(right: Any, predicted: Any, true: Any) -> Any:
 
 def matthews_of(right: Any, predicted: Any, true: Any) -> Any:
     """Return Matthews' correlation from counts whose last axis is the classes."""
-    square = 1.0 * true.sum(-1) ** 2
+    square = true.sum(-1) ** 2
     spread = ((square - (predicted**2).sum(-1)) * (square - (true**2).sum(-1))) ** 0.5
     return (right.sum(-1) * true.sum(-1) - (predicted * true).sum(-1)) / (spread + (spread == 0))
 
@@ -105,7 +109,7 @@ def class_table(predicted: Any, truth: Any, classes: list[str]) -> list[dict[str
             "precision": right / max(1, called),
             "recall": right / max(1, true),
             "f1": f1_of(right, called, true),
-            "rows": true,
+            "rows": int(true),
         }
         for name, (right, called, true) in zip(classes, counts, strict=True)
     ]

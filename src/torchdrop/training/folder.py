@@ -83,6 +83,7 @@ class RunFolder:
 
     def _clear_work(self) -> None:
         """Delete the working files except the lock, unless a later run can go on from them."""
+        shutil.rmtree(self._work / "staged", ignore_errors=True)  # it may have filled the disk
         if self.can_resume() or self._finished.exists():
             return
         for entry in self._work.glob("*"):
@@ -95,18 +96,21 @@ class RunFolder:
         """Whether the folder holds a checkpoint of an unfinished run."""
         return bool(saved_in(self.checkpoints))
 
+    def unfinished(self) -> dict[str, Any]:
+        """Return the identity of the run that can be resumed. It is empty if there is none."""
+        with suppress(OSError, ValueError, TypeError):
+            if self.can_resume():
+                return dict(json.loads((self._work / "identity.json").read_bytes()))
+        return {}
+
     def start(self, identity: dict[str, Any]) -> str | None:
         """Keep earlier checkpoints only if they are whole, and from the same settings and data.
 
         Returns:
             A note, if a damaged checkpoint was deleted.
         """
-        file = self._work / "identity.json"
         if self.can_resume():
-            before = {}
-            with suppress(OSError, ValueError, TypeError):
-                before = dict(json.loads(file.read_bytes()))
-            changed = differences(before, identity)
+            changed = differences(self.unfinished(), identity)
             if not changed:
                 return self._drop_damaged()
             if not self.overwrite:
@@ -115,7 +119,7 @@ class RunFolder:
                     "Repeat its command to resume it, or pass --overwrite to start again."
                 )
         self.discard_checkpoints()
-        write_atomically(file, json.dumps(identity).encode())
+        write_atomically(self._work / "identity.json", json.dumps(identity).encode())
         return None
 
     def _drop_damaged(self) -> str | None:
@@ -187,6 +191,8 @@ class RunFolder:
         """Move the finished files into place. If this is cut short, calling it again is safe."""
         new = read_result(self._finished)
         if new is not None:
+            for name in new["files"]:  # this needs space, so it comes while the old run is whole
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             if read_result(self.path) is not None:
                 (self.path / "result.json").replace(self._work / "result.json")
             if (old := read_result(self._work)) is not None:
@@ -196,7 +202,6 @@ class RunFolder:
                 (self._work / "result.json").unlink()
             for name in (*new["files"], "result.json"):
                 if (self._finished / name).exists():
-                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     _set_aside(self.path / name)
                     shutil.move(self._finished / name, self.path / name)
         self.discard_checkpoints()

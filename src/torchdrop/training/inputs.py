@@ -34,9 +34,12 @@ def read(settings: Settings) -> Corpus:
 
 def divide(whole: Corpus, settings: Settings) -> Corpus:
     """Hold out the eval rows and apply ``--limit``. Unlabelled rows stay only if asked for."""
-    if settings.unlabelled is None:
+    if settings.unlabelled is None and whole.unlabelled is not None:
         whole = replace(whole, unlabelled=None)
-    return whole.divide(settings.limit, settings.data_seed, settings.held_fold, settings.holdout)
+    together = settings.copies != "anywhere"
+    return whole.divide(
+        settings.limit, settings.data_seed, settings.held_fold, settings.holdout, together
+    )
 
 
 def resolve_metric(settings: Settings, corpus: Corpus) -> Settings:

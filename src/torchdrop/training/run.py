@@ -13,7 +13,13 @@ from torchdrop.settings import Settings
 from torchdrop.tasks.registry import task_of
 from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
-from torchdrop.training.identity import identity
+from torchdrop.training.identity import (
+    asks_for_another,
+    differences,
+    identity,
+    left_to_the_run,
+    resumed,
+)
 from torchdrop.training.inputs import describe_data, divide, read, resolve_metric
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.unlabelled import check_method, uses_unlabelled
@@ -56,7 +62,8 @@ def run(
             if distributed.is_writer():
                 held.enter_context(folder.claim())
         with distributed.fail_together():
-            setup, loggers = _prepare(settings, whole, out, reporter)
+            left, whole = left_to_the_run(settings, {}), whole or read(settings)
+            settings, setup, loggers = _prepare_or_resume(settings, whole, folder, reporter)
 
         from torchdrop.training.session import Training
 
@@ -64,7 +71,7 @@ def run(
             training = Training(setup, reporter)
         with distributed.fail_together():
             if distributed.is_writer() and (
-                note := folder.start(identity(settings.with_training(setup.settings), setup.corpus))
+                note := folder.start(identity(settings, setup.corpus) | left)
             ):
                 reporter.note(note)
         with distributed.fail_together():
@@ -81,11 +88,26 @@ def run(
         )
 
 
+def _prepare_or_resume(
+    given: Settings, whole: Corpus, folder: RunFolder, reporter: Reporter
+) -> tuple[Settings, Setup, list[Any]]:
+    """Prepare with the choices of the folder's unfinished run, unless it is to be replaced."""
+    stored = folder.unfinished()
+    kept = resumed(given, stored, whole, guess=not folder.overwrite)
+    if not folder.overwrite or kept == given:
+        return _prepare(kept, whole, folder.path, reporter)
+    if not asks_for_another(kept, stored, divide(whole, kept)):
+        settings, setup, loggers = _prepare(kept, whole, folder.path, reporter)
+        if not differences(stored, identity(settings, setup.corpus)):
+            return settings, setup, loggers
+    return _prepare(given, whole, folder.path, reporter)
+
+
 def _prepare(
-    settings: Settings, whole: Corpus | None, out: Path, reporter: Reporter
-) -> tuple[Setup, list[Any]]:
-    """Check the input, and return what the run trains with and the loggers that it reports to."""
-    corpus = divide(whole or read(settings), settings)
+    settings: Settings, whole: Corpus, out: Path, reporter: Reporter
+) -> tuple[Settings, Setup, list[Any]]:
+    """Check the input. Return the full settings, what the run trains with, and its loggers."""
+    corpus = divide(whole, settings)
     describe_data(settings, corpus, reporter)
     settings = resolve_metric(settings, corpus)
     load_plugins(settings.plugin)
@@ -96,7 +118,8 @@ def _prepare(
     from torchdrop.training.setup import set_up
 
     loggers = make_loggers(settings.report_to, out)
-    return set_up(settings, corpus, reporter), loggers
+    setup = set_up(settings, corpus, reporter)
+    return settings.with_training(setup.settings), setup, loggers
 
 
 def _fit(

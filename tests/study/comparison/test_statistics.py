@@ -84,3 +84,10 @@ def test_the_width_follows_the_units_and_ignores_order_and_sign(seeds, rows, sca
     first, second = (Difference.of(x.mean(1), x, rows) for x in (parts, other))
     assert second.half_width(2) == pytest.approx(scale * first.half_width(2))
     assert first.half_width(3) > first.half_width(2) >= Difference.of(parts.mean(1)).half_width(2)
+
+
+def test_copies_leave_the_pseudo_values_as_they_were():
+    right = np.random.default_rng(0).random(40) < 0.7
+    once = pseudo_values(lambda kept: right[kept].mean(), 40)
+    thrice = pseudo_values(lambda kept: np.tile(right, 3)[kept].mean(), 120, list(range(40)) * 3)
+    assert np.allclose(once, thrice)

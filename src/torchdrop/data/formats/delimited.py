@@ -26,7 +26,7 @@ _QUOTED_FIELD = r'"(?:[^"]|"")*+"'
 
 
 class _BadQuoteError(Exception):
-    """The `csv` module rejected the row that starts on line ``number``."""
+    """The `csv` module rejected the row with this ``number``."""
 
     def __init__(self, number: int, cause: csv.Error) -> None:
         super().__init__(number, cause)
@@ -65,7 +65,9 @@ def split_rows(path: Path, text: str, separator: str | None = None) -> list[Row]
         ) from None
     if separator == "\t" and _quotes_are_text(without_blanks(plain), without_blanks(quoted)):
         return plain
-    return _with_leading_spaces(quoted, text, separator)
+    # A spreadsheet counts rows, and a row with a line break in a cell takes several lines.
+    rows = enumerate(_with_leading_spaces(quoted, text, separator), 1)
+    return [row._replace(number=number) for number, row in rows]
 
 
 def _with_leading_spaces(rows: list[Row], text: str, separator: str) -> list[Row]:
@@ -84,7 +86,7 @@ def _with_leading_spaces(rows: list[Row], text: str, separator: str) -> list[Row
 
 def _find_separator(text: str) -> tuple[str, str]:
     """Return the separator, and the text without any line that declares it."""
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
+    if declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text):  # Excel counts it as no row
         return declared[1], text[declared.end() :]
     return _detect_separator(text), text
 
@@ -136,7 +138,7 @@ def _split_quoted(text: str, separator: str, skip_spaces: bool = True, **options
             rows.append(Row(number, fields))
             number = reader.line_num + 1
     except csv.Error as error:
-        raise _BadQuoteError(number, error) from None
+        raise _BadQuoteError(len(rows) + 1, error) from None
     return rows
 
 

@@ -19,7 +19,7 @@ MAX_TITLE_ROWS = 20
 
 
 class Row(NamedTuple):
-    """The fields of one row, and the line on which it starts, counted from 1."""
+    """The fields of one row, and its number in a spreadsheet."""
 
     number: int
     fields: list[str]
@@ -212,8 +212,7 @@ def _footer_is_data(
 
     ``column`` gives the values in one of the table's columns, and whether they are all numbers.
     """
-    next_line = previous.number + 1 + sum(field.count("\n") for field in previous.fields)
-    if row.number > next_line:  # an empty line sets it apart
+    if row.number > previous.number + 1:  # an empty line sets it apart
         return False
     (first, _), *rest = [(i, field.strip()) for i, field in enumerate(row.fields) if field.strip()]
     if column(first)[1]:

@@ -12,7 +12,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from torchdrop.errors import TorchdropError
-from torchdrop.scoring.answers import Answers, pool, select, unpack
+from torchdrop.scoring.answers import Answers, pack, pool, select, unpack
+from torchdrop.storage import write_atomically
 from torchdrop.study.comparison.plan import Plan
 from torchdrop.study.comparison.statistics import pseudo_values
 from torchdrop.study.comparison.verdicts import DIAGNOSTICS, Arm, Context, judge, mean
@@ -52,6 +53,7 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         seeds=plan.seeds,
         split="folds" if plan.folds and not has_test else split,
         rows=rows,
+        distinct_rows=len(set(plan.copies)) if plan.copies else None,
         about=plan.about,
         notes=[
             *_caveats(plan, out, results),
@@ -150,7 +152,7 @@ def _read_arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
         arm.scores[seed] = float(np.mean(np.array(scores[1:])))
         if has_test and scores[0] is not None:
             arm.eval_scores[seed] = scores[0]
-        by_row = [row_scores(plan.metric, one) for one in judged]
+        by_row = [row_scores(plan.metric, one, plan.copies) for one in judged]
         if all(one is not None for one in by_row):
             arm.row_scores[seed] = np.mean(by_row, axis=0)
         arm.seconds[seed] = sum(result["train_seconds"] for result in results)
@@ -168,15 +170,26 @@ def _read_answers(folder: Path) -> dict[str, Answers]:
         raise _damaged(folder / ANSWERS) from None
 
 
+def renumber(folder: Path, numbers: list[int]) -> None:
+    """Give a finished fold's eval rows the numbers by which the other folds will be joined to it.
+
+    Earlier releases counted the lines of a CSV file, and a cell may have several.
+    """
+    answers = _read_answers(folder)
+    if answers["eval"]["row"].tolist() != numbers:
+        answers["eval"]["row"] = np.array(numbers)
+        write_atomically(folder / ANSWERS, pack(answers))
+
+
 def _damaged(file: Path) -> TorchdropError:
     return TorchdropError(
         f"{file} is missing or damaged. Delete its folder, and repeat the command to run it again."
     )
 
 
-def row_scores(metric: str, answers: Answers) -> Any:
+def row_scores(metric: str, answers: Answers, copies: list[int] | None) -> Any:
     return pseudo_values(
-        lambda kept: score_answers(metric, select(answers, kept)), len(answers["row"])
+        lambda kept: score_answers(metric, select(answers, kept)), len(answers["row"]), copies
     )
 
 

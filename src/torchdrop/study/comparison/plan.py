@@ -85,6 +85,8 @@ class Plan:
     """A comparison keeps the rule that it began with. A plan without one is older than pooling."""
     left_out: list[str] = field(default_factory=list)
     """The arms that were asked for, and for which --budget had no time."""
+    copies: list[int] | None = None
+    """The group of each row that the arms are judged on, if some are copies of each other."""
 
     def runs(self, arm: str, seed: int) -> list[RunId]:
         """Return the runs that give an arm its score for a seed: one, or one for each fold."""

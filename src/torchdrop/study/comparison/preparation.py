@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torchdrop.data.copies import copy_groups
 from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
@@ -16,6 +17,7 @@ from torchdrop.settings import HOLDOUT, Settings
 from torchdrop.study.budget import Clock
 from torchdrop.study.comparison.allotting import fit_into, wall_seconds
 from torchdrop.study.comparison.arms import expand, find, gather
+from torchdrop.study.comparison.collecting import renumber
 from torchdrop.study.comparison.outputs import COMPARISON, check_empty
 from torchdrop.study.comparison.plan import Plan, RunId
 from torchdrop.study.comparison.statistics import POOLED
@@ -24,7 +26,7 @@ from torchdrop.study.runner.training_job import TrainingJob
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder, read_result
-from torchdrop.training.identity import DATA_KEY, differences, identity
+from torchdrop.training.identity import DATA_KEY, differences, identity, left_to_the_run, resumed
 from torchdrop.training.inputs import describe_data, divide, read
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import describe_training
@@ -126,6 +128,8 @@ def prepare(
     first_fold = f"1/{request.folds}" if request.folds else None
     first = replace(given, split_seed=given.data_seed, fold=first_fold)
     whole, recorder = read(first), _Recorder(reporter)
+    stored = earlier.identity if earlier else {}
+    first = resumed(first, stored, whole)
     corpus = divide(whole, first)
     recorder.fact("Data", str(given.train))
     describe_data(first, corpus, recorder)
@@ -143,7 +147,7 @@ def prepare(
     # A worker may have other hardware, and then chooses the precision for itself.
     resolved = first.with_training(preflight.training.settings)
     shared = replace(resolved, precision=given.precision, fold=None)
-    fixed = _shared_identity(shared, whole, request.folds)
+    fixed = _shared_identity(shared, whole, request.folds) | left_to_the_run(given, stored)
     if earlier:
         _check_unchanged(earlier, fixed, out)
     arms = gather([*(specs or preflight.suggest()), baseline])
@@ -169,6 +173,7 @@ def prepare(
         frozen=earlier.frozen if earlier else None,
         rule=earlier.rule if earlier else POOLED,
         left_out=[arm for arm in earlier.left_out if not find(arm, arms)] if earlier else [],
+        copies=None if first.copies == "anywhere" else _judged_copies(whole, corpus, request.folds),
     )
     if plan.frozen is None:
         one_seed = [_settings_of(run, shared, plan.folds) for run in plan.runs("default", seeds[0])]
@@ -195,7 +200,21 @@ def prepare(
         digest = labelled_digest if settings.unlabelled is None else fixed[DATA_KEY]
         job = TrainingJob(settings, run.path(out), digest, request.save_models)
         pending.append(PendingRun(run, job, preflight.seconds(run.method)))
+    for arm, seed in {(run.method, run.seed) for run in runs if run.fold}:
+        for run in plan.runs(arm, seed):
+            if read_result(run.path(out)):
+                held = divide(whole, _settings_of(run, shared, plan.folds)).splits["eval"]
+                renumber(run.path(out), held.numbers)
     return plan, pending
+
+
+def _judged_copies(whole: Corpus, divided: Corpus, folds: int | None) -> list[int] | None:
+    """Return the groups of copies among the rows that the arms are judged on, if there are any."""
+    if folds and "test" not in whole.splits:
+        groups = whole.train_groups
+    else:
+        groups = copy_groups(divided.splits["test" if "test" in whole.splits else "eval"])
+    return groups if len(set(groups)) < len(groups) else None
 
 
 def _earlier_plan(out: Path) -> Plan | None:

@@ -30,16 +30,19 @@ _MOST_SEEDS = 100
 _POWER = float(stats.norm.ppf(0.8))
 
 
-def pseudo_values(score: Callable[[Any], float | None], rows: int) -> Any:
+def pseudo_values(
+    score: Callable[[Any], float | None], rows: int, copies: list[int] | None = None
+) -> Any:
     """Return the grouped jackknife's pseudo-values, with which any metric is treated as a mean.
 
-    The groups depend on ``rows`` alone, so they pair between runs. The result is None if a
-    score is undefined.
+    The groups depend on the rows alone, so they pair between runs. Rows with one number in
+    ``copies`` share a group. The result is None if a score is undefined.
     """
-    count = min(rows, _GROUPS)
+    distinct, units = np.unique(copies or range(rows), return_inverse=True)
+    count = min(len(distinct), _GROUPS)
     if count < 3:
         return None
-    group = np.random.default_rng(0).permutation(rows) % count
+    group = np.random.default_rng(0).permutation(len(distinct))[units] % count
     without = np.array([score(group != g) for g in range(count)], dtype=float)
     if not np.isfinite(without).all():
         return None

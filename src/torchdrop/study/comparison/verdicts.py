@@ -58,6 +58,8 @@ class Context:
     seeds: list[Any]
     split: str | None = None
     rows: int | None = None
+    distinct_rows: int | None = None
+    """The rows without their copies, where there are any."""
     about: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     per_class: list[dict[str, Any]] | None = None
@@ -81,11 +83,12 @@ def judge(arms: list[Arm], context: Context, arms_are_specs: bool = True) -> dic
     # are the same seeds there.
     comparisons = sum(arm.same_as is None for arm in arms) - 1
     by_rows = all(arm.row_scores.keys() == arm.scores.keys() for arm in arms)
+    rows = (context.distinct_rows or context.rows) if by_rows else None
     resolution = _resolution(arms)
     entries = [_summary(arm, context.seeds) for arm in arms]
     pools = _pools(arms) if context.rule == POOLED else {}
     for arm, entry in zip(arms[1:], entries[1:], strict=True):
-        if found := _difference(arm, arms[0], context.rows if by_rows else None, resolution):
+        if found := _difference(arm, arms[0], rows, resolution):
             found = replace(found, pool=pools.get(arm.same_as or arm.method))
             entry["pooled"] = found.pool is not None
             entry |= _verdict(found, arm, arms[0], max(comparisons, 1), context.sign)
