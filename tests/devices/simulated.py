@@ -21,6 +21,8 @@ _SIZE_OR_VALUE |= {aten.nonzero, aten.masked_select, aten._unique2, aten.bincoun
 _generator = torch.Generator()
 waits = []
 """The lines of torchdrop that have read from the device."""
+copies = []
+"""For each copy to the device, whether the host could go on meanwhile."""
 
 
 class _Backend(backend_registration._DummyBackendModule):
@@ -91,6 +93,8 @@ def _perform(operation, args, kwargs):
     selects = kind is aten.index and any(tensor.dtype == torch.bool for tensor in tensors[1:])
     if kind in _SIZE_OR_VALUE or selects or not ends_here:
         _record_wait()
+    if kind is aten._to_copy and not starts_here:
+        copies.append(bool(kwargs.get("non_blocking")))
     host_args, host_kwargs = tree_map_only(OnDevice, lambda x: x.host, (args, kwargs))
     host_kwargs = host_kwargs | ({} if target is None else {"device": torch.device("cpu")})
     with _own_generator() if torch.Tag.nondeterministic_seeded in operation.tags else nullcontext():

@@ -1,5 +1,6 @@
 """Run by test_second_device.py. Trains on the simulated device, and saves what each case showed."""
 
+import itertools
 import sys
 import warnings
 from unittest import mock
@@ -12,9 +13,13 @@ from torch.utils.checkpoint import checkpoint
 import torchdrop as td
 from tests import families
 from tests.helpers import IMAGE_NOISES, METHODS, step
+from torchdrop.settings import TrainingSettings
+from torchdrop.training.loop import TrainingLoop
+from torchdrop.training.optimizers import make_optimizer
 
 WHOLE = [("bert", spec) for spec in METHODS] + [("llama", "unidrop+moredrop")]
 WHOLE += [("resnet", "+".join([*IMAGE_NOISES, "droppath", "moredrop"]))]
+OPTIMIZERS = ["adamw", "sgd"]
 SPLIT = [
     (spec, again) for spec in ("moredrop", "eld", "layerdrop:p=0.3") for again in (True, False)
 ]
@@ -68,6 +73,27 @@ def over_two_devices(device, spec, reentrant):
     return found
 
 
+def in_the_loop(device, name):
+    """Return what the third step waited for and copied, and what a resume then draws."""
+    model = device.move(families.build("bert", num_hidden_layers=1))
+    td.apply(model, "unidrop+moredrop")
+    settings = TrainingSettings(model="", method="", optimizer=name, lr=0.1)
+    optimizer = make_optimizer(model, settings, 0.999)
+    loop, seen = TrainingLoop(model, optimizer, lambda _: 0.1, 3, max_grad_norm=1.0), []
+
+    def after_step():
+        seen.append({"waits": list(device.waits), "copies": list(device.copies)})
+        device.waits.clear()
+        device.copies.clear()
+
+    loop.train(itertools.repeat([families.batch("bert", size=2)] * 2), after_step)
+    state, draws = loop.state_dict(), []
+    for _ in range(2):
+        draws.append(torch.rand(3, device=device.DEVICE).tolist())
+        loop.load_state_dict(state)
+    return {**seen[-1], "loss": loop.metrics()["loss"], "draws": draws}
+
+
 def main(path):
     from tests.devices import simulated
 
@@ -79,6 +105,7 @@ def main(path):
     with simulated.Factories(), mock.patch("torchdrop.engine.patching.randomness.torch", stand_in):
         found = {case: on_the_device(simulated, *case) for case in WHOLE}
         found |= {case: over_two_devices(simulated, *case) for case in SPLIT}
+        found |= {name: in_the_loop(simulated, name) for name in OPTIMIZERS}
     torch.save(found, path)
 
 

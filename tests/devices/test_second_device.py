@@ -10,7 +10,7 @@ from torch.utils import backend_registration
 
 import torchdrop as td
 from tests import families
-from tests.devices.steps import SPLIT, WHOLE
+from tests.devices.steps import OPTIMIZERS, SPLIT, WHOLE
 from tests.helpers import assert_same
 
 # One worker runs them all, so that the process starts once.
@@ -32,6 +32,15 @@ def test_a_steady_step_trains_and_never_waits_for_the_device(found, case):
     assert found[case]["trains"]
     # WorstCaseDrop must know which mask was the worst before it can run that one again.
     assert len(found[case]["waits"]) == ("worstcasedrop" in case[1]), found[case]["waits"]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_the_training_loop_never_waits_in_a_steady_step(found, optimizer):
+    step = found[optimizer]
+    assert step["waits"] == []
+    assert step["copies"] and all(step["copies"])
+    assert 0 < step["loss"] < torch.inf
+    assert step["draws"][0] == step["draws"][1]
 
 
 @pytest.mark.parametrize("case", SPLIT, ids=str)

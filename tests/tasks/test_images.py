@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 import transformers as hf
@@ -6,6 +8,7 @@ from tests.tasks import tiny
 from tests.tasks.tiny import build_task
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.common.labelled.heads import ClassificationHead
+from torchdrop.tasks.images.memory import pack
 from torchdrop.tasks.images.scratch import build_image_model
 from torchdrop.tasks.registry import load_corpus
 
@@ -75,4 +78,44 @@ def test_large_photos_give_the_same_batch_a_few_at_a_time(colours, monkeypatch):
     task = build_task("scratch/vit", colours, None)
     whole = task.collate(rows_of(task, colours))["pixel_values"]
     monkeypatch.setattr("torchdrop.tasks.images.model._PIXELS_AT_ONCE", 100)
+    task = build_task("scratch/vit", colours, None)
     assert torch.equal(task.collate(rows_of(task, colours))["pixel_values"], whole)
+
+
+@pytest.mark.parametrize("family", ["vit", "timm"])
+@pytest.mark.parametrize("seed", [{}, {"seed": 3}])
+def test_images_are_decoded_once_and_keep_their_pixels(colours, tmp_path, family, seed):
+    model = str(tiny.save_image_model(tmp_path / family, family))
+    task, streaming = (
+        build_task(model, colours, None, augment=("crop",), workers=workers) for workers in (0, 1)
+    )
+    rows = [row | seed for row in rows_of(task, colours)]
+    expected = streaming.collate(rows)["pixel_values"]
+    task.collate(rows[1:4])
+    assert torch.equal(task.collate(rows)["pixel_values"], expected)
+    shutil.rmtree(tmp_path / "colours")
+    assert torch.equal(task.collate(rows)["pixel_values"], expected)
+    with pytest.raises(TorchdropError, match="cannot be read"):
+        streaming.collate(rows)
+
+
+def test_images_beyond_the_cap_are_read_from_disk(colours, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchdrop.tasks.images.model.MOST_BYTES", 2 * (3 * 8 * 8 + 3 * 1024))
+    task = build_task(str(tiny.save_image_model(tmp_path / "vit", "vit")), colours, None)
+    rows = rows_of(task, colours)
+    expected = task.collate(rows)["pixel_values"]
+    assert torch.equal(task.collate(rows)["pixel_values"], expected)
+    shutil.rmtree(tmp_path / "colours")
+    assert torch.equal(task.collate(rows[:2])["pixel_values"], expected[:2])
+    with pytest.raises(TorchdropError, match="cannot be read"):
+        task.collate(rows[2:3])
+
+
+def test_pixels_are_packed_into_bytes_only_where_nothing_is_lost():
+    levels = torch.randint(256, (3, 64, 64), generator=torch.Generator().manual_seed(0))
+    levels[1], levels[2] = 7, levels[2] // 3
+    pixels = (levels / 255 - 0.485) / 0.229
+    assert torch.equal(pack(pixels).unpack(), pixels)
+    assert pack(pixels).nbytes == 3 * 64 * 64 + 3 * 256 * 4
+    finer = pixels + 1e-3 * torch.arange(64)
+    assert torch.equal(pack(finer), finer)

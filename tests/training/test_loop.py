@@ -10,6 +10,7 @@ from transformers import Trainer, TrainingArguments
 
 import torchdrop as td
 from tests.training.conftest import prepare
+from tests.training.test_run import Steps
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
 from torchdrop.training.session import Training, train_in_memory
@@ -110,6 +111,21 @@ def test_trainings_follow_each_other_on_one_model_in_any_precision(setups):
     torch.testing.assert_close(ends[:2], ends[2:], atol=0, rtol=0)
     assert [set(vars(module)) for module in model.modules()] == attributes
     assert not PartialState._shared_state and not AcceleratorState._shared_state
+
+
+def test_fp16_scales_the_loss_and_resumes_with_its_scale(setups, tmp_path):
+    def train(folder, reporter, precision="fp16"):
+        setup = prepare(setups["bert"], max_steps=5, eval_every=2)
+        setup = replace(setup, settings=replace(setup.settings, precision=precision))
+        lines = Training(setup, reporter).fit(tmp_path / folder).history
+        return [line["grad_norm"] for line in lines], setup.task_model.model.state_dict()
+
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", Steps(stop_at=3))
+    assert torch.load(tmp_path / "broken/checkpoint-2/scaler.pt")["scale"] > 1
+    unbroken = train("unbroken", Reporter())
+    torch.testing.assert_close(train("broken", Reporter()), unbroken, atol=0, rtol=0)
+    assert unbroken[0] == pytest.approx(train("fp32", Reporter(), "fp32")[0], rel=0.05)
 
 
 def test_a_launchers_precision_does_not_replace_the_users(setups, tmp_path, monkeypatch):

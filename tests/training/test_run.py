@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -146,6 +147,22 @@ def test_a_half_written_checkpoint_is_never_used(setups, tmp_path, monkeypatch):
     run(settings, tmp_path / "broken", reporter=steps)
     assert steps.seen[0] == 3
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+
+
+def test_a_stop_while_an_old_checkpoint_is_deleted_keeps_the_new_one(setups, tmp_path, monkeypatch):
+    settings, steps, remove = setups["bert"], Steps(), shutil.rmtree
+
+    def stop_half_way(folder, **options):
+        if (folder / "optimizer.pt").exists():
+            (folder / "optimizer.pt").unlink()
+            raise KeyboardInterrupt
+        remove(folder, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "rmtree", stop_half_way)
+        run(settings, tmp_path)
+    run(settings, tmp_path, reporter=steps)
+    assert steps.seen[0] == 6
 
 
 def test_a_run_stopped_after_its_last_step_trains_no_further(setups, tmp_path, monkeypatch):

@@ -59,7 +59,8 @@ class Checkpoints:
                 ) from None
             for checkpoint in saved_in(self._folder):
                 if step_of(checkpoint) not in (loop.step, best_step):
-                    shutil.rmtree(checkpoint)
+                    # Renamed first, so that a kill cannot leave half of one.
+                    shutil.rmtree(checkpoint.rename(partial))
 
     def _write(
         self, folder: Path, state: LoopState, generators: list[Any], log: list[dict[str, Any]]

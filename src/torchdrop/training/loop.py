@@ -146,8 +146,10 @@ class TrainingLoop:
 
     def autocast(self) -> torch.autocast | nullcontext[None]:
         """Return a context that computes in the training's precision."""
-        dtype = _HALF.get(self.precision)
-        return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
+        if self.precision not in _HALF:
+            return nullcontext()
+        # With its cache, a method's passes would add up their gradients in half precision.
+        return torch.autocast(self.device.type, _HALF[self.precision], cache_enabled=False)
 
     def metrics(self) -> dict[str, float]:
         """Return the mean loss since the last call, and the last step's other figures.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import Dataset
@@ -25,6 +26,7 @@ from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.common.labelled.model import LabelledModel
 from torchdrop.tasks.common.loading import find_last_linear, load_classifier, loading
 from torchdrop.tasks.images.augment import Augmenter
+from torchdrop.tasks.images.memory import MOST_BYTES, ImageMemory, PackedPixels, pack
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, LARGEST_SIDE, build_image_model
 from torchdrop.tasks.model import EncodedSplit, last_linear
 
@@ -87,6 +89,8 @@ class ImageModel(LabelledModel):
         self.augment = settings.augment or self.defaults.augment
         self.augmenter = Augmenter(self.augment, _blank_batch(processor).shape[-1])
         self.augments = bool(self.augmenter.steps)
+        # Workers start anew in each epoch, and each would be given a copy.
+        self._memory = ImageMemory(0 if settings.workers else MOST_BYTES)
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"augment": self.augment}
@@ -96,7 +100,7 @@ class ImageModel(LabelledModel):
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         return {
-            "pixel_values": to_pixels(self.processor, map(self._image, rows)),
+            "pixel_values": self._pixels(rows),
             "labels": torch.tensor([row["labels"] for row in rows]),
         }
 
@@ -117,9 +121,30 @@ class ImageModel(LabelledModel):
         usage = _USAGE.format(folder=folder, trust=trust, answer=answer, depth=depth)
         return f"import numpy as np\n{usage}" if white else usage
 
-    def _image(self, row: dict[str, Any]) -> Image.Image:
-        image = load_image(row["image"], row["where"], self._white)
-        return self.augmenter(image, row["seed"]) if "seed" in row else image
+    def _pixels(self, rows: list[dict[str, Any]]) -> torch.Tensor:
+        memory = self._memory
+        if "seed" in rows[0]:
+            images = (self.augmenter(self._original(row), row["seed"]) for row in rows)
+            return to_pixels(self.processor, images)
+        found = [memory.get(row["image"], "processed") for row in rows]
+        if new := [i for i, kept in enumerate(found) if kept is None]:
+            images = (self._decode(rows[i]) for i in new)
+            for i, pixels in zip(new, to_pixels(self.processor, images), strict=True):
+                found[i] = pixels
+                if memory.room > 0:
+                    memory.keep(rows[i]["image"], "processed", pack(pixels))
+        return torch.stack([x.unpack() if isinstance(x, PackedPixels) else x for x in found])
+
+    def _original(self, row: dict[str, Any]) -> Image.Image:
+        if (kept := self._memory.get(row["image"], "original")) is not None:
+            return Image.fromarray(kept)
+        image = self._decode(row)
+        if self._memory.room > 0:
+            self._memory.keep(row["image"], "original", np.asarray(image))
+        return image
+
+    def _decode(self, row: dict[str, Any]) -> Image.Image:
+        return load_image(row["image"], row["where"], self._white)
 
 
 def _load_pretrained(settings: TrainingSettings, head: Head) -> tuple[Any, Any, TrainingDefaults]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter
 from functools import partial
 from itertools import chain
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset, concatenate_datasets
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
@@ -54,6 +54,26 @@ def predict(inputs):
     """Take a list of texts."""
     return [translate(text) for text in inputs]
 '''
+
+
+class _Pairs:
+    """The tokens of sources and targets, in one array, so that millions of pairs fit in memory."""
+
+    def __init__(self) -> None:
+        self._tokens, self._starts = array("i"), array("q", [0])
+
+    def append(self, source: list[int], target: list[int]) -> None:
+        for side in source, target:
+            self._tokens.extend(side)
+            self._starts.append(len(self._tokens))
+
+    def __len__(self) -> int:
+        return len(self._starts) // 2
+
+    def __getitem__(self, row: int) -> dict[str, list[int]]:
+        start, middle, end = (self._starts[2 * row + i] for i in range(3))
+        source, target = self._tokens[start:middle], self._tokens[middle:end]
+        return {"input_ids": source.tolist(), "labels": target.tolist()}
 
 
 class TranslationModel(TaskModel):
@@ -121,7 +141,7 @@ class TranslationModel(TaskModel):
         return partial(cross_entropy, label_smoothing=smoothing) if smoothing else None
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
-        parts, lengths, ties, cut = [], [], [], 0
+        pairs, lengths, ties, cut = _Pairs(), [], [], 0
         unknown, total = Counter[str](), Counter[str]()
         for start in range(0, len(split), CHUNK):
             texts = [f"{self.prefix}{text}" for (text,) in split.inputs[start : start + CHUNK]]
@@ -129,13 +149,13 @@ class TranslationModel(TaskModel):
             texts = split.targets[start : start + CHUNK]
             targets = self.processor(text_target=texts, truncation=True)["input_ids"]
             for source, target in zip(sources, targets, strict=True):
+                pairs.append(source, target)
                 lengths.append(max(len(source), len(target)))
                 ties.append(len(source) - len(target))
                 cut += lengths[-1] == self.max_length
             for side, rows in {"sources": sources, "targets": targets}.items():
                 unknown[side] += sum(ids.count(self.processor.unk_token_id) for ids in rows)
                 total[side] += sum(map(len, rows))
-            parts.append(Dataset.from_dict({"input_ids": sources, "labels": targets}))
         for side in total:
             if note := unknown_note(self.processor, unknown[side], total[side]):
                 notes.append(f"{split.path}: in the {side}, {note}")
@@ -143,7 +163,7 @@ class TranslationModel(TaskModel):
             notes.append(
                 f"{split.path}: {cut:,} pair(s) reach the cut at {self.max_length} tokens."
             )
-        return EncodedSplit(concatenate_datasets(parts), lengths, ties, split.targets)
+        return EncodedSplit(pairs, lengths, ties, split.targets)
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         sources = [torch.tensor(row["input_ids"]) for row in rows]

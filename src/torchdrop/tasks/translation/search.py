@@ -46,5 +46,5 @@ def search(model: Any, batch: Mapping[str, Tensor], beams: int, end: int) -> Ten
 
 
 def decode(tokenizer: Any, ids: Any) -> list[str]:
-    ids = np.where(ids < 0, tokenizer.pad_token_id, ids)  # the Trainer pads with -100
+    ids = np.where(ids < 0, tokenizer.pad_token_id, ids)  # outputs are padded with -100
     return [text.strip() for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
