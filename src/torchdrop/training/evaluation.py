@@ -95,7 +95,7 @@ def evaluate(
 def _joined(places: tuple[list[int], ...], arrays: tuple[Any, ...]) -> Any:
     """Put each batch's rows into their places in one array, padded with -100."""
     widths = map(max, zip(*(array.shape[1:] for array in arrays), strict=True))
-    whole = np.full((sum(map(len, places)), *widths), -100, arrays[0].dtype)
+    whole: Any = np.full((sum(map(len, places)), *widths), -100, arrays[0].dtype)
     for rows, array in zip(places, arrays, strict=True):
         whole[rows, *map(slice, array.shape[1:])] = array
     return whole
