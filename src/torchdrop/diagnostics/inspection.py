@@ -16,7 +16,7 @@ from torchdrop.engine.method.rates import Schedule
 from torchdrop.engine.placement import Placement
 
 
-class Row(NamedTuple):
+class _Place(NamedTuple):
     kind: str
     path: str
     rate: float | Schedule | None
@@ -39,9 +39,9 @@ def _rates(rates: list[float | Schedule | None]) -> str:
     return f"{numbers[0]:.3g}" + (f" to {numbers[-1]:.3g}" if len(numbers) > 1 else "")
 
 
-def _table(rows: Iterable[Row]) -> list[str]:
+def _table(rows: Iterable[_Place]) -> list[str]:
     """One line for each kind of place, with layer numbers folded into a ``*``."""
-    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[_Place]] = defaultdict(list)
     for row in rows:
         groups[row.kind, re.sub(r"(?<![^.])\d+(?![^.])", "*", row.path), row.note].append(row)
     if not groups:
@@ -61,20 +61,20 @@ def _table(rows: Iterable[Row]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def _own_rows(view: ModelView) -> list[Row]:
+def _own_rows(view: ModelView) -> list[_Place]:
     own = view.own_noise
     return [
-        *(Row("dropout" if k.elementwise else "other", k.path, k.value) for k in own.rates),
-        *(Row("dropout", part.path, 0.0) for part in own.placeholders),
-        *(Row("dropout", part.path, None) for part in own.hard_coded),
+        *(_Place("dropout" if k.elementwise else "other", k.path, k.value) for k in own.rates),
+        *(_Place("dropout", part.path, 0.0) for part in own.placeholders),
+        *(_Place("dropout", part.path, None) for part in own.hard_coded),
     ]
 
 
 def _method_lines(placement: Placement) -> list[str]:
-    rows: dict[str, list[Row]] = defaultdict(list)
+    rows: dict[str, list[_Place]] = defaultdict(list)
     for site in placement.effective_sites:
         rate = site.p if isinstance(site.p, Schedule) else site.rate(0)
-        rows[site.noise_name.lower()].append(Row(site.kind, site.path, rate, site.note))
+        rows[site.noise_name.lower()].append(_Place(site.kind, site.path, rate, site.note))
     lines = []
     for method, found in rows.items():
         lines += ["", f"Sites of {method}:", *_table(found)]

@@ -136,7 +136,7 @@ class _ZeroingSite(Site):
 
 
 @dataclass(eq=False)
-class _PatchSite(Site):
+class _ZeroedPatchSite(Site):
     keep: float = field(kw_only=True)
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -243,6 +243,6 @@ class TokenDropout(Noise):
         if any(part in (layer.part, *layer.part.ancestors()) for layer in model.layers):
             return []
         if not (isinstance(module, nn.Embedding) or part in model.token_embeddings):
-            return [_PatchSite("patch zeroing", part, self.p, keep=self.keep)]
+            return [_ZeroedPatchSite("patch zeroing", part, self.p, keep=self.keep)]
         tokens, time_first = self._tokens(model, part), model.is_time_first(part)
         return [_ZeroingSite("token zeroing", part, self.p, tokens=tokens, time_first=time_first)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from torchdrop.report import wording
 from torchdrop.report.columns import columns_of, rows_of
 from torchdrop.report.plots import Plot
-from torchdrop.report.reading import Comparison, is_recommended, is_single
+from torchdrop.report.reading import Results, is_recommended, is_single
 from torchdrop.report.scale import scale_of
 from torchdrop.report.templating import render
 
 
-def page(comparison: Comparison, plots: list[Plot]) -> str:
+def page(comparison: Results, plots: list[Plot]) -> str:
     """Return the page, with the plots inside it."""
     arms, columns, scale = comparison["arms"], columns_of(comparison), scale_of(comparison)
     keys = [column.key for column in columns]

@@ -10,7 +10,7 @@ Stored = Mapping[str, Any]
 """The content of a ``comparison.json``, as ``json.loads`` returns it."""
 
 
-class Arm(TypedDict):
+class ArmResult(TypedDict):
     """One compared method and its scores. None marks what was not measured."""
 
     method: str
@@ -43,7 +43,7 @@ class Arm(TypedDict):
     """``step``, and each measure's value or None at those steps."""
 
 
-class Failure(TypedDict):
+class FailedRun(TypedDict):
     """A run that ended without a score."""
 
     method: str
@@ -71,14 +71,14 @@ class ClassScores(TypedDict):
     rows: int
 
 
-class Comparison(TypedDict):
+class Results(TypedDict):
     """A comparison of methods. A single run is a comparison with one arm."""
 
     format: int
     metric: str
     lower_is_better: bool
     baseline: str
-    arms: list[Arm]
+    arms: list[ArmResult]
     """The baseline comes first."""
     seeds: list[int | str]
     split: Literal["test", "eval", "folds"] | None
@@ -98,15 +98,15 @@ class Comparison(TypedDict):
     """A line of Python that applies the recommended method."""
     about: dict[str, str]
     notes: list[str]
-    failures: list[Failure]
+    failures: list[FailedRun]
     per_class: list[ClassScores] | None
     settings: dict[str, Any] | None
     versions: dict[str, str] | None
 
 
-def as_comparison(stored: Stored) -> Comparison:
+def as_comparison(stored: Stored) -> Results:
     """Give stored JSON its type. Whoever loaded it has checked its format."""
-    return cast(Comparison, stored)
+    return cast(Results, stored)
 
 
 def known(value: float | None) -> TypeGuard[float]:
@@ -119,29 +119,29 @@ def scaled(value: float | None, factor: float = 1) -> float:
     return value * factor if known(value) else math.nan
 
 
-def is_single(comparison: Comparison) -> bool:
+def is_single(comparison: Results) -> bool:
     """Return whether there is one arm, and so no baseline, verdict or recommendation."""
     return len(comparison["arms"]) == 1
 
 
-def is_recommended(comparison: Comparison, arm: Arm) -> bool:
+def is_recommended(comparison: Results, arm: ArmResult) -> bool:
     return not is_single(comparison) and arm["method"] == comparison["recommended"]
 
 
-def interval_of(arm: Arm) -> list[float] | None:
+def interval_of(arm: ArmResult) -> list[float] | None:
     return arm["interval"] if arm["interval"] and all(map(known, arm["interval"])) else None
 
 
-def featured(comparison: Comparison) -> list[Arm]:
+def featured(comparison: Results) -> list[ArmResult]:
     """Return the baseline, the arms outside any sweep, and the chosen setting of each sweep."""
     baseline, *others = comparison["arms"]
     kept = (arm for arm in others if arm["chosen"] is not False or is_recommended(comparison, arm))
     return [baseline, *kept]
 
 
-def families(comparison: Comparison) -> dict[str, list[Arm]]:
+def families(comparison: Results) -> dict[str, list[ArmResult]]:
     """Group the arms by sweep. An arm outside any sweep is a group of one."""
-    grouped: dict[str, list[Arm]] = {}
+    grouped: dict[str, list[ArmResult]] = {}
     for arm in comparison["arms"]:
         grouped.setdefault(arm["family"], []).append(arm)
     return grouped

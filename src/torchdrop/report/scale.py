@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from torchdrop.report.reading import Comparison, known
+from torchdrop.report.reading import Results, known
 from torchdrop.tasks import registry
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -37,7 +37,7 @@ class Scale:
         return format(value * self.factor, "+" + self.form) if value else self.score(value)
 
 
-def scale_of(comparison: Comparison) -> Scale:
+def scale_of(comparison: Results) -> Scale:
     """Return the scale of a comparison's scores."""
     name = comparison["metric"]
     arms = comparison["arms"]

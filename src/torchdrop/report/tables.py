@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from torchdrop.report import wording
-from torchdrop.report.columns import Column, columns_of, rows_of, split_in_two
+from torchdrop.report.columns import TextColumn, columns_of, rows_of, split_in_two
 from torchdrop.report.escaping import as_latex, as_markdown, pdflatex_sets
-from torchdrop.report.reading import Comparison, is_recommended, is_single
+from torchdrop.report.reading import Results, is_recommended, is_single
 from torchdrop.report.wrapping import wrap
 
 _LABEL_WIDTH = 32
 _TITLE_WIDTH = 18
 
 
-def markdown_table(comparison: Comparison) -> str:
+def markdown_table(comparison: Results) -> str:
     """Return the table alone, with the recommended method in bold."""
     columns = columns_of(comparison)
     rows = [[as_markdown(column.title) for column in columns]]
@@ -25,7 +25,7 @@ def markdown_table(comparison: Comparison) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def markdown_file(comparison: Comparison) -> str:
+def markdown_file(comparison: Results) -> str:
     """Return the table with its caption, notes and failures."""
     caption = _caption(comparison, columns_of(comparison))
     blocks = [markdown_table(comparison), as_markdown(caption) + "\n"]
@@ -34,7 +34,7 @@ def markdown_file(comparison: Comparison) -> str:
     return "\n".join(blocks)
 
 
-def latex_file(comparison: Comparison) -> str:
+def latex_file(comparison: Results) -> str:
     """Return floats to ``\\input``. The secondary columns get their own, since a page is narrow."""
     columns = columns_of(comparison)
     tables = [columns] if is_single(comparison) else split_in_two(columns)
@@ -43,7 +43,7 @@ def latex_file(comparison: Comparison) -> str:
     return "".join(f"% {comment}\n" for comment in comments) + "\n".join(floats)
 
 
-def _caption(comparison: Comparison, columns: list[Column]) -> str:
+def _caption(comparison: Results, columns: list[TextColumn]) -> str:
     scores = any(column.key == "mean" for column in columns)
     sentences = [
         f"Results: {wording.headline(comparison)}" if scores else "Further measures.",
@@ -53,11 +53,11 @@ def _caption(comparison: Comparison, columns: list[Column]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _caveats(comparison: Comparison) -> list[str]:
+def _caveats(comparison: Results) -> list[str]:
     return [*comparison["notes"], *(f"Failed: {line}" for line in wording.failures(comparison))]
 
 
-def _latex_float(comparison: Comparison, columns: list[Column]) -> str:
+def _latex_float(comparison: Results, columns: list[TextColumn]) -> str:
     rows = []
     for arm, (method, *cells) in zip(comparison["arms"], rows_of(columns), strict=True):
         label = _latex_lines(method, _LABEL_WIDTH)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from torchdrop.report import layout, wording
-from torchdrop.report.columns import Column, columns_of, rows_of, split_in_two
+from torchdrop.report.columns import TextColumn, columns_of, rows_of, split_in_two
 from torchdrop.report.escaping import plain
-from torchdrop.report.reading import Comparison, Stored, as_comparison, is_single
+from torchdrop.report.reading import Results, Stored, as_comparison, is_single
 
 
 def as_text(stored: Stored) -> str:
@@ -28,7 +28,7 @@ def as_text(stored: Stored) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def _table(columns: list[Column], wrap_labels: bool) -> str:
+def _table(columns: list[TextColumn], wrap_labels: bool) -> str:
     return layout.table(
         [column.title for column in columns],
         rows_of(columns),
@@ -38,7 +38,7 @@ def _table(columns: list[Column], wrap_labels: bool) -> str:
     )
 
 
-def _recommendation(comparison: Comparison) -> str:
+def _recommendation(comparison: Results) -> str:
     lines = [f"Recommended: {plain(comparison['recommended'])}"]
     if comparison["reason"]:
         lines.append(layout.paragraph(comparison["reason"], "  ", "  "))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from torchdrop.report.columns import CHOSEN, Column, percent
-from torchdrop.report.reading import Comparison, featured, known
+from torchdrop.report.columns import CHOSEN, TextColumn, percent
+from torchdrop.report.reading import Results, featured, known
 
 _SPLITS = {"test": "on the test split", "eval": "on the eval split", "folds": "cross-validated"}
 _MEANINGS = {
@@ -21,7 +21,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: Results) -> str:
     """Say which metric the scores are, and which rows and seeds they come from."""
     text = comparison["metric"]
     if comparison["split"] is not None:
@@ -32,7 +32,7 @@ def headline(comparison: Comparison) -> str:
     return f"{text}, {count(len(comparison['seeds']), 'seed')}; {direction} is better."
 
 
-def legend(comparison: Comparison, columns: list[Column]) -> str:
+def legend(comparison: Results, columns: list[TextColumn]) -> str:
     """Explain the columns that are shown."""
     arms, keys = comparison["arms"], [column.key for column in columns]
     sentences = []
@@ -49,7 +49,7 @@ def legend(comparison: Comparison, columns: list[Column]) -> str:
     return " ".join(sentences)
 
 
-def about_intervals(comparison: Comparison, present: bool) -> str:
+def about_intervals(comparison: Results, present: bool) -> str:
     if not present:
         return "There are too few seeds for an interval."
     sources = " and ".join(comparison["allows_for"])
@@ -61,7 +61,7 @@ def about_intervals(comparison: Comparison, present: bool) -> str:
     return f"Intervals allow for the choice of {sources}, and hold {level}. {_rule(comparison)}"
 
 
-def _rule(comparison: Comparison) -> str:
+def _rule(comparison: Results) -> str:
     if comparison.get("rule", "own") == "own":
         return "Rule: each arm's own variance between seeds."
     baseline, *others = comparison["arms"]
@@ -77,7 +77,7 @@ def _rule(comparison: Comparison) -> str:
     return f"Rule: variance between seeds pooled across arms{exceptions}."
 
 
-def about_best(comparison: Comparison) -> str:
+def about_best(comparison: Results) -> str:
     """Give the score of the one run that is kept, since the table has means."""
     best = comparison.get("best")
     if best is None or not known(best["score"]):
@@ -89,7 +89,7 @@ def about_best(comparison: Comparison) -> str:
     )
 
 
-def failures(comparison: Comparison) -> list[str]:
+def failures(comparison: Results) -> list[str]:
     """Return one line per distinct error, since one cause often fails many runs."""
     by_error: dict[str, dict[str, list[str]]] = {}
     for failure in comparison["failures"]:
@@ -105,7 +105,7 @@ def failures(comparison: Comparison) -> list[str]:
     return lines
 
 
-def advice(comparison: Comparison, brief: bool) -> list[str]:
+def advice(comparison: Results, brief: bool) -> list[str]:
     """Say what would settle the unclear arms, with one line per distinct piece of advice."""
     unclear = [arm for arm in comparison["arms"] if arm["verdict"] == "unclear" and arm["advice"]]
     shown = unclear

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchdrop.report.reading import Comparison
+from torchdrop.report.reading import Results
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Plot:
     files: dict[str, bytes]
 
 
-def draw(comparison: Comparison, formats: tuple[str, ...]) -> list[Plot]:
+def draw(comparison: Results, formats: tuple[str, ...]) -> list[Plot]:
     """Draw each plot that has something to show, in the page's order."""
     from torchdrop.report.plots import canvas, curves, heat_map, rates, scores
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from rich.cells import cell_len
 
 from torchdrop.report.plots.fonts import font_settings
-from torchdrop.report.reading import Comparison
+from torchdrop.report.reading import Results
 
 WIDTH = 6.0  # inches, about the text of a one-column paper
 GREY = "#666666"
@@ -55,7 +55,7 @@ class Chart:
 
 
 @contextmanager
-def report_style(comparison: Comparison) -> Iterator[None]:
+def report_style(comparison: Results) -> Iterator[None]:
     """Use the report's style inside the block, whatever the user's matplotlibrc says."""
     words = [comparison["metric"]]
     for arm in comparison["arms"]:

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from torchdrop.report.plots import marks
 from torchdrop.report.plots.canvas import GREY, Chart, add_legend, new_figure
-from torchdrop.report.reading import Arm, Comparison, featured, is_single, known
+from torchdrop.report.reading import ArmResult, Results, featured, is_single, known
 from torchdrop.report.scale import scale_of
 
 _MOST_LINES = 9
@@ -22,7 +22,7 @@ _DENSE: dict[str, Any] = {"color": "black", "linestyle": "-", "linewidth": 1.1}
 _SUB: dict[str, Any] = {"color": marks.COLOURS[1], "linestyle": (0, (3, 1.5))}
 
 
-def learning(comparison: Comparison) -> Iterator[Chart]:
+def learning(comparison: Results) -> Iterator[Chart]:
     panels = {
         "eval_score": (f"Eval {marks.score_label(comparison)}", scale_of(comparison).factor),
         "eval_loss": ("Eval loss", 1),
@@ -43,7 +43,7 @@ def learning(comparison: Comparison) -> Iterator[Chart]:
         yield Chart("curves", "Learning curves", caption, figure)
 
 
-def gaps(comparison: Comparison) -> Iterator[Chart]:
+def gaps(comparison: Results) -> Iterator[Chart]:
     names, styles = marks.labels(comparison), marks.styles(comparison)
     titles = marks.labels(comparison, 22, 3)
     for arms, scope in _arms_per_figure(comparison, ["dense_loss", "sub_loss"]):
@@ -85,7 +85,7 @@ def gaps(comparison: Comparison) -> Iterator[Chart]:
         yield Chart("gap", "Dense and sub-model loss, and their gap", caption, figure)
 
 
-def _arms_per_figure(comparison: Comparison, keys: list[str]) -> Iterator[tuple[list[Arm], str]]:
+def _arms_per_figure(comparison: Results, keys: list[str]) -> Iterator[tuple[list[ArmResult], str]]:
     """Yield each figure's arms, which include the baseline, and the end of its caption."""
     arms = [arm for arm in comparison["arms"] if any(_points(arm, key) for key in keys)]
     scope = " Lines are means over seeds." if len(comparison["seeds"]) > 1 else ""
@@ -103,13 +103,13 @@ def _arms_per_figure(comparison: Comparison, keys: list[str]) -> Iterator[tuple[
         yield arms, scope
 
 
-def _points(arm: Arm, key: str) -> dict[float, float]:
+def _points(arm: ArmResult, key: str) -> dict[float, float]:
     """Return a measure's values by step, leaving out the steps where it was not taken."""
     curves = arm["curves"] or {"step": [], key: []}
     return {x: y for x, y in zip(curves["step"], curves[key], strict=True) if known(y)}
 
 
-def _draw(axes: Axes, arm: Arm, key: str, style: dict[str, Any], factor: int = 1) -> None:
+def _draw(axes: Axes, arm: ArmResult, key: str, style: dict[str, Any], factor: int = 1) -> None:
     if points := _points(arm, key):
         every = max(1, len(points) // _MARKERS_A_LINE)
         # A line through one point would be invisible.
@@ -118,7 +118,7 @@ def _draw(axes: Axes, arm: Arm, key: str, style: dict[str, Any], factor: int = 1
         axes.plot(list(points), ys, markevery=((len(ys) - 1) % every, every), markersize=4, **style)
 
 
-def _draw_losses(axes: Axes, arm: Arm) -> None:
+def _draw_losses(axes: Axes, arm: ArmResult) -> None:
     dense, sub = _points(arm, "dense_loss"), _points(arm, "sub_loss")
     steps = [step for step in dense if step in sub]
     band = ([dense[step] for step in steps], [sub[step] for step in steps])

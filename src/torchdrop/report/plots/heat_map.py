@@ -13,7 +13,7 @@ from torchdrop.report.columns import VERDICT_SIGNS
 from torchdrop.report.plots import marks
 from torchdrop.report.plots.canvas import Chart, new_figure
 from torchdrop.report.plots.sweeps import section, section_name, short_name, sweeps, varying
-from torchdrop.report.reading import Arm, Comparison, known, scaled
+from torchdrop.report.reading import ArmResult, Results, known, scaled
 from torchdrop.report.scale import scale_of
 
 _SHADES = 21  # few enough that matplotlib draws the colour bar as shapes, not as an image
@@ -27,7 +27,7 @@ _COLOUR_BAR_ARROWS = {
 _ROOM = 470  # characters across the map, times their size in points
 
 
-def heat_maps(comparison: Comparison) -> Iterator[Chart]:
+def heat_maps(comparison: Results) -> Iterator[Chart]:
     planes = []
     for arms in sweeps(comparison):
         keys = varying(arms)
@@ -44,7 +44,7 @@ def heat_maps(comparison: Comparison) -> Iterator[Chart]:
         yield _chart(comparison, across, up, arms)
 
 
-def _chart(comparison: Comparison, across: str, up: str, arms: list[Arm]) -> Chart:
+def _chart(comparison: Results, across: str, up: str, arms: list[ArmResult]) -> Chart:
     scale, baseline = scale_of(comparison), comparison["arms"][0]
     xs, ys = (sorted({arm["values"][key] for arm in arms}) for key in (across, up))
     cells = {(xs.index(arm["values"][across]), ys.index(arm["values"][up])): arm for arm in arms}

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from torchdrop.report.escaping import plain
-from torchdrop.report.reading import Comparison, featured
+from torchdrop.report.reading import Results, featured
 from torchdrop.report.scale import scale_of
 from torchdrop.report.wrapping import tail, wrap
 
@@ -26,7 +26,7 @@ def style(number: int) -> dict[str, Any]:
     }
 
 
-def styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
+def styles(comparison: Results) -> dict[str, dict[str, Any]]:
     """Return each method's style. Featured arms share most plots, so they get the first colours."""
     arms = [*featured(comparison), *comparison["arms"]]
     baseline, *others = dict.fromkeys(arm["method"] for arm in arms)
@@ -43,7 +43,7 @@ def label(text: str, width: int = 34, lines: int = 2) -> str:
     return "\n".join(wrapped)
 
 
-def labels(comparison: Comparison, width: int = 34, lines: int = 2) -> dict[str, str]:
+def labels(comparison: Results, width: int = 34, lines: int = 2) -> dict[str, str]:
     """Return each method's label. Labels that were cut to the same text get their row number."""
     short = {arm["method"]: label(arm["method"], width, lines) for arm in comparison["arms"]}
     uses = Counter(short.values())
@@ -53,5 +53,5 @@ def labels(comparison: Comparison, width: int = 34, lines: int = 2) -> dict[str,
     }
 
 
-def score_label(comparison: Comparison) -> str:
+def score_label(comparison: Results) -> str:
     return label(scale_of(comparison).title, 28)

@@ -11,16 +11,16 @@ from matplotlib.ticker import NullLocator
 from torchdrop.report.plots import marks
 from torchdrop.report.plots.canvas import Chart, add_legend, new_figure
 from torchdrop.report.plots.sweeps import section, section_name, short_name, sweeps, varying
-from torchdrop.report.reading import Arm, Comparison, known, scaled
+from torchdrop.report.reading import ArmResult, Results, known, scaled
 from torchdrop.report.scale import scale_of
 
-Line = tuple[str, list[Arm]]
+Line = tuple[str, list[ArmResult]]
 
 _MOST_TICKS = 11
 _LOG_SPAN = 50
 
 
-def rates(comparison: Comparison) -> Iterator[Chart]:
+def rates(comparison: Results) -> Iterator[Chart]:
     by_name: dict[str, list[Line]] = {}
     for arms in sweeps(comparison):
         for key in varying(arms):
@@ -35,7 +35,7 @@ def rates(comparison: Comparison) -> Iterator[Chart]:
         yield _chart(comparison, name, by_name[name])
 
 
-def _chart(comparison: Comparison, name: str, lines: list[Line]) -> Chart:
+def _chart(comparison: Results, name: str, lines: list[Line]) -> Chart:
     factor, baseline = scale_of(comparison).factor, comparison["arms"][0]
     styles = marks.styles(comparison)
     figure = new_figure(3.2)

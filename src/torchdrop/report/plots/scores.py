@@ -13,8 +13,8 @@ from torchdrop.report.columns import CHOSEN, verdict_of
 from torchdrop.report.plots import marks
 from torchdrop.report.plots.canvas import GREY, Chart, add_legend, new_figure
 from torchdrop.report.reading import (
-    Arm,
-    Comparison,
+    ArmResult,
+    Results,
     families,
     featured,
     interval_of,
@@ -31,7 +31,7 @@ _VERDICTS: dict[str, dict[str, Any]] = {
 }
 
 
-def differences(comparison: Comparison) -> Iterator[Chart]:
+def differences(comparison: Results) -> Iterator[Chart]:
     baseline, *arms = comparison["arms"]
     if not any(known(arm["difference"]) for arm in arms):
         return
@@ -60,7 +60,9 @@ def differences(comparison: Comparison) -> Iterator[Chart]:
     yield Chart("differences", "Differences from the baseline", caption, figure)
 
 
-def _draw_difference(axes: Axes, row: float, arm: Arm, baseline: Arm, factor: int) -> None:
+def _draw_difference(
+    axes: Axes, row: float, arm: ArmResult, baseline: ArmResult, factor: int
+) -> None:
     style = _VERDICTS.get(arm["verdict"], _VERDICTS["unclear"])
     pairs = zip(arm["scores"], baseline["scores"], strict=True)
     seeds = [scaled(ours, factor) - scaled(theirs, factor) for ours, theirs in pairs]
@@ -74,7 +76,7 @@ def _draw_difference(axes: Axes, row: float, arm: Arm, baseline: Arm, factor: in
     axes.text(1.02, row, verdict_of(arm), transform=beside, va="center", color=style["color"])
 
 
-def cost(comparison: Comparison) -> Iterator[Chart]:
+def cost(comparison: Results) -> Iterator[Chart]:
     if sum(map(_has_cost, comparison["arms"])) < 2:
         return
     names, styles = marks.labels(comparison), marks.styles(comparison)
@@ -114,5 +116,5 @@ def cost(comparison: Comparison) -> Iterator[Chart]:
     yield Chart("cost", "Score against cost", caption, figure)
 
 
-def _has_cost(arm: Arm) -> bool:
+def _has_cost(arm: ArmResult) -> bool:
     return known(arm["cost"]) and known(arm["mean"])

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from torchdrop.report.reading import Arm, Comparison, families, known
+from torchdrop.report.reading import ArmResult, Results, families, known
 
 
-def sweeps(comparison: Comparison) -> list[list[Arm]]:
+def sweeps(comparison: Results) -> list[list[ArmResult]]:
     """Return the scored arms of each sweep that has more than one."""
     scored = ([a for a in arms if known(a["mean"])] for arms in families(comparison).values())
     return [arms for arms in scored if len(arms) > 1]
 
 
-def varying(arms: list[Arm]) -> list[str]:
+def varying(arms: list[ArmResult]) -> list[str]:
     shared = (key for key in arms[0]["values"] if all(key in arm["values"] for arm in arms))
     return [key for key in shared if len({arm["values"][key] for arm in arms}) > 1]
 
@@ -21,17 +21,17 @@ def short_name(key: str) -> str:
     return key.rpartition(".")[2]
 
 
-def section(arms: list[Arm], free: list[str]) -> list[Arm]:
+def section(arms: list[ArmResult], free: list[str]) -> list[ArmResult]:
     """Return arms that differ only in ``free``: the chosen setting's group, or else the largest."""
     held = [key for key in varying(arms) if key not in free]
-    groups: dict[tuple[float, ...], list[Arm]] = {}
+    groups: dict[tuple[float, ...], list[ArmResult]] = {}
     for arm in arms:
         groups.setdefault(tuple(arm["values"][key] for key in held), []).append(arm)
     usable = [group for group in groups.values() if varying(group) == free]
     return max(usable, key=lambda g: (any(arm["chosen"] for arm in g), len(g)), default=[])
 
 
-def section_name(arms: list[Arm]) -> str:
+def section_name(arms: list[ArmResult]) -> str:
     """Return the sweep's spec, with the numbers that these arms share filled in."""
     family, values, free = arms[0]["family"], arms[0]["values"], varying(arms)
     first, *rest = family.split("=*")
