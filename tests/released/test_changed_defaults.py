@@ -59,6 +59,8 @@ def test_a_finished_run_is_repeated_on_its_rows():
         last_lines = [reader.line_num for _ in reader]
     # The stored numbers are those of the lines on which the rows start.
     assert [last_lines[row - 2] + 1 for row in held_out("again")] == held_out("finished")
+    settings = read("again/result.json")["settings"]
+    assert (settings["features"], settings["read_as"]) == ("pooled", "pair")
 
 
 @pytest.mark.usefixtures("performed")

@@ -137,5 +137,11 @@ def _read(path: Path) -> dict[Any, Any]:
         raise TorchdropError(f"{path} should give settings by name, such as epochs and lr.")
     if not isinstance(values.get("settings"), dict):
         return values
-    # A run from before --copies existed is repeated on the same rows.
-    return {"copies": "anywhere"} | values["settings"]
+    # A run from before these flags existed is repeated with what it did without them.
+    settings, meant = values["settings"], {"copies": "anywhere"}
+    if settings.get("head") == "probe" and values.get("modality") == "text":
+        if values.get("task") != "tokens":
+            meant["features"] = "pooled"
+        if len(values.get("columns", {}).get("inputs", ())) == 2:
+            meant["read_as"] = "pair"
+    return meant | settings

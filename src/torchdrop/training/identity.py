@@ -20,7 +20,7 @@ LEFT_KEY = "left to the run"
 """The key of the flags that the user did not give. It is stored, and never compared."""
 
 _DEFAULTS = Settings(model="", train=Path(), method="").to_json()
-MEANT_WHEN_MISSING = {"copies": "anywhere", "read_as": "pair"}
+MEANT_WHEN_MISSING = {"copies": "anywhere", "read_as": "pair", "features": "pooled"}
 """What a folder from before a flag existed was written with, where that is not its default."""
 _FORMER_DEFAULTS: dict[str, Callable[[Any], bool]] = {
     "lr": lambda value: value == 1e-4,
@@ -45,7 +45,7 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[s
     ]
 
 
-def left_to_the_run(given: Settings, stored: Mapping[str, Any]) -> dict[str, list[str]]:
+def left_to_the_run(given: Settings, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the entry that lets `resumed` tell a run's own choices from those of its user."""
     names = ["copies", *(field.name for field in fields(TrainingSettings))]
     left = {flag(name) for name in names if getattr(given, name) is None}
@@ -64,16 +64,21 @@ def resumed(
     if not stored:
         return given
     own = {flag(name): name for name in vars(given)}
+    chosen: dict[str, Any]
     chosen = {own[key]: stored.get(key) for key in stored.get(LEFT_KEY, ()) if key in own}
     chosen |= {name: was for name, was in MEANT_WHEN_MISSING.items() if flag(name) not in stored}
     if LEFT_KEY not in stored:
         for name, was_default in _FORMER_DEFAULTS.items():
             if guess and (value := stored.get(flag(name))) and was_default(value):
                 chosen[name] = value
-        if stored.get("--prefix") is None and "prefix" in task_of(corpus).flags:
+        if stored.get("--prefix") is None:
             chosen["prefix"] = ""
     if len(corpus.input_columns) != 2:  # there is only one way to read them
         chosen.pop("read_as", None)
+    if "prefix" not in task_of(corpus).flags:
+        chosen.pop("prefix", None)
+    if given.head != "probe" or "read_as" not in task_of(corpus).flags:
+        chosen.pop("features", None)
     return replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
 
