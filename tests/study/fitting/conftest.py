@@ -1,44 +1,91 @@
-import pickle
-
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tests.in_process import InThisProcess
-from torchdrop.study.fitting import plan, trials
-from torchdrop.study.runner.local import LocalRunner
-from torchdrop.study.runner.worker import perform
+import torchdrop as td
+from torchdrop.study.budget import Clock
+from torchdrop.study.fitting import refit, search, workers
+from torchdrop.tasks.common import encoders
 
 
 class Jobs(list):
-    """The jobs that were done. ``before`` is called with each, and ``after`` when it has ended."""
+    """The trainings that were done, each with its result. ``before`` is called with each."""
 
-    before = after = staticmethod(lambda job: None)
+    before = staticmethod(lambda job: None)
 
-    def of(self, kind):
-        return [job for job in self if isinstance(job, kind)]
+    @property
+    def on_folds(self):
+        return [job for job, _ in self if job.held_out]
+
+    @property
+    def final(self):
+        return [result for job, result in self if not job.held_out]
 
 
 @pytest.fixture
 def jobs(monkeypatch):
-    done = Jobs()
+    """Keeps a search short, and records its jobs."""
+    done, run = Jobs(), workers.Job.run
 
-    class Worker(InThisProcess):
-        def send(self, assignment):
-            if hasattr(assignment, "pickled_job"):
-                done.before(job := pickle.loads(assignment.pickled_job))
-                done.append(job)
-                perform(assignment, self)
-                done.after(job)
+    def recorded(job, *arguments):
+        done.before(job)
+        done.append((job, run(job, *arguments)))
+        return done[-1][1]
 
-    def with_events(runner, timeout):
-        return [worker for worker in runner._workers if worker.events]
+    monkeypatch.setattr(workers.Job, "run", recorded)
+    monkeypatch.setattr(search, "MOST_TRIALS", 2)
+    monkeypatch.setattr(refit, "MOST_SEEDS", 2)
+    return done
 
-    monkeypatch.setattr(LocalRunner, "_start_worker", lambda runner: Worker(None))
-    monkeypatch.setattr(LocalRunner, "_wait_for_workers", with_events)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
-    monkeypatch.setattr(trials, "MOST_TRIALS", 4)
-    monkeypatch.setattr(plan, "_MOST_HELD_OUT_ROWS", 48)  # two folds of twelve rows
-    monkeypatch.setattr("torchdrop.study.fitting.finishing._MOST_MEMBERS", 2)
-    monkeypatch.setattr("torchdrop.study.fitting.analysis._RESAMPLES", 10)
-    yield done
-    torch.set_num_threads(1)
+
+@pytest.fixture
+def fit(setups, tmp_path, jobs):
+    def fit(train=setups["bert"].train, model=setups["bert"].model, budget="1h", **flags):
+        usual = {"max_steps": 3} if flags.get("fine_tune", True) else {}
+        flags = usual | {"precision": "fp32", "out": tmp_path / "out"} | flags
+        return td.study.fit(train, model=model, budget=budget, **flags)
+
+    return fit
+
+
+@pytest.fixture
+def suggest(monkeypatch):
+    """Sets the encoders that fit chooses among, for any language."""
+
+    def suggest(*given):
+        for name in "ENGLISH", "MULTILINGUAL":
+            monkeypatch.setattr(encoders, name, given)
+
+    return suggest
+
+
+class Machine:
+    """A clock that only work moves: each update, and each row that passes through a model."""
+
+    def __init__(self):
+        self.time, self.update_seconds, self.row_seconds = 0.0, 1.0, 0.01
+        self.slowdown = lambda time: 1
+
+    def work(self, seconds):
+        self.time += seconds * self.slowdown(self.time)
+
+    def _updated(self, optimizer, *_):
+        if not isinstance(optimizer, torch.optim.LBFGS):
+            self.work(self.update_seconds)
+
+    def _ran(self, module, inputs, output):
+        if type(module).__name__ == "BertEmbeddings" and not torch.is_grad_enabled():
+            self.work(self.row_seconds * len(output))
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    own = Machine()
+    monkeypatch.setattr(
+        "torchdrop.study.fitting.api.Clock", lambda budget: Clock(budget, lambda: own.time)
+    )
+    with (
+        register_optimizer_step_post_hook(own._updated),
+        torch.nn.modules.module.register_module_forward_hook(own._ran),
+    ):
+        yield own

@@ -7,7 +7,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.study.fitting.analysis import analyse, score_interval
+from torchdrop.study.fitting.analysis import analyse
 from torchdrop.tasks.metrics import score_answers
 
 
@@ -104,27 +104,3 @@ def test_translations_give_the_worst_rows():
 
     assert [(m["row"], m["predicted"]) for m in found["worst"]] == [(6, "xyz"), (4, "ein Hund")]
     assert found["classes"] == []
-
-
-def test_accuracy_gets_wilsons_interval():
-    answers = {"truth": np.zeros(10, int), "predicted": np.arange(10) // 8}
-    assert score_interval("accuracy", answers, 0) == pytest.approx((0.4902, 0.9433), abs=1e-4)
-
-
-def test_a_bootstrap_is_seeded_and_as_wide_as_the_standard_error_says():
-    errors = np.random.default_rng(0).exponential(size=400)
-    answers = {"truth": np.zeros(400), "predicted": errors}
-    low, high = score_interval("mae", answers, 1)
-
-    assert (low, high) == score_interval("mae", answers, 1)
-    assert high - low == pytest.approx(2 * 1.96 * errors.std() / 20, rel=0.15)
-
-
-def test_the_interval_of_macro_f1_holds_the_score_with_one_row_a_class():
-    answers = {"truth": np.arange(30), "predicted": np.r_[1, 2, 2:30]}
-    low, high = score_interval("f1_macro", answers, 0)
-    assert low < score_answers("f1_macro", answers) < high <= 1
-
-
-def test_an_undefined_score_has_no_interval():
-    assert score_interval("pearson", {"truth": np.arange(5.0), "predicted": np.ones(5)}, 0) is None

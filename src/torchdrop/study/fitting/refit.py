@@ -114,10 +114,6 @@ def _train_on_all_rows(
         {k: v / len(done) for k, v in total.items()}, strict=False
     )
     detail += ", on all rows" + (f"; the mean weights of {len(done)} seeds" if done[1:] else "")
-    if problem.has_fixed_length and done[0] < wanted:
-        problem.note(
-            f"Time ran out after {done[0]:,} of {wanted:,} updates. Pass a larger --budget."
-        )
     final = FinalModel(setup, recipe, trial, detail, done[0], problem.clock.spent - started)
     return _calibrated(
         final, trial.temperature if trial.recipe == recipe else _usual_temperature(setup)
