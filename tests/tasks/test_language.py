@@ -18,5 +18,3 @@ from torchdrop.tasks.common.language import is_english
 )
 def test_english_is_told_from_other_languages(text, english):
     assert is_english(Examples(Path(), [(text,)], ["a"], [1])) == english
-
-

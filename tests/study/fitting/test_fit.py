@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -113,7 +112,9 @@ def test_the_encoder_with_the_least_frozen_loss_is_chosen_and_each_score_is_kept
 ):
     monkeypatch.setattr(search, "MOST_TRIALS", 1)
     blind, seeing = blind_model(tmp_path / "blind"), setups["bert"].model
-    suggest(Encoder(blind), Encoder(seeing, 2, prefix="the "), Encoder("acme/large", 1e9, None, True))
+    suggest(
+        Encoder(blind), Encoder(seeing, 2, prefix="the "), Encoder("acme/large", 1e9, None, True)
+    )
     result = fit(model=None, fine_tune=False)
     worse, better = result["fit"]["encoders"]
     assert (worse["model"], better["model"]) == (blind, seeing)
@@ -204,14 +205,18 @@ def test_every_task_ends_in_a_model_and_a_report(case, fit, setups, tmp_path, mo
 
 
 def test_a_regression_that_was_saved_early_still_answers_in_the_labels_units(fit, tmp_path):
-    rows = tiny.write_reviews(tmp_path / "a.csv", labels={"bad": 100.5, "fair": 200.5, "good": 300.5})
+    rows = tiny.write_reviews(
+        tmp_path / "a.csv", labels={"bad": 100.5, "fair": 200.5, "good": 300.5}
+    )
     fit(tmp_path / "a.csv")
     answers = np.array(predicted(tmp_path / "out", tmp_path / "a.csv"), float)
     assert np.abs(answers - [label for _, label in rows]).mean() < 40
 
 
 def test_optuna_searches_once_the_portfolio_is_scored(fit, jobs, monkeypatch):
-    monkeypatch.setattr("torchdrop.study.fitting.portfolio.PORTFOLIO", ("default", "dropblock", "none"))
+    monkeypatch.setattr(
+        "torchdrop.study.fitting.portfolio.PORTFOLIO", ("default", "dropblock", "none")
+    )
     monkeypatch.setattr(search, "MOST_TRIALS", 3)
     fit(max_steps=1)
     tried = [job.settings for job in jobs.on_folds[::5]]
@@ -308,7 +313,10 @@ def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
     suggest(Encoder(setups["bert"].model))
     assert main(["fit", str(setups["bert"].train), "--no-fine-tune"]) == 0
     printed = capsys.readouterr().out
-    assert "looks English" in printed and "--no-fine-tune" not in printed.split("Fine-tune it")[1].split("\n")[1]
+    assert (
+        "looks English" in printed
+        and "--no-fine-tune" not in printed.split("Fine-tune it")[1].split("\n")[1]
+    )
     assert (tmp_path / "runs/reviews/model/config.json").exists() and not jobs
     flags = ["--method", "rdrop", "--max-steps", "1", "--overwrite"]
     assert main(["fit", str(setups["bert"].train), *flags]) == 0

@@ -78,7 +78,9 @@ def test_a_full_disk_keeps_the_first_model_and_the_finished_folds(fit, jobs, tmp
     assert fit()["fit"]["finished"] and len(jobs.on_folds) == 11
 
 
-def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_resumes(fit, jobs, tmp_path):
+def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_resumes(
+    fit, jobs, tmp_path
+):
     fit()
     before = files(tmp_path / "out/model"), (tmp_path / "out/result.json").read_bytes()
     jobs.clear()

@@ -40,7 +40,9 @@ def test_among_equal_recipes_the_first_is_seldom_replaced():
     assert 0 < replaced / 400 < 0.07
 
 
-@pytest.mark.parametrize(("lead", "presumes", "winner"), [(0.02, True, 1), (0.5, True, 0), (-0.02, False, 0)])
+@pytest.mark.parametrize(
+    ("lead", "presumes", "winner"), [(0.02, True, 1), (0.5, True, 0), (-0.02, False, 0)]
+)
 def test_frozen_or_fine_tuned_is_presumed_until_the_rows_say_otherwise(lead, presumes, winner):
     noise = np.resize([0.5, -0.5], 100)
     trials = [trial(2 + noise - lead, None), trial(np.full(100, 2.0))]

@@ -53,8 +53,14 @@ def final_result(
             problem.note("There was no time to score the test rows. Pass a larger --budget.")
     wanted = search.candidate(final.recipe).updates(final.recipe) if problem.fine_tune else 0
     if problem.has_fixed_length and 0 < final.updates < wanted:
-        problem.note(f"Time ran out after {final.updates:,} of {wanted:,} updates. Pass a larger --budget.")
-    if problem.corpus.unlabelled and search.best.no_probe and not any(t.recipe.unlabelled for t in search.trials):
+        problem.note(
+            f"Time ran out after {final.updates:,} of {wanted:,} updates. Pass a larger --budget."
+        )
+    if (
+        problem.corpus.unlabelled
+        and search.best.no_probe
+        and not any(t.recipe.unlabelled for t in search.trials)
+    ):
         problem.note("The unlabelled rows were not used. Pass a larger --budget.")
     ladder = _ladder(search, final)
     fitted = _fitted(problem, final, ladder, encoders, tested)
