@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks.few_labels [peers] [unlabelled] [tasks]
+"""Usage: python -m benchmarks.few_labels [peers] [copies] [unlabelled] [tasks]
 
 Runs what has no stored score yet, and prints Markdown tables. TORCHDROP_DATA names the folder of
 the public data. Run it with nothing else running.
@@ -22,21 +22,23 @@ from torchdrop.training.hardware import choose_device, choose_precision
 
 def main(arguments: list[str] | None = None) -> int:
     options, failures = _parse(arguments), 0
-    for name in options.suites or ["peers"]:
-        suite = SUITES[name]
+    for title in options.suites or ["peers"]:
+        suite = SUITES[title]
         budget = options.budget or suite.budget
         keys = [
-            {"set": set_name, "contender": contender, "rows": options.rows, "budget": budget}
-            for set_name in suite.sets
-            for contender in suite.contenders
-            if set_name in options.sets and contender in options.contenders
+            {"set": name, "draw": draw, "contender": who, "rows": options.rows, "budget": budget}
+            for draw in range(options.draws)
+            for name in suite.sets
+            for who in suite.contenders
+            if name in options.sets and who in options.contenders
+            if draw == 0 or SETS[name].is_drawn
         ]
         for key in [] if options.table else keys:
             stored = any(results.is_same(key, run) for run in results.load(options.results))
             if options.again or not stored:
                 failures += not _run(key, options)
         shown = results.tables(results.load(options.results), suite, options.rows, budget)
-        print(f"\n## {name}\n\n{shown}", flush=True)
+        print(f"\n## {title}\n\n{shown}", flush=True)
     return int(failures > 0)
 
 
@@ -47,29 +49,26 @@ def _run(key: results.Run, options: argparse.Namespace) -> bool:
     # An interrupted run starts again, or else it would have had more time than the others.
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    files = chosen.write(Path(os.environ["TORCHDROP_DATA"]), folder, options.rows == "test")
-    _download(chosen.model)
+    data = Path(os.environ["TORCHDROP_DATA"])
+    files = chosen.write(data, folder, options.rows == "test", key["draw"])
+    ours = (
+        r for r in results.load(options.results) if results.is_same(key | {"contender": "fit"}, r)
+    )
+    encoder = next((tuple(run["encoder"]) for run in ours), None)
     precision = choose_precision("auto", choose_device())  # the peers' trainers get fit's
     os.environ["ACCELERATE_MIXED_PRECISION"] = "no" if precision == "fp32" else precision
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     try:
-        job = Job(chosen, files, key["budget"], folder)
+        job = Job(chosen, files, key["budget"], folder, encoder, options.released)
         run = CONTENDERS[key["contender"]](job)
     except RunFailedError as error:
         print(f"failed: {error}", file=sys.stderr)
         return False
-    results.add(options.results, {**key, "threads": options.threads, "precision": precision, **run})
+    machine = {"machine": options.machine, "threads": options.threads, "precision": precision}
+    results.add(options.results, key | machine | run)
     print(f"{run['score']} in {run['seconds']:.0f} s", file=sys.stderr)
     return True
-
-
-def _download(model: str) -> None:
-    """Fetch a model before the clock starts."""
-    from huggingface_hub import snapshot_download
-
-    if not model.startswith("scratch/"):
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
 
 
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -79,6 +78,9 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--sets", nargs="+", choices=SETS, default=SETS, help="run only these")
     add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="run only these")
     add("--rows", choices=["dev", "test"], default="dev", help="test is for the final run")
+    add("--draws", type=int, default=2, help="of the training rows, where the split is not fixed")
+    add("--released", type=Path, metavar="SRC", help="an earlier release, to run its fit as well")
+    add("--machine", help="names this machine: only runs on the same one are paired")
     add("--budget", type=int, metavar="SECONDS", help="in place of the suite's own")
     threads = os.environ.get("OMP_NUM_THREADS") or os.cpu_count()
     add("--threads", type=int, default=threads, help="for every contender")
@@ -91,6 +93,8 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.error(f"no suite {min(unknown)!r}; choose from {', '.join(SUITES)}")
     if not options.table and not os.environ.get("TORCHDROP_DATA"):
         parser.error("set TORCHDROP_DATA to the folder of the public data")
+    if not options.table and not options.machine:
+        parser.error("pass --machine, such as --machine epyc-1")
     return options
 
 

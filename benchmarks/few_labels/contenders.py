@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.few_labels.process import watch
-from benchmarks.few_labels.sets import Files, Set
+from benchmarks.few_labels.process import RunFailedError, watch
+from benchmarks.few_labels.sets import Files, Set, read_csv, with_near_copies, write_csv
+from benchmarks.few_labels.suites import PEERS
 
 _TORCHDROP = (sys.executable, "-m", "torchdrop")
-_PILOT_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -25,51 +25,56 @@ class Job:
     """In seconds."""
     folder: Path
     """An empty folder for what the contender writes."""
+    encoder: tuple[str, str] | None = None
+    """The model that ``fit`` chose on these rows, and its prefix. The peers get the same."""
+    released: Path | None = None
+    """The ``src`` folder of an earlier release."""
 
     @property
     def out(self) -> Path:
         return self.folder / "out"
 
-    @property
-    def flags(self) -> list[str]:
-        return ["--model", self.set.model, "--metric", self.set.metric, *self.set.flags]
 
-
-def _fit(job: Job, *flags: object) -> dict[str, Any]:
-    data = [job.files.train, "--test", job.files.scored, *job.flags, *flags]
-    command = [*_TORCHDROP, "fit", *data, "--budget", f"{job.budget}s", "--out", job.out]
-    measured, result = watch(command, job.out), _result(job.out)
+def _fit(job: Job, *flags: object, source: Path | None = None) -> dict[str, Any]:
+    data = [job.files.train, "--test", job.files.scored, "--metric", job.set.metric]
+    more = [*job.set.flags, *flags, "--budget", f"{job.budget}s", "--out", job.out]
+    measured = watch([*_TORCHDROP, "fit", *data, *more], job.out, source)
+    result = _result(job.out)
+    fit, settings = result["fit"], result["settings"]
     return {
-        "score": result["fit"]["score"],
-        "calibration_error": result["fit"]["calibration_error"],
-        "chosen": result["method"],
+        "score": result["test_metrics"] and fit["score"],
+        "stated": fit.get("held_out_score"),
+        "stated_interval": fit.get("held_out_interval"),
+        "stated_step": fit.get("held_out_step"),
+        "stated_rows": fit["held_out_rows"],
+        "calibration_error": fit["calibration_error"],
+        "encoder": [settings["model"], settings["prefix"] or ""],
+        "chosen": result["ladder"][-1]["detail"],
         "held_out": {step["name"]: step["score"] for step in result["ladder"][:-1]},
         **measured,
     }
+
+
+def _released(job: Job) -> dict[str, Any]:
+    if job.released is None:
+        raise RunFailedError("pass --released with the src folder of an earlier release")
+    return _fit(job, source=job.released.resolve())
+
+
+def _fit_copies(job: Job) -> dict[str, Any]:
+    write_csv(job.files.train, with_near_copies(read_csv(job.files.train), 0))
+    return _fit(job)
 
 
 def _fit_unlabelled(job: Job, *flags: str) -> dict[str, Any]:
     return _fit(job, "--unlabelled", job.files.unlabelled, *flags)
 
 
-def _train(job: Job) -> dict[str, Any]:
-    """A default ``train`` that lasts the budget. A run beforehand gives its speed."""
-
-    def run(steps: int, out: Path, *flags: object) -> dict[str, Any]:
-        data = ["--train", job.files.train, *job.flags, *flags, "--method", "default"]
-        length = ["--max-steps", steps, "--eval-every", steps]
-        return watch([*_TORCHDROP, "train", *data, *length, "--out", out], out)
-
-    pilot = job.folder / "pilot"
-    whole, training = run(_PILOT_STEPS, pilot)["seconds"], _result(pilot)["train_seconds"]
-    steps = max(1, round((job.budget - (whole - training)) * _PILOT_STEPS / training))
-    measured = run(steps, job.out, "--test", job.files.scored)
-    score = _result(job.out)["test_metrics"][job.set.metric]
-    return {"score": score, "chosen": f"{steps} steps", **measured}
-
-
 def _peer(name: str, job: Job) -> dict[str, Any]:
-    arguments = [name, job.set.model, job.files.train, job.files.scored, job.budget, job.out]
+    if job.encoder is None:
+        raise RunFailedError("run fit first, since the peers get the encoder that it chooses")
+    data = [job.files.train, job.files.scored, job.set.metric]
+    arguments = [name, *job.encoder, *data, job.budget, job.out]
     measured = watch([sys.executable, "-m", "benchmarks.few_labels.peers", *arguments], job.out)
     return {**_result(job.out), **measured}
 
@@ -78,11 +83,11 @@ def _result(out: Path) -> dict[str, Any]:
     return json.loads((out / "result.json").read_bytes())
 
 
-PEERS = ("frozen", "tfidf", "setfit", "trainer")
 CONTENDERS: dict[str, Callable[[Job], dict[str, Any]]] = {
     "fit": _fit,
+    "released": _released,
+    "fit-copies": _fit_copies,
     "fit-unlabelled": _fit_unlabelled,
     "fit-unlabelled-no-noise": lambda job: _fit_unlabelled(job, "--method", "consistency:p=0"),
-    "train": _train,
     **{name: partial(_peer, name) for name in PEERS},
 }

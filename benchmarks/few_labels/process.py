@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import time
 from contextlib import suppress
@@ -16,8 +17,11 @@ class RunFailedError(Exception):
     """A contender's command ended with an error."""
 
 
-def watch(command: list[object], out: Path) -> dict[str, float | None]:
+def watch(command: list[object], out: Path, source: Path | None = None) -> dict[str, float | None]:
     """Run a command that writes to the folder ``out``, with its output in a log beside that.
+
+    Args:
+        source: A folder to import from before any other.
 
     Returns:
         Its wall time, the seconds until ``out/model`` first existed, and the peak of the summed
@@ -25,7 +29,9 @@ def watch(command: list[object], out: Path) -> dict[str, float | None]:
     """
     log, start, saved, peak = out.with_suffix(".log"), time.monotonic(), None, 0
     with log.open("wb") as file:
-        process = psutil.Popen(list(map(str, command)), stdout=file, stderr=subprocess.STDOUT)
+        env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+        words = list(map(str, command))
+        process = psutil.Popen(words, stdout=file, stderr=subprocess.STDOUT, env=env)
         status = None
         while status is None:
             peak = max(peak, _resident_bytes(process))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,17 +11,16 @@ from typing import Any
 from scipy import stats
 
 from benchmarks.few_labels.sets import SETS
-from benchmarks.few_labels.suites import Suite
+from benchmarks.few_labels.suites import PEERS, Suite
 from torchdrop.storage import write_atomically
 
 Run = dict[str, Any]
-_KEY = ("set", "contender", "rows", "budget")
+_KEY = ("set", "draw", "contender", "rows", "budget")
 _COSTS = {
     "calibration_error": ("Calibration error", ".3f"),
     "seconds": ("Seconds", ".0f"),
-    "first_model_seconds": ("Seconds to a model", ".0f"),
+    "first_model_seconds": ("First model", ".0f"),
     "peak_gb": ("Peak GB", ".2f"),
-    "threads": ("Threads", "d"),
 }
 
 
@@ -39,29 +39,57 @@ def add(path: Path, run: Run) -> None:
 
 
 def tables(runs: list[Run], suite: Suite, rows: str, budget: int) -> str:
-    """Return a suite's scores, then what its runs of ``fit`` cost. A missing run leaves a gap."""
+    """Return a suite's scores and leads, then its runs of ``fit``. A missing run leaves a gap."""
     found = {
-        (r["set"], r["contender"]): r for r in runs if (r["rows"], r["budget"]) == (rows, budget)
+        (run["set"], run["draw"], run["contender"]): run
+        for run in runs
+        if (run["rows"], run["budget"]) == (rows, budget) and run["set"] in suite.sets
     }
-    scores = {}
-    for name in suite.sets:
-        ours, *others = (_points(found.get((name, contender))) for contender in suite.contenders)
-        scores[name] = [ours, *others, None if None in (ours, *others) else ours - max(others)]
-    lines = [[name, SETS[name].metric, *map(_cell, row)] for name, row in scores.items()]
-    if len({SETS[name].metric for name in suite.sets}) == 1:
-        columns = zip(*scores.values(), strict=True)
-        lines.append(["Mean", "", *(_cell(None if None in c else fmean(c)) for c in columns)])
-    costs = [
-        [*key, *(_cell(found[key][field], form) for field, (_, form) in _COSTS.items())]
-        for key in ((name, contender) for name in suite.sets for contender in suite.contenders)
-        if key in found and key[1].startswith("fit")
+    draws = sorted({key[:2] for key in found}, key=lambda k: (suite.sets.index(k[0]), k[1]))
+    scores = [
+        [
+            name,
+            str(draw + 1),
+            *(_cell(_points(found.get((name, draw, c)))) for c in suite.contenders),
+        ]
+        for name, draw in draws
     ]
+    first, *others = suite.contenders
+    rivals = {other: [other] for other in others}
+    if set(PEERS) <= set(others):
+        rivals["the best peer"] = list(PEERS)
+    leads = [
+        [title, str(len(gains)), difference(gains)]
+        for title, names in rivals.items()
+        if (gains := _leads(found, first, names))
+    ]
+    details = [_details(found[key]) for draw in draws if (key := (*draw, first)) in found]
+    titles = ["Set", "Encoder", "Score", "Stated", *(title for title, _ in _COSTS.values())]
     blocks = [
         f"On {rows} rows, with {budget} s for each run.",
-        markdown(["Set", "Metric", *suite.contenders, "Lead over the next best"], lines),
-        costs and markdown(["Set", "Run", *(title for title, _ in _COSTS.values())], costs),
+        markdown(["Set", "Draw", *suite.contenders], scores),
+        leads and markdown([f"Lead of {first} over", "Sets", "Points"], leads),
+        details and markdown(titles, details),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _leads(found: dict[Any, Run], first: str, rivals: list[str]) -> list[float]:
+    """Return each set's mean lead over the best of ``rivals``, from draws that shared a machine."""
+    pairs = defaultdict(list)
+    for (name, draw, contender), run in found.items():
+        others = [found.get((name, draw, rival), {}) for rival in rivals]
+        if contender == first and all(other.get("machine") == run["machine"] for other in others):
+            pairs[name].append([_points(run) - _points(other) for other in others])
+    return [min(map(fmean, zip(*draws, strict=True))) for draws in pairs.values()]
+
+
+def _details(run: Run) -> list[str]:
+    low, high = (_points(run | {"score": end}) for end in run["stated_interval"] or (None, None))
+    stated = f"{_cell(_points(run | {'score': run['stated']}))} [{_cell(low)}, {_cell(high)}]"
+    stated += "" if run["stated_step"] != "Frozen" else ", frozen"
+    costs = (_cell(run[field], form) for field, (_, form) in _COSTS.items())
+    return [run["set"], run["encoder"][0].rpartition("/")[2], _cell(_points(run)), stated, *costs]
 
 
 def _points(run: Run | None) -> float | None:

@@ -139,6 +139,28 @@ def _read_sst2(data: Path) -> Splits:
     return whole, test_rows
 
 
+def with_near_copies(rows: list[Row], seed: int) -> list[Row]:
+    """Add near copies of some rows, as an inbox holds them, until they are a third of all."""
+    rng = random.Random(seed)
+
+    def with_typo(text: str) -> str:
+        at = rng.randrange(len(text))
+        return text[:at] + text[at + 1 :]
+
+    changes = (
+        str.upper,
+        with_typo,
+        "Re: {}".format,
+        "Hi, {}".format,
+        "{} thanks".format,
+        "{}!".format,
+    )
+    copies = [
+        (rng.choice(changes)(text), label) for text, label in rng.choices(rows, k=len(rows) // 2)
+    ]
+    return _shuffled(rows + copies, seed)
+
+
 def _hold_out(rows: Sequence, seed: int, parts: int = 5) -> tuple[list, list]:
     """Split a set that is otherwise trained on whole into training and development rows."""
     mixed, held = _shuffled(rows, seed), min(len(rows) // parts, DEV_ROWS)

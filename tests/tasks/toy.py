@@ -12,7 +12,7 @@ from torchdrop.tasks.common.defaults import TrainingDefaults
 from torchdrop.tasks.common.loading import load_config, load_weights
 from torchdrop.tasks.common.tokenization import load_tokenizer
 from torchdrop.tasks.model import EncodedSplit, TaskModel
-from torchdrop.tasks.predictor import Prediction, Predictor
+from torchdrop.tasks.predictor import Predictor, RowPrediction
 
 
 class MarkingTask(Task):
@@ -73,7 +73,7 @@ class MarkingPredictor(Predictor):
         self.tokenizer = load_tokenizer(folder, trust)
 
     def predict(self, inputs, samples):
-        return [Prediction(self._marked_words(text)) for (text,) in inputs]
+        return [RowPrediction(self._marked_words(text)) for (text,) in inputs]
 
     def _marked_words(self, text):
         batch = self.tokenizer(text, add_special_tokens=False, return_tensors="pt")

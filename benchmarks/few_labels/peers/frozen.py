@@ -1,39 +1,25 @@
-"""Frozen, mean-pooled embeddings with a cross-validated logistic regression."""
+"""sentence-transformers' frozen embeddings, with a cross-validated logistic regression."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-import torch
+from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.metrics import log_loss, make_scorer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
-from transformers import AutoModel, AutoTokenizer
 
-from benchmarks.few_labels.peers import Answer, Problem
-
-_BATCH = 32
+from benchmarks.few_labels.peers import Answer, Problem, tuning
 
 
 def solve(problem: Problem) -> Answer:
-    features = embed(problem.model, problem.texts + problem.questions)
+    features = SentenceTransformer(problem.model).encode(problem.texts + problem.questions)
     train, questions = np.split(features, [len(problem.texts)])
     head, chosen = tune_head(train, problem.labels)
-    return Answer.from_probabilities(head.predict_proba(questions), chosen)
-
-
-@torch.no_grad()
-def embed(name: str, texts: list[str]) -> Any:
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
-    order, means = np.argsort([len(text) for text in texts]), []
-    for start in range(0, len(texts), _BATCH):
-        rows = [texts[i] for i in order[start : start + _BATCH]]
-        batch = tokenizer(rows, padding=True, truncation=True, return_tensors="pt")
-        mask = batch["attention_mask"][..., None]
-        means.append((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
-    return torch.cat(means).numpy()[np.argsort(order)]
+    return Answer.from_head(head, questions, chosen)
 
 
 def tune_head(features: Any, labels: Any) -> tuple[Pipeline, str]:
@@ -47,16 +33,21 @@ def tune_head(features: Any, labels: Any) -> tuple[Pipeline, str]:
     }
     candidates = [(name, c) for name in scalings for c in (0.3, 1, 3, 10, 30, 100, 1000)]
 
+    head, penalty, options = tuning(LogisticRegression(max_iter=500), labels)
+    if labels.ndim == 1:
+        # A fold may lack a rare class.
+        loss = {"greater_is_better": False, "response_method": "predict_proba"}
+        options["scoring"]["tie"] = make_scorer(log_loss, labels=np.unique(labels), **loss)
+
     def best(scores: dict[str, Any]) -> int:
-        accuracy = scores["mean_test_accuracy"].round(6)
-        return int(np.lexsort((scores["mean_test_neg_log_loss"], accuracy))[-1])
+        score = scores["mean_test_score"].round(6)
+        return int(np.lexsort((scores.get("mean_test_tie", score), score))[-1])
 
     search = GridSearchCV(
-        Pipeline([("scale", "passthrough"), ("head", LogisticRegression(max_iter=500))]),
-        [{"scale": [scalings[n][0]], "head__C": [c / scalings[n][1]]} for n, c in candidates],
-        scoring=["accuracy", "neg_log_loss"],
-        cv=StratifiedKFold(5, shuffle=True, random_state=0),
+        Pipeline([("scale", "passthrough"), ("head", head)]),
+        [{"scale": [scalings[n][0]], penalty: [c / scalings[n][1]]} for n, c in candidates],
         refit=best,
+        **options,
     ).fit(features, labels)
     name, c = candidates[search.best_index_]
     return search.best_estimator_, f"{name}, C {c:g}"

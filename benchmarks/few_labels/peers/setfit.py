@@ -13,7 +13,8 @@ from benchmarks.few_labels.peers.frozen import tune_head
 
 
 def solve(problem: Problem) -> Answer:
-    model = SetFitModel.from_pretrained(problem.model)
+    strategy = "one-vs-rest" if problem.labels.ndim > 1 else None
+    model = SetFitModel.from_pretrained(problem.model, multi_target_strategy=strategy)
     # The head is tuned first, since a body that knows these rows makes any head look good.
     model.model_head, head = tune_head(model.encode(problem.texts), problem.labels)
     with tempfile.TemporaryDirectory() as folder:
@@ -28,5 +29,5 @@ def solve(problem: Problem) -> Answer:
         schedule = ScheduleByTime(arguments.body_embedding_learning_rate, problem.deadline)
         rows = Dataset.from_dict({"text": problem.texts, "label": problem.labels})
         Trainer(model, arguments, train_dataset=rows, callbacks=[schedule]).train()
-    probabilities = model.predict_proba(problem.questions, as_numpy=True)
-    return Answer.from_probabilities(probabilities, f"{head}, {schedule.steps} steps")
+    features = model.encode(problem.questions)
+    return Answer.from_head(model.model_head, features, f"{head}, {schedule.steps} steps")

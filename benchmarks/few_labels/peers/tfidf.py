@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.few_labels.peers import Answer, Problem
+from benchmarks.few_labels.peers import Answer, Problem, tuning
 
 
 def solve(problem: Problem) -> Answer:
     words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
     features = FeatureUnion([("words", words), ("characters", characters)])
+    svm, penalty, options = tuning(LinearSVC(random_state=0, tol=0.01), problem.labels)
     search = GridSearchCV(
-        Pipeline([("features", features), ("svm", LinearSVC(random_state=0, tol=0.01))]),
+        Pipeline([("features", features), ("head", svm)]),
         {
             "features__transformer_weights": [{"words": weight} for weight in (0.5, 1, 2)],
-            "svm__C": [0.03, 0.3, 3],
+            penalty: [0.03, 0.3, 3],
         },
-        cv=StratifiedKFold(5, shuffle=True, random_state=0),
+        refit="score",
+        **options,
     ).fit(problem.texts, problem.labels)
     weights, c = search.best_params_.values()
     chosen = f"words weighted {weights['words']:g}, C {c:g}"

@@ -14,6 +14,7 @@ from torchdrop.settings import Settings
 from torchdrop.study.fitting.request import FitRequest
 
 METHODS = ("unidrop+moredrop",)
+ROWS = 300
 SEEDS = 3
 STEPS = 150
 BUDGET = 120
@@ -24,7 +25,10 @@ def demo(
     fit: Annotated[bool, typer.Option("--fit", help="Show fit, and not compare.")] = False,
 ) -> None:
     """Show compare or fit on handwritten digits, offline."""
-    print("A small ViT learns scikit-learn's handwritten digits from 300 images.\n", flush=True)
+    model = "ResNet" if fit else "ViT"
+    print(
+        f"A small {model} learns scikit-learn's handwritten digits from 300 images.\n", flush=True
+    )
     if fit:
         _fit(out)
     else:
@@ -33,10 +37,15 @@ def demo(
 
 def _fit(out: Path) -> None:
     with explain_stops(out):
-        train = _write_digits(out, "torchdrop-digits-train", slice(300))
-        test = _write_digits(out, "torchdrop-digits-test", slice(300, None))
+        from torchdrop.cli.digits import drawn_rows, logistic_regression_accuracy
+
+        train_rows, test_rows = drawn_rows(ROWS)
+        train = _write_digits(out, "torchdrop-digits-train", train_rows)
+        test = _write_digits(out, "torchdrop-digits-test", test_rows)
     given = {"test": test, "precision": "fp32"}
-    fit_and_print(FitRequest(train, out, BUDGET, ("scratch/vit",), given))
+    fit_and_print(FitRequest(train, out, BUDGET, ("scratch/resnet18-quarter",), given))
+    baseline = logistic_regression_accuracy(train_rows, test_rows)
+    print(f"\nA logistic regression on the same pixels scores {baseline:.2%} on those test rows.")
     print("\nFor your own data, see `torchdrop fit --help`.")
 
 
@@ -48,7 +57,7 @@ def _compare(out: Path) -> None:
             model="scratch/vit",
             train=_write_digits(out),
             method="default",
-            limit=300,
+            limit=ROWS,
             max_steps=STEPS,
             batch_size=32,
             eval_every=25,
@@ -58,7 +67,9 @@ def _compare(out: Path) -> None:
     print("\nFor your own data, see `torchdrop compare --help`.")
 
 
-def _write_digits(out: Path, name: str = "torchdrop-digits", rows: slice = slice(None)) -> Path:
+def _write_digits(
+    out: Path, name: str = "torchdrop-digits", rows: list[int] | slice = slice(None)
+) -> Path:
     from torchdrop.cli.digits import write_digits
 
     file = out / f"{name}.parquet"

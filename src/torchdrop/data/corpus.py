@@ -60,7 +60,7 @@ class Corpus:
             rows["eval"] = [row for row in rows["train"] if held[row]]
             rows["train"] = [row for row in rows["train"] if not held[row]]
             splits.update(train=whole.select(rows["train"]), eval=whole.select(rows["eval"]))
-            notes += _copy_notes(whole, groups)
+            notes += copy_notes(whole, groups)
         if limit is not None:
             sample = sampling.subset(self.strata_of(splits["train"]), limit, seed)
             rows["train"] = [rows["train"][i] for i in sample]
@@ -167,7 +167,7 @@ class Corpus:
         ]
 
 
-def _copy_notes(split: Examples, groups: list[int]) -> list[str]:
+def copy_notes(split: Examples, groups: list[int]) -> list[str]:
     copies = [row for row, first in enumerate(groups) if first != row]
     if not copies:
         return []

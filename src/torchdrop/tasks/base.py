@@ -17,7 +17,7 @@ from torchdrop.settings import Settings, TrainingSettings
 from torchdrop.tasks.common import encoders
 from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.common.language import is_english
-from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.outcomes import RowOutcome
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
@@ -143,7 +143,7 @@ class Task(ABC):
 
     def outcomes(
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         """Return the model's answers beside the true ones. Without any, a report lists no mistakes.
 
         ``answers`` is what ``TaskModel.answers`` returned for ``examples``, in the same order.

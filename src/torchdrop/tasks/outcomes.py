@@ -10,7 +10,7 @@ from torchdrop.data.images import Stored
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RowOutcome:
     """One thing that a model said of a row, or should have said.
 
     A row with one label has one outcome. A row with several labels or entities has one for each

@@ -12,7 +12,7 @@ Inputs = Sequence[tuple[Any, ...]]
 """The input cells of each row in a batch."""
 
 
-class Prediction(NamedTuple):
+class RowPrediction(NamedTuple):
     """A model's answer to one row, from which ``predict`` makes the cells that it adds."""
 
     prediction: Any = None
@@ -29,7 +29,7 @@ class Predictor(ABC):
         self.model = load_weights(folder, auto_class, load_config(folder, trust), trust).eval()
 
     @abstractmethod
-    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+    def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
         """Return the dense model's predictions, with an uncertainty from ``samples`` sub-models."""
 
     def notes(self) -> list[str]:

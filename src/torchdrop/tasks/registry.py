@@ -112,11 +112,16 @@ def check_flags(task: Task, values: Mapping[str, Any]) -> None:
 
 
 def _describe_group(tasks: list[Task]) -> str:
-    """Name some tasks by their modality if they are all the tasks that have it."""
+    """Name some tasks by their modality, if they are all the tasks that have it."""
     modality = tasks[0].modality
     if tasks == [task for task in TASKS if task.modality == modality]:
         return modality
-    return " or ".join(dict.fromkeys(task.name for task in tasks))
+    names = " or ".join(dict.fromkeys(task.name for task in tasks))
+    return (
+        f"{modality} {names}"
+        if set(TEXT_TASKS) <= set(tasks) and not set(IMAGE_TASKS) & set(tasks)
+        else names
+    )
 
 
 def built_in_task(model: str) -> Task | None:

@@ -48,7 +48,7 @@ class TrainingLoop:
     prepare the next one meanwhile. Only ``metrics`` and the end of ``train`` wait for the device.
 
     Args:
-        learning_rate: Returns the rate after a number of steps, which need not be whole.
+        learning_rate: Returns the rate after a number of steps.
         steps: The length of the training.
         max_grad_norm: Larger gradients are scaled down to this norm.
     """
@@ -57,7 +57,7 @@ class TrainingLoop:
         self,
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
-        learning_rate: Callable[[float], float],
+        learning_rate: Callable[[int], float],
         steps: int,
         precision: Precision = "fp32",
         max_grad_norm: float = math.inf,
@@ -106,9 +106,10 @@ class TrainingLoop:
         finally:
             self.model.eval().zero_grad()
 
-    def _advance(self, time_used: Callable[[], float] | None) -> float:
+    def _advance(self, time_used: Callable[[], float] | None) -> int:
         """Return the place in the schedules, in steps, and move the handle's progress there."""
-        position = max(self.step, time_used() * self.steps if time_used else 0)
+        # In whole steps, so that a training that keeps up does not depend on the clock at all.
+        position = max(self.step, int(time_used() * self.steps) if time_used else 0)
         self.handle.progress = min(position / self.steps, 1.0)
         return position
 

@@ -21,7 +21,7 @@ from torchdrop.training.folder import RunFolder, check_result, read_result
 from torchdrop.training.reporter import Reporter
 
 if TYPE_CHECKING:
-    from torchdrop.tasks.predictor import Prediction, Predictor
+    from torchdrop.tasks.predictor import Predictor, RowPrediction
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _check_label_flags(request: PredictionRequest, task: Task, result: dict[str,
         )
 
 
-def _cells(found: Prediction, top: int) -> dict[str, Any]:
+def _cells(found: RowPrediction, top: int) -> dict[str, Any]:
     """Return the cells that one row gains, with its ``top`` likeliest labels, by their column."""
     cells = {name: getattr(found, name) for name in ("prediction", "confidence", "uncertainty")}
     if top and found.probabilities is None:

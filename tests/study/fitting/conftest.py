@@ -4,7 +4,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import torchdrop as td
 from torchdrop.study.budget import Clock
-from torchdrop.study.fitting import refit, search, workers
+from torchdrop.study.fitting import refit, search, trials, workers
 from torchdrop.tasks.common import encoders
 
 
@@ -39,13 +39,19 @@ def jobs(monkeypatch):
 
 
 @pytest.fixture
-def fit(setups, tmp_path, jobs):
+def fit(setups, tmp_path, jobs, first_recipe_wins):
     def fit(train=setups["bert"].train, model=setups["bert"].model, budget="1h", **flags):
         usual = {"max_steps": 3} if flags.get("fine_tune", True) else {}
         flags = usual | {"precision": "fp32", "out": tmp_path / "out"} | flags
         return td.study.fit(train, model=model, budget=budget, **flags)
 
     return fit
+
+
+@pytest.fixture
+def first_recipe_wins(monkeypatch):
+    """A few updates of a tiny model could not otherwise be sure to beat its frozen head."""
+    monkeypatch.setattr(trials, "is_clearly_better", lambda *_: False)
 
 
 @pytest.fixture

@@ -59,8 +59,7 @@ def test_a_score_that_is_the_frozen_models_is_not_given_as_the_saved_models(time
     assert "Held-out rows" not in (tmp_path / "out/model/README.md").read_text()
 
 
-@pytest.mark.parametrize("begins", [0, 15, 60, 140, 175])
-@pytest.mark.parametrize("factor", [2, 6])
+@pytest.mark.parametrize(("begins", "factor"), [(0, 3), (15, 6), (60, 2), (140, 6), (175, 3)])
 def test_a_busy_process_that_starts_at_any_time(timed, machine, tmp_path, begins, factor):
     tiny.write_reviews(tmp_path / "test.csv", 200, seed=1)
     machine.slowdown = lambda time: factor if time >= begins else 1

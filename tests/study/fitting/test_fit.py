@@ -249,6 +249,13 @@ def test_the_tokenizers_notes_and_a_failed_recipe_reach_the_result(fit, jobs):
     assert "to 6 tokens" in notes and "is left out" in notes and "It broke." in notes
 
 
+def test_a_frozen_model_that_is_clearly_better_is_kept(setups, jobs, tmp_path):
+    bert = setups["bert"]
+    result = td.study.fit(bert.train, model=bert.model, lr=1.0, max_steps=3, out=tmp_path / "out")
+    assert [step["kept"] for step in result["ladder"]] == [True, False, False, True]
+    assert result["steps"] == 0 and not jobs.final and result["fit"]["score"] > 0.85
+
+
 def test_a_final_training_that_fails_leaves_the_frozen_model_with_its_own_score(fit, jobs):
     def fail(job):
         if not job.held_out:
@@ -271,7 +278,9 @@ def test_it_fits_rows_in_memory_and_writes_no_file(setups, jobs, tmp_path, monke
     assert not any(tmp_path.iterdir())
 
 
-def test_worker_processes_give_what_one_process_gives(setups, tmp_path, monkeypatch):
+def test_worker_processes_give_what_one_process_gives(
+    first_recipe_wins, setups, tmp_path, monkeypatch
+):
     monkeypatch.setattr(search, "MOST_TRIALS", 1)
     bert, flags = setups["bert"], {"max_steps": 3, "lr": 0.01, "precision": "fp32", "budget": "1h"}
     alone, shared = (

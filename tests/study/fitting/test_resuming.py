@@ -8,7 +8,7 @@ import pytest
 import torchdrop as td
 from torchdrop.cli import main
 from torchdrop.study.fitting import portfolio, search
-from torchdrop.study.fitting.journal import Journal
+from torchdrop.study.fitting.journal import TrialJournal
 
 
 def interrupt(fit, jobs, after, **flags):
@@ -66,13 +66,13 @@ def test_a_journal_whose_last_line_was_cut_resumes(fit, jobs, tmp_path, cut):
 
 
 def test_a_full_disk_keeps_the_first_model_and_the_finished_folds(fit, jobs, tmp_path, monkeypatch):
-    def full(journal, recipe, fold, result, save=Journal.save):
+    def full(journal, recipe, fold, result, save=TrialJournal.save):
         if fold == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
         save(journal, recipe, fold, result)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Journal, "save", full)
+        patch.setattr(TrialJournal, "save", full)
         fit()
     assert (tmp_path / "out/model/model.safetensors").exists()
     assert fit()["fit"]["finished"] and len(jobs.on_folds) == 11

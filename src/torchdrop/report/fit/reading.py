@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from torchdrop.report.reading import ClassScores
 
 
-class Step(TypedDict):
+class LadderStep(TypedDict):
     """One entry of ``ladder``."""
 
     name: str
@@ -43,7 +43,7 @@ class Reference(TypedDict):
 
 
 class Mistake(TypedDict):
-    """A stored ``Outcome`` that is wrong."""
+    """A stored ``RowOutcome`` that is wrong."""
 
     row: int
     input: str

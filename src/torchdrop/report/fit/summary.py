@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchdrop.report.fit.reading import Analysis, Fit, Mistake, Step
+from torchdrop.report.fit.reading import Analysis, Fit, LadderStep, Mistake
 from torchdrop.report.reading import Stored, known
 from torchdrop.report.scale import Scale, scale_of_scores
 from torchdrop.report.wording import count
@@ -16,7 +16,7 @@ Bar = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class Table:
+class TitledTable:
     """A titled table. Its first ``words`` columns hold text, and the others numbers."""
 
     title: str
@@ -83,10 +83,10 @@ def facts(result: Stored) -> dict[str, str]:
     return found
 
 
-def steps(result: Stored) -> Table:
+def steps(result: Stored) -> TitledTable:
     """Return each step's score, and its gain over the last step that was kept."""
     fit: Fit = result["fit"]
-    ladder: list[Step] = result["ladder"]
+    ladder: list[LadderStep] = result["ladder"]
     scale, best, rows = _scale(result), None, []
     for step in ladder:
         score, final = step["score"], step["name"] == "Final"
@@ -113,10 +113,10 @@ def steps(result: Stored) -> Table:
         caption += f" For reference, {reference['name']} scores {scale.score(reference['score'])}."
     titles = ["Step", "Outcome", scale.title, "Change", "95% interval", "Loss", "Time"]
     bars = _bars([(step["score"], step["interval"]) for step in ladder])
-    return Table("What each step added", caption, titles, rows, 2, bars)
+    return TitledTable("What each step added", caption, titles, rows, 2, bars)
 
 
-def encoders(result: Stored) -> Table:
+def encoders(result: Stored) -> TitledTable:
     """Return each encoder's frozen score, where there was more than one to choose from."""
     fit: Fit = result["fit"]
     scores, scale = fit.get("encoders", []), _scale(result)
@@ -131,7 +131,7 @@ def encoders(result: Stored) -> Table:
         for each in scores
     ]
     held_out = count(scores[0]["rows"] if scores else 0, "held-out row")
-    return Table(
+    return TitledTable(
         "Frozen encoders",
         f"Each is scored under a linear head on the same {held_out}. The least loss wins.",
         ["Encoder", scale.title, "95% interval", "Loss", "Time"],
@@ -145,16 +145,16 @@ def details(result: Stored) -> dict[str, str]:
     return {step["name"]: step["detail"] for step in result["ladder"] if step["detail"]}
 
 
-def confusions(analysis: Analysis) -> Table:
+def confusions(analysis: Analysis) -> TitledTable:
     """Return the commonest pairs of a true label and a wrong answer."""
     rows = [
         [_label(pair["truth"]), _label(pair["predicted"]), f"{pair['count']:,}"]
         for pair in analysis["confusions"]
     ]
-    return Table("Commonest confusions", "", ["Labelled", "Predicted", "Times"], rows, 2)
+    return TitledTable("Commonest confusions", "", ["Labelled", "Predicted", "Times"], rows, 2)
 
 
-def coverage(analysis: Analysis) -> Table:
+def coverage(analysis: Analysis) -> TitledTable:
     """Return how many answers each threshold keeps, and how many of those are right."""
     levels, percent = analysis["coverage"], Scale("", 100, ".1f")
     rows = [
@@ -167,7 +167,7 @@ def coverage(analysis: Analysis) -> Table:
         ]
         for level in levels
     ]
-    return Table(
+    return TitledTable(
         "Answering only when sure",
         "predict --abstain-below gives no answer where its confidence is below a threshold. A row "
         "with several labels or entities is right only if all of them are.",

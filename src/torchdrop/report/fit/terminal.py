@@ -27,7 +27,7 @@ def fit_as_text(result: Stored, folder: Path) -> str:
     commands = [
         f"  {purpose}:\n    {plain(command)}" for purpose, command in next_commands(result, folder)
     ]
-    classes = summary.Table(
+    classes = summary.TitledTable(
         "Classes, weakest first",
         "",
         ["Class", "Precision", "Recall", "F1", analysis["counted"].capitalize()],
@@ -56,7 +56,7 @@ def _facts(facts: dict[str, str]) -> str:
     )
 
 
-def _table(table: summary.Table, most: int | None = None) -> str:
+def _table(table: summary.TitledTable, most: int | None = None) -> str:
     if not table.rows:
         return ""
     rows = [[_shorten(cell, _WIDEST_LABEL) for cell in row] for row in table.rows[:most]]

@@ -11,7 +11,7 @@ from torchdrop.data.examples import Examples
 from torchdrop.report.fit.reading import Analysis, Level
 from torchdrop.scoring.answers import Answers
 from torchdrop.scoring.intervals import wilson
-from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.outcomes import RowOutcome
 from torchdrop.tasks.registry import task_of
 
 # Fixed thresholds, because one that is chosen to reach an accuracy would overstate it.
@@ -48,7 +48,7 @@ def analyse(corpus: Corpus, examples: Examples, answers: Answers) -> Analysis:
     }
 
 
-def _class_scores(outcomes: list[Outcome]) -> list[Any]:
+def _class_scores(outcomes: list[RowOutcome]) -> list[Any]:
     """Score each class that is true or predicted. The lowest F1 comes first."""
     true = Counter(outcome.truth for outcome in outcomes)
     predicted = Counter(outcome.predicted for outcome in outcomes)
@@ -67,7 +67,7 @@ def _class_scores(outcomes: list[Outcome]) -> list[Any]:
     return sorted(scores, key=lambda row: (row["f1"], -row["rows"], row["label"]))
 
 
-def _largest(outcomes: list[Outcome], field: str) -> list[Any]:
+def _largest(outcomes: list[RowOutcome], field: str) -> list[Any]:
     """Return the outcomes with the largest values of a field, with long texts cut short."""
     ranked = sorted(outcomes, key=lambda outcome: -getattr(outcome, field))[:_MOST_LISTED]
     return [{name: _shorten(value) for name, value in asdict(o).items()} for o in ranked]

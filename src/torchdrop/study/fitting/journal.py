@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torchdrop.storage import write_atomically
-from torchdrop.study.fitting.plan import Plan
+from torchdrop.study.fitting.plan import FitPlan
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.workers import JobResult
 from torchdrop.tasks.model import Outputs
@@ -33,7 +33,7 @@ class _FolderIsLocked:
         pass
 
 
-class Journal:
+class TrialJournal:
     """The record of a search, in ``folder``. Without a folder it is kept in memory.
 
     Each recipe is stored whole, and not as a point in a search space, so it outlasts any change
@@ -42,12 +42,12 @@ class Journal:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        self.plan: Plan | None = None
+        self.plan: FitPlan | None = None
         if folder and (folder / "plan.json").exists():
             stored = json.loads((folder / "plan.json").read_bytes())
-            self.plan = Plan(**stored | {"start": Recipe(**stored["start"])})
+            self.plan = FitPlan(**stored | {"start": Recipe(**stored["start"])})
 
-    def keep_plan(self, plan: Plan) -> None:
+    def keep_plan(self, plan: FitPlan) -> None:
         self.plan = plan
         if self._folder:
             write_atomically(self._folder / "plan.json", json.dumps(asdict(plan)).encode())

@@ -20,7 +20,7 @@ _HELD_OUT_OF_ONE_RUN = 300
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     """How the trials are run. It is stored with the first, so that all can be compared.
 
     Attributes:
@@ -40,11 +40,11 @@ class Plan:
     share: float = 0.0
 
 
-def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> Plan:
+def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> FitPlan:
     """Plan for the first recipe, giving up the length of trials before their rows."""
     problem, start = candidate.problem, candidate.frozen
     rows, groups = len(problem.train), len(set(problem.groups))
-    frozen = Plan(start, "frozen", min(groups, max(FOLDS, rows // _MOST_HELD_OUT)), FOLDS)
+    frozen = FitPlan(start, "frozen", min(groups, max(FOLDS, rows // _MOST_HELD_OUT)), FOLDS)
     if not problem.fine_tune:
         return frozen
     updates, each = candidate.updates(recipe), MARGIN * candidate.update_seconds(recipe)
@@ -61,11 +61,11 @@ def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> Plan:
     share = min(full, for_a_fold / (updates * each))
     may_shorten = not (candidate.no_probe or problem.has_fixed_length)
     if share >= (_SHORTEST_TRIAL if may_shorten else full):
-        return Plan(start, "trials", folds, scored, share)
+        return FitPlan(start, "trials", folds, scored, share)
 
     if not candidate.no_probe and left < min(updates, FEWEST_UPDATES) * each:
         return frozen
     if is_small and problem.is_like_the_benchmark:
-        return Plan(start, "unscored", FOLDS, FOLDS)
+        return FitPlan(start, "unscored", FOLDS, FOLDS)
     folds = max(folds, min(groups, math.ceil(rows / max(_HELD_OUT_OF_ONE_RUN, rows / 10))))
-    return Plan(start, "one fold", folds, 1, 1.0)
+    return FitPlan(start, "one fold", folds, 1, 1.0)

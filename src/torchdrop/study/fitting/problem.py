@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from torchdrop.data.copies import copy_groups
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.data.sampling import assign_folds, stratified_order
@@ -82,7 +81,7 @@ class Problem:
     @cached_property
     def groups(self) -> list[int]:
         """A number for each training row, which its copies share."""
-        return copy_groups(self.train) if self.groups_copies else list(range(len(self.train)))
+        return self.corpus.train_groups if self.groups_copies else list(range(len(self.train)))
 
     @cached_property
     def order(self) -> list[int]:

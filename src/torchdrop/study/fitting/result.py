@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from torchdrop.data.copies import copy_groups
-from torchdrop.report.fit.reading import EncoderScore, Fit, Reference, Step
+from torchdrop.report.fit.reading import EncoderScore, Fit, LadderStep, Reference
 from torchdrop.scoring.answers import Answers
 from torchdrop.scoring.calibration import calibration, per_row_metrics
 from torchdrop.scoring.intervals import score_interval
@@ -30,7 +30,7 @@ class FittedModel:
 
     setup: Setup
     trained: TrainingResult
-    ladder: list[Step]
+    ladder: list[LadderStep]
     fit: Fit
 
 
@@ -83,7 +83,7 @@ def final_result(
 def _fitted(
     problem: Problem,
     final: FinalModel,
-    ladder: list[Step],
+    ladder: list[LadderStep],
     encoders: Sequence[Trial],
     tested: SplitResult | None,
 ) -> FittedModel:
@@ -143,7 +143,7 @@ def _fitted(
     return FittedModel(replace(setup, corpus=replace(corpus, splits=rows)), trained, ladder, fit)
 
 
-def _ladder(search: Search, final: FinalModel) -> list[Step]:
+def _ladder(search: Search, final: FinalModel) -> list[LadderStep]:
     """Return the best trial of each step, or why the step has none."""
     problem, rows = search.best.problem, []
     steps = [FROZEN, FINE_TUNED, REGULARISED, *([UNLABELLED] if problem.corpus.unlabelled else [])]
@@ -179,7 +179,7 @@ def _why_unscored(search: Search, step: str, is_kept: bool) -> str:
 
 def _step(
     problem: Problem, name: str, trial: Trial | None, seconds: float, detail: str, kept: bool
-) -> Step:
+) -> LadderStep:
     score, interval = _score(problem, trial) if trial else (None, None)
     return {
         "name": name,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
-from torchdrop.data.corpus import Corpus
+from torchdrop.data.corpus import Corpus, copy_notes
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.report import write_fit_page
@@ -74,7 +74,7 @@ def _fit(
     request: FitRequest, settings: Settings, problem: Problem, folder: FitFolder
 ) -> dict[str, Any]:
     # Importing transformers takes seconds, which a typing mistake should not wait for.
-    from torchdrop.study.fitting.journal import Journal
+    from torchdrop.study.fitting.journal import TrialJournal
     from torchdrop.study.fitting.steps import fit_rows
     from torchdrop.study.fitting.workers import Workers
     from torchdrop.training.result import publish, result_of
@@ -94,9 +94,9 @@ def _fit(
     early = save_early if read_result(request.out) is None else None
     with open_runner(request.out, 1, request.ray) as runner, _showing_time(problem, folder):
         workers = Workers(problem, runner, request.jobs)
-        plan = None if folder.is_new else Journal(folder.search).plan
+        plan = None if folder.is_new else TrialJournal(folder.search).plan
         stored = plan.start if plan else None
-        return save(fit_rows(problem, workers, stored, lambda: Journal(folder.begin()), early))
+        return save(fit_rows(problem, workers, stored, lambda: TrialJournal(folder.begin()), early))
 
 
 @contextmanager
@@ -141,5 +141,5 @@ def _describe(problem: Problem, corpus: Corpus) -> None:
     reporter.fact("Rows", ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()))
     names = ", ".join(encoder.name for encoder in problem.encoders)
     reporter.fact("Models", names + ("" if problem.models else f". {problem.model_reason}"))
-    for note in corpus.notes:
+    for note in corpus.notes + copy_notes(problem.train, problem.groups):
         problem.note(note)

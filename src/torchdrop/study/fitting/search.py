@@ -12,7 +12,7 @@ from torchdrop.linear_probe.solver import NO_FOLD
 from torchdrop.study.fitting import portfolio
 from torchdrop.study.fitting.candidate import FEWEST_UPDATES, MARGIN, Candidate
 from torchdrop.study.fitting.encoders import EncoderChoice
-from torchdrop.study.fitting.journal import Journal
+from torchdrop.study.fitting.journal import TrialJournal
 from torchdrop.study.fitting.plan import make_plan
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.trials import Trial, score_trial, winner_of
@@ -36,7 +36,7 @@ class Search:
         weights: Under the plan ``one fold``, those of the one model that was trained.
     """
 
-    def __init__(self, choice: EncoderChoice, workers: Workers, journal: Journal) -> None:
+    def __init__(self, choice: EncoderChoice, workers: Workers, journal: TrialJournal) -> None:
         self._workers, self._journal = workers, journal
         problem, best = self._problem, self.best = choice.best.problem, choice.best
         self._candidates = {each.frozen: each for each in (*choice.named, best)}

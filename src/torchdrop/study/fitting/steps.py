@@ -15,7 +15,7 @@ from torchdrop.report.fit.reading import Reference
 from torchdrop.scoring.answers import pool
 from torchdrop.study.fitting.candidate import Candidate
 from torchdrop.study.fitting.encoders import EncoderChoice
-from torchdrop.study.fitting.journal import Journal
+from torchdrop.study.fitting.journal import TrialJournal
 from torchdrop.study.fitting.problem import Problem
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.refit import frozen_model, refit
@@ -34,7 +34,7 @@ def fit_rows(
     problem: Problem,
     workers: Workers,
     stored: Recipe | None = None,
-    open_journal: Callable[[], Journal] = Journal,
+    open_journal: Callable[[], TrialJournal] = TrialJournal,
     save_early: Callable[[FittedModel], None] | None = None,
 ) -> FittedModel:
     """Make the best model that the problem's clock allows.

@@ -144,7 +144,7 @@ def _stored_state(request: FitRequest, problem: Problem, now: dict[str, Any]) ->
         suggested = [{"--model": encoder.name} for encoder in problem.encoders]
         if not request.models and before.get("its model 1") in suggested:
             before[_MODELS_KEY] -= 1
-        before = {"--copies": None, "--read-as": None} | before
+        before = {"--copies": now["--copies"]} | before
     # Unlabelled rows and fine-tuning may be added, since they only add steps.
     added = {_UNLABELLED_KEY: not before.get(_UNLABELLED_KEY), _FROZEN_KEY: request.fine_tune}
     changed = [key for key in differences(before, now) if not added.get(key)]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class TextTask(LabelledTask):
     modality = TEXT
-    input_flags = ("max_length", "batch_tokens", "prefix", "read_as")
+    input_flags = ("max_length", "batch_tokens", "prefix", "read_as", "features")
     hub_pipeline = "text-classification"
     purpose = "reads text"
     example_model = (

@@ -9,7 +9,7 @@ from transformers import AutoModelForTokenClassification
 import torchdrop as td
 from torchdrop.data.cells import Records
 from torchdrop.tasks.common.tokenization import load_tokenizer
-from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
+from torchdrop.tasks.predictor import Inputs, Predictor, RowPrediction
 from torchdrop.tasks.tokens.tags import find_entities
 from torchdrop.tasks.tokens.windows import Window, WindowCutter
 from torchdrop.tasks.tokens.words import Sentence, Word, find_words
@@ -25,7 +25,7 @@ class TokensPredictor(Predictor):
         return self.cutter.unknown_notes(self._unknown, self._words)
 
     @torch.no_grad()
-    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+    def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
         words = [find_words(text) for (text,) in inputs]
         pieces = self.cutter.pieces([[word.text for word in some] for some in words])
         self._unknown += sum(some.count([self.cutter.unknown]) for some in pieces)
@@ -38,11 +38,11 @@ class TokensPredictor(Predictor):
         found = []
         for (text,), some, p, entropy in zip(inputs, words, probabilities, entropies, strict=True):
             if not some:
-                found.append(Prediction(Records()))
+                found.append(RowPrediction(Records()))
                 continue
             uncertainty = float(entropy.mean()) if samples else None
             found.append(
-                Prediction(self._spans(text, some, p), float(p.amax(-1).min()), uncertainty)
+                RowPrediction(self._spans(text, some, p), float(p.amax(-1).min()), uncertainty)
             )
         return found
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchdrop.data.examples import Examples
 from torchdrop.scoring.metrics import Metric
-from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.outcomes import RowOutcome
 from torchdrop.tasks.tokens.tags import find_entities, list_labels
 
 _COUNTS = _RIGHT, _PREDICTED, _TRUE = "right_entities", "predicted_entities", "true_entities"
@@ -71,11 +71,11 @@ def type_table(answers: Mapping[str, Any], tags: Sequence[str]) -> list[dict[str
     return table
 
 
-def entity_outcomes(examples: Examples, answers: Mapping[str, Any]) -> list[Outcome]:
+def entity_outcomes(examples: Examples, answers: Mapping[str, Any]) -> list[RowOutcome]:
     """Return an outcome for each span that is a true or a predicted entity, or both."""
     rows = zip(examples.numbers, examples.inputs, answers["entities"], strict=True)
     return [
-        Outcome(number, _in_context(sentence.words, start, end), truth, predicted, confidence)
+        RowOutcome(number, _in_context(sentence.words, start, end), truth, predicted, confidence)
         for number, (sentence,), listed in rows
         for start, end, truth, predicted, confidence in json.loads(listed)
     ]

@@ -15,7 +15,7 @@ from torchdrop.data.table import Table, name_key
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.base import DataSource, InputsByRow, Task
-from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.outcomes import RowOutcome
 from torchdrop.tasks.tokens import columns, reading
 from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes, sentence_decisions
 from torchdrop.tasks.tokens.tags import OUTSIDE, list_labels, list_tags
@@ -114,7 +114,7 @@ class TokensTask(Task):
 
     def outcomes(
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         return entity_outcomes(examples, answers)
 
     def decisions(

@@ -7,8 +7,8 @@ from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 
 import torchdrop as td
-from torchdrop.tasks.common.tokenization import load_tokenizer
-from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
+from torchdrop.tasks.common.tokenization import TokenCounts, load_tokenizer
+from torchdrop.tasks.predictor import Inputs, Predictor, RowPrediction
 from torchdrop.tasks.translation.search import decode, search
 
 
@@ -16,11 +16,18 @@ class TranslationPredictor(Predictor):
     def __init__(self, folder: str, prefix: str, beams: int, trust: bool) -> None:
         super().__init__(folder, AutoModelForSeq2SeqLM, trust)
         self.tokenizer, self.prefix, self.beams = load_tokenizer(folder, trust), prefix, beams
+        self._counts = TokenCounts(self.tokenizer)
+
+    def notes(self) -> list[str]:
+        return self._counts.notes()
 
     @torch.no_grad()
-    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+    def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
         texts = [self.prefix + text for (text,) in inputs]
         batch = self.tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
+        for ids, is_token in zip(batch["input_ids"], batch["attention_mask"].bool(), strict=True):
+            own = ids[is_token].tolist()
+            self._counts.add(own, len(own) == self.tokenizer.model_max_length)
         batch = {k: batch[k].to(self.model.device) for k in ("input_ids", "attention_mask")}
         written = search(self.model, batch, self.beams, self.tokenizer.eos_token_id)
         # The model reads its own translation again, up to the first end token.
@@ -37,4 +44,4 @@ class TranslationPredictor(Predictor):
         if samples is not None:
             sampled = td.mc_predict(self.model, {**batch, "use_cache": False}, samples)
             columns.append(per_token(sampled.entropy).tolist())
-        return [Prediction(*row) for row in zip(*columns, strict=True)]
+        return [RowPrediction(*row) for row in zip(*columns, strict=True)]

@@ -13,7 +13,7 @@ from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.base import DataSource, Task
 from torchdrop.tasks.common.encoders import Encoder
-from torchdrop.tasks.outcomes import Outcome, input_text
+from torchdrop.tasks.outcomes import RowOutcome, input_text
 from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
 
@@ -75,11 +75,11 @@ class TranslationTask(Task):
 
     def outcomes(
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         """A sentence's error is what its chrF lacks of 100. BLEU is 0 for too many sentences."""
         chrf = next(metric for metric in self.metrics if metric.name == "chrf")
         return [
-            Outcome(
+            RowOutcome(
                 examples.numbers[i],
                 input_text(examples, i),
                 reference,

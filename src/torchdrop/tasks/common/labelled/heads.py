@@ -16,7 +16,7 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.scoring.metrics import class_table
 from torchdrop.tasks.model import LossFn
-from torchdrop.tasks.predictor import Prediction
+from torchdrop.tasks.predictor import RowPrediction
 
 
 class Head(ABC):
@@ -46,7 +46,7 @@ class Head(ABC):
 
     @staticmethod
     @abstractmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
         """Read one row's logits from a saved model, whose config lists the classes' ``names``."""
 
     @staticmethod
@@ -114,8 +114,8 @@ class ClassificationHead(Head):
         return torch.as_tensor(logits).float().softmax(-1).amax(-1).numpy()
 
     @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
-        return Prediction(names[int(logits.argmax())], float(logits.softmax(-1).max()))
+    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
+        return RowPrediction(names[int(logits.argmax())], float(logits.softmax(-1).max()))
 
     def per_class(self, predicted: Any, truth: Any) -> list[dict[str, Any]] | None:
         return class_table(predicted, truth, list(self.ids))
@@ -161,9 +161,9 @@ class MultilabelHead(ClassificationHead):
         return torch.as_tensor(logits).float().sigmoid().numpy()
 
     @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
+    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
         chosen = [names[i] for i, logit in enumerate(logits.tolist()) if logit > 0]
-        return Prediction(chosen, float(logits.abs().sigmoid().prod()))
+        return RowPrediction(chosen, float(logits.abs().sigmoid().prod()))
 
     def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
         """With ``balanced``, the rows that have a class weigh as much as those that lack it."""
@@ -217,8 +217,8 @@ class RegressionHead(Head):
         return predicted + self.mean, truth + self.mean
 
     @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> Prediction:
-        return Prediction(float(logits))
+    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
+        return RowPrediction(float(logits))
 
     @staticmethod
     def uncertainty(sampled: Any) -> Tensor:

@@ -18,7 +18,7 @@ from torchdrop.scoring.metrics import (
     Metric,
 )
 from torchdrop.tasks.base import DataSource
-from torchdrop.tasks.outcomes import Outcome, input_text
+from torchdrop.tasks.outcomes import RowOutcome, input_text
 
 if TYPE_CHECKING:
     from torchdrop.tasks.common.labelled.heads import Head
@@ -59,7 +59,7 @@ class LabelKind(ABC):
     @abstractmethod
     def outcomes(
         self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         """Return the model's answers beside the true ones, with classes by name."""
 
     def decisions(self, answers: Mapping[str, Any]) -> list[tuple[float, bool]]:
@@ -89,10 +89,10 @@ class Classification(LabelKind):
 
     def outcomes(
         self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         confidences = answers["confidence"].tolist() if "confidence" in answers else None
         return [
-            Outcome(
+            RowOutcome(
                 examples.numbers[i],
                 input_text(examples, i),
                 examples.targets[i],
@@ -129,11 +129,11 @@ class Multilabel(LabelKind):
 
     def outcomes(
         self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         predicted, truth = answers["predicted"], answers["truth"]
         confidences = self._confidences(answers) if "confidence" in answers else None
         return [
-            Outcome(
+            RowOutcome(
                 examples.numbers[i],
                 input_text(examples, i),
                 classes[label] if truth[i, label] else None,
@@ -171,10 +171,10 @@ class Regression(LabelKind):
 
     def outcomes(
         self, classes: list[str], examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         pairs = zip(examples.targets, answers["predicted"].tolist(), strict=True)
         return [
-            Outcome(
+            RowOutcome(
                 examples.numbers[i],
                 input_text(examples, i),
                 truth,

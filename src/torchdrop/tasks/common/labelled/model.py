@@ -15,7 +15,7 @@ from torchdrop.data.examples import Examples
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
-from torchdrop.tasks.predictor import Inputs, Prediction, Predictor
+from torchdrop.tasks.predictor import Inputs, Predictor, RowPrediction
 
 
 class LabelledModel(TaskModel):
@@ -72,7 +72,7 @@ class LabelledPredictor(Predictor):
         """Return the model's keyword arguments for these rows."""
 
     @torch.no_grad()
-    def predict(self, inputs: Inputs, samples: int | None) -> list[Prediction]:
+    def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
         batch = {name: value.to(self.model.device) for name, value in self.collate(inputs).items()}
         names, logits = self.model.config.id2label, self.model(**batch).logits.float().cpu()
         found = [self.head.predict(row, names) for row in logits]

@@ -11,7 +11,7 @@ from torchdrop.scoring.metrics import Metric
 from torchdrop.tasks.base import DataSource, Task
 from torchdrop.tasks.common.labelled.kinds import CLASSIFICATION, LabelKind
 from torchdrop.tasks.common.labelled.reading import read_labelled
-from torchdrop.tasks.outcomes import Outcome
+from torchdrop.tasks.outcomes import RowOutcome
 
 
 class LabelledTask(Task):
@@ -36,7 +36,7 @@ class LabelledTask(Task):
 
     def outcomes(
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
-    ) -> list[Outcome]:
+    ) -> list[RowOutcome]:
         return self.kind.outcomes(corpus.classes or [], examples, answers)
 
     def decisions(
