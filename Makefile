@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
-COMMAND_TESTS := cli data report study tasks training released/test_folders.py released/test_fits.py
+COMMAND_TESTS := cli data report study tasks training released/test_folders.py released/test_fits.py released/test_changed_defaults.py
 
 # pip compiles nothing here, so Python must cache what it imports: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,8 +15,8 @@ demo: .venv/.runtime
 docs: .venv/.docs
 	rm -rf build/pages
 	mkdir -p build/pages/benchmarks/few_labels
-	cp -R README.md CONTRIBUTING.md LICENSE docs examples build/pages
-	cp benchmarks/few_labels/README.md benchmarks/few_labels/results.json build/pages/benchmarks/few_labels
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/pages
+	cp benchmarks/few_labels/README.md build/pages/benchmarks/few_labels
 	$(BIN)/mkdocs build
 
 test: .venv/.dev

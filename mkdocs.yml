@@ -63,5 +63,6 @@ nav:
       - docs/example-runs.md
       - benchmarks/few_labels/README.md
   - Project:
+      - CHANGELOG.md
       - CONTRIBUTING.md
       - docs/architecture.md

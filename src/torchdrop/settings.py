@@ -272,7 +272,7 @@ class TrainingSettings:
     ] = None
     report_to: Annotated[
         tuple[str, ...],
-        Flag("Also log to tensorboard, wandb, mlflow or another of Trainer's loggers.", "NAME"),
+        Flag("Also log to tensorboard, wandb, mlflow or another of transformers' loggers.", "NAME"),
     ] = ()
     probe_temperature: Annotated[
         float | None, Flag("Divide a probe's logits by this before fine-tuning.", "T", _POSITIVE)

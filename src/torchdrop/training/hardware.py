@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import torch
@@ -75,6 +75,9 @@ class _CoreWatch:
             ours = os.sched_getaffinity(0)
             cores = [cores[i] for i in ours] if max(ours) < len(cores) else cores
         busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
+        for worker in psutil.Process().children():  # these are ours too
+            with suppress(psutil.Error):
+                busy -= sum(worker.cpu_times()[:2])
         return time.monotonic(), busy - time.process_time(), len(cores)
 
     def free_cores(self) -> int:

@@ -331,3 +331,9 @@ def test_the_command_needs_only_a_file_and_holds_a_given_method_fixed(
     assert main(["fit", str(setups["bert"].train), *flags]) == 0
     assert {job.settings.method for job, _ in jobs} == {"rdrop"}
     assert "--method rdrop" in capsys.readouterr().out.split("Search on")[1]
+
+
+def test_models_with_and_without_a_frozen_step_can_be_named_together(fit, jobs, setups, tmp_path):
+    models = [str(tiny.save_t5(tmp_path / "t5")), setups["bert"].model]
+    fit(model=models, max_steps=1)
+    assert [job.settings.head for job in jobs.on_folds[::5]] == ["random", "probe"]

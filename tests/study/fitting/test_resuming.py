@@ -66,10 +66,10 @@ def test_a_journal_whose_last_line_was_cut_resumes(fit, jobs, tmp_path, cut):
 
 
 def test_a_full_disk_keeps_the_first_model_and_the_finished_folds(fit, jobs, tmp_path, monkeypatch):
-    def full(journal, recipe, fold, result, save=TrialJournal.save):
+    def full(journal, recipe, updates, fold, result, save=TrialJournal.save):
         if fold == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(journal, recipe, fold, result)
+        save(journal, recipe, updates, fold, result)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(TrialJournal, "save", full)

@@ -174,8 +174,8 @@ class Candidate:
         """Say what a recipe is, for the ladder."""
         model = "" if self.problem.models[:2] == (recipe.name,) else f"{recipe.name}, "
         if recipe.method is None:
-            used = recipe.unlabelled and self.probes[True].head.used_unlabelled
-            return f"{model}a linear head on frozen features" + (", self-trained" if used else "")
+            head = "self-trained head" if recipe.unlabelled else "linear head"
+            return f"{model}a {head} on frozen features"
         settings = self.settings(recipe, updates)
         strength = f" at strength {settings.strength}" if settings.strength else ""
         return f"{model}{recipe.method}{strength}, lr {settings.lr:g}, {updates:,} updates"

@@ -76,7 +76,9 @@ class EncoderChoice:
         for encoder in self._waiting:
             if not (problem.models or self._is_affordable(encoder, first, seconds)):
                 continue
-            if (candidate := self._load(encoder)) and rows and not candidate.no_probe:
+            if self.best.time_left <= 0:
+                problem.note(f"There was no time to try {encoder.name}.")
+            elif (candidate := self._load(encoder)) and rows and not candidate.no_probe:
                 self._enter(candidate, rows)
         is_new = rows and (self.best is not first or len(rows) > saved_rows)
         if is_new and self.trial and problem.fine_tune:

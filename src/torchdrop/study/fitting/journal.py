@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 from dataclasses import asdict, replace
@@ -84,25 +85,27 @@ class TrialJournal:
     def finish(self, recipe: Recipe, loss: float) -> None:
         self._study.tell(list(self.recipes()).index(recipe), loss, skip_if_finished=True)
 
-    def save(self, recipe: Recipe, fold: int, result: JobResult) -> None:
-        if (path := self._path(recipe, fold)) and result.outputs:
+    def save(self, recipe: Recipe, updates: int, fold: int, result: JobResult) -> None:
+        if (path := self._path(recipe, updates, fold)) and result.outputs:
             buffer = io.BytesIO()
             times = result.updates, result.update_seconds, result.seconds
             np.savez(buffer, times=times, **result.outputs._asdict())
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, buffer.getvalue())
 
-    def load(self, recipe: Recipe, fold: int) -> JobResult | None:
-        if not ((path := self._path(recipe, fold)) and path.exists()):
+    def load(self, recipe: Recipe, updates: int, fold: int) -> JobResult | None:
+        if not ((path := self._path(recipe, updates, fold)) and path.exists()):
             return None
         with np.load(path) as file:
-            updates, *seconds = file["times"].tolist()
-            return JobResult(Outputs(*map(file.get, Outputs._fields)), {}, int(updates), *seconds)
+            done, *seconds = file["times"].tolist()
+            return JobResult(Outputs(*map(file.get, Outputs._fields)), {}, int(done), *seconds)
 
-    def _path(self, recipe: Recipe, fold: int) -> Path | None:
-        if self._folder is None or recipe not in (recipes := list(self.recipes())):
+    def _path(self, recipe: Recipe, updates: int, fold: int) -> Path | None:
+        """A file is named by what it holds, so a damaged journal cannot mix two recipes up."""
+        if self._folder is None or self.plan is None:
             return None
-        return self._folder / "folds" / f"recipe-{recipes.index(recipe)}-{fold + 1}.npz"
+        key = json.dumps([asdict(recipe), updates]).encode()
+        return self._folder / "folds" / f"{hashlib.sha256(key).hexdigest()[:16]}-{fold + 1}.npz"
 
     @cached_property
     def _study(self) -> optuna.Study:

@@ -17,6 +17,7 @@ from torchdrop.study.fitting.workers import Job, Workers
 from torchdrop.training.setup import Setup
 
 MOST_SEEDS = 4
+_TEMPERATURE_EXPONENT = 0.27
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,12 @@ def _train_on_all_rows(
 
 
 def _usual_temperature(setup: Setup) -> float:
-    return 1.0
+    """Return the temperature of a model that has no held-out answers, from the portfolio's study.
+
+    With many classes, training undoes less of the probe's softening.
+    """
+    by_classes = (2 / max(2, len(setup.corpus.classes or ()))) ** _TEMPERATURE_EXPONENT
+    return max(by_classes, 1 / (setup.settings.probe_temperature or 1))
 
 
 def _calibrated(final: FinalModel, temperature: float | None) -> FinalModel:

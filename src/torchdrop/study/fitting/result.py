@@ -56,12 +56,9 @@ def final_result(
         problem.note(
             f"Time ran out after {final.updates:,} of {wanted:,} updates. Pass a larger --budget."
         )
-    if (
-        problem.corpus.unlabelled
-        and search.best.no_probe
-        and not any(t.recipe.unlabelled for t in search.trials)
-    ):
-        problem.note("The unlabelled rows were not used. Pass a larger --budget.")
+    recipes = [final.recipe, *(trial.recipe for trial in search.trials)]
+    if problem.corpus.unlabelled and not any(recipe.unlabelled for recipe in recipes):
+        problem.note("The unlabelled rows were not used. A larger --budget may fine-tune on them.")
     ladder = _ladder(search, final)
     fitted = _fitted(problem, final, ladder, encoders, tested)
     fit = fitted.fit

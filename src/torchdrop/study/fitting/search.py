@@ -56,7 +56,8 @@ class Search:
                 best.embed([row for row, fold in enumerate(self.folds) if fold != NO_FOLD])
             self.trials.append(best.fit_probe(self.folds))
             if problem.corpus.unlabelled:
-                self.trials.append(best.fit_probe(self.folds, unlabelled=True))
+                self_trained = best.fit_probe(self.folds, unlabelled=True)
+                self.trials += [self_trained] if best.probes[True].head.used_unlabelled else []
 
     @property
     def winner(self) -> Trial | None:
@@ -152,11 +153,14 @@ class Search:
         """Train on the folds that the journal lacks. Return None if that fails, or is too late."""
         candidate, workers, folds = self.candidate(recipe), self._workers, range(self.plan.scored)
         if not candidate.no_probe and candidate is not self.best:
-            if not candidate.embed(self.best.embedded):
+            rows = self.best.embedded or self._problem.order
+            if not candidate.embed(rows, self._time_for_trial(recipe)):
                 return None
             candidate.fit_probe(self.folds)
         held_out = [[row for row, own in enumerate(self.folds) if own == fold] for fold in folds]
-        results = {fold: found for fold in folds if (found := self._journal.load(recipe, fold))}
+        results = {
+            fold: found for fold in folds if (found := self._journal.load(recipe, updates, fold))
+        }
         settings, probe = candidate.settings(recipe, updates), candidate.probe_for(recipe)
         scoring = MARGIN * len(held_out[0]) * candidate.row_seconds
         # With nothing to fall back on, a late trial must still be finished.
@@ -176,7 +180,7 @@ class Search:
                 for job, result in workers.run(candidate.bench, some, seconds):
                     candidate.record(recipe, result.update_seconds / workers.slowdown(len(some)))
                     results[job.fold], self.weights = result, result.weights
-                    self._journal.save(recipe, job.fold, result)
+                    self._journal.save(recipe, updates, job.fold, result)
         except TorchdropError as error:
             if not self.trials:
                 raise

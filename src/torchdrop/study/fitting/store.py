@@ -66,7 +66,10 @@ class FitFolder:
     def begin(self) -> Path:
         """Start or resume the search, and return its folder."""
         if self.is_new:
-            shutil.rmtree(self.search, ignore_errors=True)
+            # In this order, a kill leaves a folder that the old state still describes.
+            shutil.rmtree(self.search / "folds", ignore_errors=True)
+            for name in ("optuna.log", "plan.json"):
+                (self.search / name).unlink(missing_ok=True)
         self.search.mkdir(exist_ok=True)
         self._write()
         self.has_begun = True

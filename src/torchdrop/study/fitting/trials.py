@@ -108,7 +108,7 @@ def winner_of(trials: Sequence[Trial], groups: Sequence[int], presumes_fine_tuni
     better = [
         trial
         for trial in others
-        if (trial.recipe.method and trial.recipe.unlabelled and not first.recipe.unlabelled)
+        if (trial.recipe.unlabelled and not first.recipe.unlabelled)
         or is_clearly_better(trial, first, groups, len(others))
     ]
     return min([first, *better], key=lambda trial: trial.loss)
