@@ -39,7 +39,7 @@ def test_a_budget_is_read_in_any_usual_form(text, seconds):
 
 @pytest.mark.parametrize(
     ("budget", "stated", "trials"),
-    [(20, "Frozen", 0), (70, "Frozen", 0), (130, "Fine-tuned", 1), (330, "Fine-tuned", 2)],
+    [(20, "Frozen", 0), (70, "Frozen", 0), (130, "Fine-tuned", 1), (350, "Fine-tuned", 2)],
 )
 def test_less_time_gives_up_candidates_and_never_rows(timed, machine, budget, stated, trials):
     result = timed(budget)

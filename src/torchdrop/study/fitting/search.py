@@ -144,7 +144,10 @@ class Search:
         def final_seconds(each: Recipe) -> float:
             candidate = self.candidate(each)
             seconds = MARGIN * candidate.updates(each) * candidate.update_seconds(each)
-            return min(seconds, _FINAL_SHARE * left) if each.unlabelled else seconds
+            if each.unlabelled:
+                return min(seconds, _FINAL_SHARE * left)
+            # Challengers seldom win, so they leave time for a second seed.
+            return seconds * (1 if recipe == self.first or candidate.no_probe else 2)
 
         leading = [winner.recipe] if winner and winner.recipe.method else []
         return left - max(map(final_seconds, [recipe, *leading]))
