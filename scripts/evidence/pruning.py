@@ -11,13 +11,13 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import torchdrop as td
-from benchmarks.few_labels.sets import ENCODER, read_csv
+from benchmarks.few_labels.sets import read_csv
 from scripts.evidence.designs import FILES
 from scripts.evidence.running import add, read, runs_file, trained
 from torchdrop.study.comparison.statistics import pseudo_values
 
 FLAGS = (
-    f"--model {ENCODER} --train {FILES}/more.csv",
+    f"--model sentence-transformers/all-MiniLM-L6-v2 --train {FILES}/more.csv",
     "--holdout 0 --max-steps 150 --lr 2e-4 --precision fp32",
 )
 METHODS, KEEPS = ("default", "layerdrop:p=0.5"), (1, 0.67, 0.5, 0.33)
