@@ -93,6 +93,6 @@ def run(name: str, seed: int) -> None:
                 "seconds": result["train_seconds"] * busy,
                 "diagnostics": result["diagnostics"]["test"],
                 "curves": mean_curves([out], metric),
-                "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"]).tolist(),
+                "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"], None).tolist(),
             }
         add(file, spec, record)

@@ -44,7 +44,7 @@ def test_a_public_set_loads_whole_and_trains(
         return corpus
 
     counted, train = [], data_dir / train
-    monkeypatch.setattr("torchdrop.training.run.load_corpus", load_and_shorten_eval)
+    monkeypatch.setattr("torchdrop.training.inputs.load_corpus", load_and_shorten_eval)
     if inputs == ["de"]:
         flags = ["--model", "scratch/transformer", "--source", "de", "--target", "en", "--beams", 1]
         flags += ["--max-length", 24]

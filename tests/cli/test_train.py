@@ -227,7 +227,8 @@ def test_each_eval_file_gets_its_own_scores_and_a_result_repeats_them(train, tmp
 def test_imbalanced_classes_get_macro_f1_and_a_table_per_class(train, tmp_path, capsys):
     rows = ["text,label", *["the film,usual"] * 45, *["awful plot,rare"] * 5]
     (tmp_path / "skewed.csv").write_text("\n".join(rows))
-    assert train("--train skewed.csv --class-weight balanced --epochs 15 --lr 1e-2") == 0
+    flags = "--class-weight balanced --epochs 15 --lr 1e-2 --copies anywhere"
+    assert train(f"--train skewed.csv {flags}") == 0
     run = result(tmp_path)
     assert run["metric"] == "f1_macro"
     assert run["per_class"][0] == {"label": "rare", "precision": 1, "recall": 1, "f1": 1, "rows": 1}

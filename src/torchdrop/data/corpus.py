@@ -34,6 +34,8 @@ class Corpus:
     """Returns the value of each row that sampling is stratified by. None samples at random."""
     unlabelled: Examples | None = None
     """Rows to train on that have no label. Each of their targets is None."""
+    groups_copies: bool = True
+    """Whether a later split of the training rows must keep copies together."""
 
     def divide(
         self,
@@ -77,14 +79,15 @@ class Corpus:
         else:
             keys = {name: split.contents() for name, split in splits.items()}
         notes += _overlap_notes(splits, keys, skipped="eval" if is_held_out and together else None)
-        divided = replace(self, splits=splits)
+        divided = replace(self, splits=splits, groups_copies=together)
         notes += [*divided._unlabelled_notes(), *self._rare_class_notes()]
         return replace(divided, notes=[*self.notes, *notes])
 
     @cached_property
     def train_groups(self) -> list[int]:
-        """The `copy_groups` of the training rows."""
-        return copy_groups(self.splits["train"])
+        """The `copy_groups` of the training rows, or else a group for each row."""
+        train = self.splits["train"]
+        return copy_groups(train) if self.groups_copies else list(range(len(train)))
 
     @cached_property
     def _groups_across(self) -> dict[str, list[int]]:

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import set_seed
 
-from torchdrop.data.copies import copy_groups
 from torchdrop.data.corpus import Corpus
 from torchdrop.linear_probe.features import Features
 from torchdrop.linear_probe.solver import NO_FOLD, LinearHead, assign_folds, fit_linear_head
@@ -23,6 +22,7 @@ from torchdrop.tasks.model import EncodedSplit, Outputs, TaskModel, last_linear
 from torchdrop.training.hardware import choose_device, choose_precision, kernels_for
 from torchdrop.training.reporter import Reporter
 
+_FEWEST_GROUPS = 5
 _MOST_UNLABELLED = 4000
 """A probe takes an even sample of more unlabelled rows, as each must pass through the model."""
 
@@ -133,7 +133,10 @@ class Workbench:
         if folds is not None:
             of_labels = torch.tensor(folds).repeat_interleave(sizes)
         else:
-            groups = torch.tensor(copy_groups(train)).repeat_interleave(sizes)
+            groups = torch.tensor([self.corpus.train_groups[row] for row in rows])
+            if len(groups.unique()) < _FEWEST_GROUPS:  # too few to learn a penalty from
+                groups = torch.arange(len(rows))
+            groups = groups.repeat_interleave(sizes)
             are_apart = len(groups.unique()) == len(groups)
             of_labels = assign_folds(labels, None if are_apart else groups, self.settings.seed)
         head = fit_linear_head(

@@ -51,7 +51,7 @@ def caveats(result: Stored) -> list[str]:
     """Say which rows the score is from, and how far to trust it."""
     fit: Fit = result["fit"]
     text = f"Scored on {count(fit['scored_rows'], fit['scored_on'] + ' row')}."
-    if fit["scored_on"] != "test" and result["metrics"] is None:
+    if fit["scored_on"] != "test" and result.get("frozen_metrics"):
         text += (
             " This is the frozen model's score, as are the tables. The saved model is fine-tuned, "
             "which usually helps, but there was no time to score it. Pass a larger --budget."

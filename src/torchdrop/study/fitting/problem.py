@@ -34,7 +34,6 @@ class Problem:
         method: The method that the user gave, if any.
         probes: Whether a model starts from a linear head on its frozen features, where it can.
         split_seed: Chooses the folds.
-        groups_copies: Whether copies and near copies of a row share its fold.
         notes: What the user should know, once each.
 
     Raises:
@@ -50,7 +49,6 @@ class Problem:
     probes: bool = True
     fine_tune: bool = True
     split_seed: int = 0
-    groups_copies: bool = True
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -78,10 +76,10 @@ class Problem:
     def train(self) -> Examples:
         return self.corpus.splits["train"]
 
-    @cached_property
+    @property
     def groups(self) -> list[int]:
         """A number for each training row, which its copies share."""
-        return self.corpus.train_groups if self.groups_copies else list(range(len(self.train)))
+        return self.corpus.train_groups
 
     @cached_property
     def order(self) -> list[int]:

@@ -52,7 +52,6 @@ def run_fit(request: FitRequest, reporter: Reporter, clock: Clock) -> dict[str, 
         probes=request.given.get("head") != "random",
         fine_tune=request.fine_tune,
         split_seed=settings.data_seed,
-        groups_copies=settings.copies != "anywhere",
     )
     _describe(problem, corpus)
 
