@@ -71,7 +71,7 @@ def test_the_terminal_and_the_page_say_the_same(tmp_path):
     for shown in printed, Parsed(write_fit_page(result, tmp_path).read_text("utf-8")).text:
         for part in (
             "accuracy: 85.00% (95% interval 77.00 to 90.00)",
-            "The score is optimistic",
+            "a little optimistic",
             "TF-IDF scores 70.00",
             "No --unlabelled was given.",
             "Row 41: labelled billing, predicted (nothing) (confidence 0.97)",
