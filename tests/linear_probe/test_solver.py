@@ -95,11 +95,12 @@ def test_a_row_is_answered_by_the_layer_of_its_fold_and_a_row_in_no_fold_is_not_
 
 
 def test_a_solver_that_is_out_of_time_stops_with_a_usable_head():
-    features, labels, _ = clusters([5] * 30, width=40)
-    asked = []
-    head = fit_linear_head(features, labels, 30, 0, is_late=lambda: not asked.append(1))
+    features, labels, _ = clusters([3] * 300, width=40, spread=0.7)
+    # Each held-out row's class is left with fewer rows than most, which misleads the first steps.
+    folds, asked = torch.where(torch.arange(900) % 15 == 0, 0, solver.NO_FOLD), []
+    head = solver.fit_linear_head(features, labels, 300, folds, is_late=lambda: not asked.append(1))
     assert len(asked) == 2
-    assert (head.logits.argmax(1) == labels).float().mean() > 0.9
+    assert (head.logits.argmax(1) == labels)[folds == 0].float().mean() > 0.9
 
 
 @pytest.mark.parametrize("several", [False, True])

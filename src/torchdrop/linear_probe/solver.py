@@ -21,6 +21,7 @@ NO_FOLD = -1
 _MANY_ROWS = 10_000
 _LOGITS_AT_ONCE = 2**20
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 3, 40
+_COSINE_SCALE = 20
 _GUESSING_ROUNDS = 2
 _GUESSES_PER_LABEL = 2.0
 """Together, the unlabelled rows count as at most this many times the labelled ones."""
@@ -75,7 +76,7 @@ def fit_linear_head(
             is never held out, if that lowers the cross-validated loss.
         unlabelled: Features of rows without a class. The head is fitted on its own guesses for
             them as well, if that lowers the cross-validated loss. For one class a row only.
-        is_late: Once it is true, the best solution so far is returned.
+        is_late: Once it is true, the best solution so far is returned, or the classes' means.
     """
     mean = features.mean(0)
     # The floor keeps rounding errors from becoming features where all rows are alike.
@@ -177,7 +178,8 @@ class _LogisticFolds:
                 break
             best = loss, head, solution
             if self.is_late():
-                return head
+                rough = self._score(self._class_means(), penalty) if self.exclusive else best
+                return head if loss <= rough[0] else rough[1]
         assert best is not None
         loss, head, solution = best
         if self.hints:
@@ -194,6 +196,16 @@ class _LogisticFolds:
             if guessed_loss < loss:
                 return replace(guessed, used_hints=head.used_hints, used_unlabelled=True)
         return head
+
+    def _class_means(self) -> Tensor:
+        """Return the solution that picks the nearest mean of a class. It takes no search."""
+        rows, solution = self.rows[: len(self.labels), :-1], []
+        for trains_on in self.trains_on.T:
+            known = self.labels[trains_on]
+            sums = torch.zeros(self.classes, rows.shape[1]).index_add_(0, known, rows[trains_on])
+            means = nn.functional.normalize(sums)
+            solution.append(nn.functional.pad(_COSINE_SCALE * means, (0, 1)).T)
+        return torch.stack(solution, 1)
 
     def _self_train(self, solution: Tensor, head: LinearHead) -> tuple[float, LinearHead]:
         """Fit each regression on its own guesses too. These never see its held-out labels."""

@@ -12,6 +12,7 @@ from torch import Tensor
 
 _BINS = 15
 _LARGEST_TEMPERATURE = 20
+_MOST_LOGITS = 2**20
 
 
 def per_row_metrics(logits: Tensor, labels: Tensor) -> Tensor:
@@ -59,10 +60,11 @@ def fit_temperature(logits: Any, labels: Any, weights: Any = None) -> float:
     labels = torch.as_tensor(labels)
     weights = torch.ones(labels.shape) if weights is None else torch.as_tensor(weights)
     shares = weights[labels != -100].double()
-    shares = shares / shares.sum()
     log_p, labels = _known_answers(torch.as_tensor(logits), labels)
     if not len(labels):
         return 1.0
+    step = 1 + log_p.numel() // _MOST_LOGITS  # one number needs no more than a sample
+    log_p, labels, shares = log_p[::step], labels[::step], shares[::step] / shares[::step].sum()
     log_p, distrust = log_p.double(), 1 / (len(labels) + 2)
     right = log_p.gather(1, labels[:, None])[:, 0]
     # The distrust goes to the strongest rival, since a wrong answer is seldom a far-fetched one.

@@ -107,6 +107,15 @@ def test_copies_of_rows_with_random_labels_score_no_better_than_chance(fit, tmp_
     assert (found["interval"][1] - found["interval"][0] > 0.35) == (copies is None)
 
 
+def test_no_fold_starts_from_a_head_that_has_seen_its_rows(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "MOST_TRIALS", 1)
+    rng = random.Random(0)
+    rows = [(" ".join(rng.choices(tiny.FILLER, k=12)), f"class {i % 8}") for i in range(16)]
+    result = fit(write(tmp_path / "a.csv", rows), lr=1e-6)
+    frozen, tuned = (steps(result)[name] for name in ("Frozen", "Fine-tuned"))
+    assert tuned["loss"] == pytest.approx(frozen["loss"], rel=0.1) and tuned["score"] < 0.4
+
+
 def test_the_encoder_with_the_least_frozen_loss_is_chosen_and_each_score_is_kept(
     fit, jobs, setups, suggest, tmp_path, monkeypatch
 ):
