@@ -1,12 +1,26 @@
 """Finished and interrupted fits of earlier releases open, predict and resume."""
 
+import itertools
 from pathlib import Path
 
 import pytest
 
 from tests.released.checks import LATER, assert_predicts_as_it_did, command, only, read
+from torchdrop.study.budget import Clock
+from torchdrop.study.fitting.journal import TrialJournal
+from torchdrop.study.fitting.recipes import Recipe
 
 pytestmark = [pytest.mark.usefixtures("copy"), only(LATER)]
+
+
+@pytest.fixture(autouse=True)
+def _ticking_clock(monkeypatch):
+    """Each look at the clock takes a millisecond, so that no test depends on the machine."""
+    ticks = itertools.count(step=0.001)
+    monkeypatch.setattr("torchdrop.cli.fit.Clock", lambda budget: Clock(budget, ticks.__next__))
+    monkeypatch.setattr("torchdrop.study.fitting.search.MOST_TRIALS", 3)
+
+
 each_fit = pytest.mark.parametrize("out", ["fit", "unfinished_fit"])
 
 
@@ -53,6 +67,8 @@ def test_a_larger_budget_searches_on_from_a_finished_fit(expected):
     assert fit_again(expected, "fit", more_seconds=2)["seconds"] > before["seconds"]
     assert_search_is_kept(search)
     assert command("predict fit reviews.csv") == 0
+    earlier = TrialJournal(Path("fit/search"), ["encoder"]).earlier_winners(Recipe("encoder"))
+    assert earlier and set(earlier) <= set(TrialJournal(Path("fit/search"), ["encoder"]).recipes())
 
 
 def test_the_same_command_finishes_an_interrupted_fit(expected, capsys):

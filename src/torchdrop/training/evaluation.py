@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,11 +88,11 @@ def evaluate(
     places, predictions, labels, losses, are_finite = zip(*distributed.gather(parts), strict=True)
     if not all(are_finite):
         raise DivergedError("The model's outputs turned", step)
-    outputs = Outputs(_joined(places, predictions), _joined(places, labels))
+    outputs = Outputs(joined(places, predictions), joined(places, labels))
     return outputs, float(np.average(losses, weights=list(map(len, places))))
 
 
-def _joined(places: tuple[list[int], ...], arrays: tuple[Any, ...]) -> Any:
+def joined(places: Sequence[list[int]], arrays: Sequence[Any]) -> Any:
     """Put each batch's rows into their places in one array, padded with -100."""
     widths = map(max, zip(*(array.shape[1:] for array in arrays), strict=True))
     whole: Any = np.full((sum(map(len, places)), *widths), -100, arrays[0].dtype)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeVar
 
 from torchdrop.data.corpus import Corpus
-from torchdrop.settings import HOLDOUT, Settings
+from torchdrop.settings import HOLDOUT, Settings, TrainingSettings
 from torchdrop.tasks.metrics import choose_metric
 from torchdrop.tasks.registry import check_flags, check_model, load_corpus, task_of
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.unlabelled import with_unlabelled
+
+_Settings = TypeVar("_Settings", bound=TrainingSettings)
 
 
 def read(settings: Settings) -> Corpus:
@@ -42,7 +45,7 @@ def divide(whole: Corpus, settings: Settings) -> Corpus:
     )
 
 
-def resolve_metric(settings: Settings, corpus: Corpus) -> Settings:
+def resolve_metric(settings: _Settings, corpus: Corpus) -> _Settings:
     """Return the settings with a metric that is defined on this data."""
     # The default depends on how even the eval classes are. Without any, the training rows decide.
     judged = replace(corpus, splits={"eval": corpus.splits["train"], **corpus.splits})

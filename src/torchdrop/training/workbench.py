@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -75,6 +76,7 @@ class Workbench:
                 rows.inputs, rows.path, self.notes, rows.numbers
             )
         self._features = self._features_of(self.splits["train"])
+        self._spare: Tensor | None = None
         self._start: dict[Tensor, Tensor] = {}
 
     def read_as(self, reading: ReadAs) -> Workbench:
@@ -107,6 +109,17 @@ class Workbench:
         with self._frozen():
             return self._features.compute(rows, is_late)
 
+    def embed_unlabelled(self, is_late: Callable[[], bool] = bool) -> Tensor | None:
+        """Return the features of a sample of the unlabelled rows. The first call computes them."""
+        if self._spare is None and self.unlabelled and not self.task_model.labels_tokens:
+            features, total = self._features_of(self.unlabelled), len(self.unlabelled.rows)
+            # In a random order, so that the rows that there is time for are a sample too.
+            count = min(total, _MOST_UNLABELLED)
+            sample = random.Random(0).sample([i * total // count for i in range(count)], count)
+            with self._frozen():
+                self._spare = torch.cat(features[sorted(features.compute(sample, is_late))])
+        return self._spare
+
     def fit_probe(
         self,
         rows: Sequence[int],
@@ -127,7 +140,7 @@ class Workbench:
         with self._frozen():
             each = self._features[rows]
             hints = self._class_features
-            spare = self._unlabelled_features(is_late) if with_unlabelled else None
+            spare = self.embed_unlabelled() if with_unlabelled else None
         features, sizes = torch.cat(each), torch.tensor(list(map(len, each)))
         task_model.centre_features(centre := features.flatten(0, -2).mean(0))
         if folds is not None:
@@ -170,14 +183,6 @@ class Workbench:
         if (names := self.class_names) is None:
             return None
         return torch.cat(self._features_of(names)[range(len(names.rows))])
-
-    def _unlabelled_features(self, is_late: Callable[[], bool]) -> Tensor | None:
-        if self.unlabelled is None or self.task_model.labels_tokens:
-            return None
-        features, total = self._features_of(self.unlabelled), len(self.unlabelled.rows)
-        count = min(total, _MOST_UNLABELLED)
-        sample = [i * total // count for i in range(count)]
-        return torch.cat(features[features.compute(sample, is_late)])
 
     def _features_of(self, split: EncodedSplit) -> Features:
         return Features(self.task_model.embed, split.rows, split.lengths)

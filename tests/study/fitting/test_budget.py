@@ -45,7 +45,7 @@ def test_less_time_gives_up_candidates_and_never_rows(timed, machine, budget, st
     result = timed(budget)
     fit = result["fit"]
     assert (fit["held_out_step"], fit["trials"], fit["held_out_rows"]) == (stated, trials, 60)
-    assert result["steps"] == (0 if budget == 20 else 30) and result["rows"]["train"] == 60
+    assert result["steps"] == (0 if budget == 20 else 12) and result["rows"]["train"] == 60
     assert fit["seconds"] == pytest.approx(machine.time, abs=0.1)
 
 
@@ -86,6 +86,7 @@ def test_rows_too_slow_to_embed_still_give_a_model_from_a_sample(timed, machine,
     machine.row_seconds = 0.1
     result = timed(60, train=tmp_path / "a.csv")
     assert 200 < result["rows"]["train"] < 600 and result["fit"]["score"] > 0.8
+    assert result["fit"]["held_out_rows"] == result["rows"]["train"]
     assert f"of {result['rows']['train']} rows" in steps(result)["Final"]["detail"]
 
 
@@ -98,12 +99,52 @@ def test_a_large_file_is_scored_on_some_rows_and_all_steps_on_the_same(timed, ma
     assert steps(result)["Fine-tuned"]["score"] == result["fit"]["score"]
 
 
-def test_test_rows_that_there_is_no_time_for_are_not_scored(timed, machine, tmp_path):
+def test_test_rows_that_there_is_no_time_for_are_sampled(timed, machine, tmp_path):
     tiny.write_reviews(tmp_path / "test.csv", 1000, seed=1)
     machine.row_seconds = 0.05
     result = timed(40, test=tmp_path / "test.csv")
-    assert result["fit"]["scored_on"] == "held-out" and result["test_metrics"] is None
-    assert "no time to score the test rows" in result["fit"]["notes"][-1]
+    scored = result["rows"]["test"]
+    assert 300 < scored == result["fit"]["scored_rows"] < 800
+    assert f"score {scored} of the 1,000 test rows" in result["fit"]["notes"][-1]
+
+
+def test_adding_test_rows_never_trades_a_fine_tuned_model_for_a_frozen_one(
+    timed, machine, tmp_path
+):
+    assert timed(70)["steps"] == 30
+    weights = (tmp_path / "out/model/model.safetensors").read_bytes()
+    tiny.write_reviews(tmp_path / "test.csv", 2000, seed=1)
+    assert timed(70, test=tmp_path / "test.csv")["test_metrics"] is None
+    assert (tmp_path / "out/model/model.safetensors").read_bytes() == weights
+    assert timed(200, test=tmp_path / "test.csv")["rows"]["test"] == 2000
+
+
+def test_a_final_run_that_is_cut_far_short_gives_way_to_a_folds_model(
+    timed, jobs, machine, monkeypatch
+):
+    def slow_down(job):
+        machine.update_seconds = 1 if job.held_out else 30
+
+    jobs.before = slow_down
+    monkeypatch.setattr(search, "MOST_TRIALS", 1)
+    result = timed(200, head="random", max_steps=20)
+    assert jobs.final[0].updates < 10 and (result["steps"], result["rows"]["train"]) == (20, 48)
+    assert "an earlier model is kept" in result["fit"]["notes"][-1]
+
+
+def test_a_named_model_that_there_was_no_time_for_gets_a_note(timed, setups, tmp_path):
+    other = str(tiny.save_text_model(tmp_path / "other"))
+    notes = timed(40, model=[setups["bert"].model, other], head="random")["fit"]["notes"]
+    assert f"{other} was not tried" in notes[-1]
+
+
+def test_slow_unlabelled_rows_do_not_spoil_the_head(timed, jobs, machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "MOST_TRIALS", 2)
+    tiny.write_reviews(tmp_path / "more.csv", 1500, seed=1)
+    machine.row_seconds = 0.05
+    timed(300, unlabelled=tmp_path / "more.csv", max_steps=2)
+    plain, with_more = (job.probe.head for job in jobs.on_folds[::5])
+    assert with_more.penalty == plain.penalty < 1
 
 
 @pytest.mark.parametrize("cached_at", [0, 2])

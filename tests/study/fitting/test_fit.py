@@ -276,6 +276,24 @@ def test_a_final_training_that_fails_leaves_the_frozen_model_with_its_own_score(
     assert "It broke." in result["fit"]["notes"][-1] and not steps(result)["Fine-tuned"]["kept"]
 
 
+def test_a_second_seed_that_fails_leaves_the_first(fit, jobs):
+    def fail(job):
+        if jobs.final:
+            raise td.TorchdropError("It broke.")
+
+    jobs.before = fail
+    result = fit()
+    assert result["steps"] == 3 and "further seed" in result["fit"]["notes"][-1]
+
+
+def test_texts_of_single_letters_get_a_reference(fit, tmp_path):
+    rng = random.Random(0)
+    rows = [
+        (" ".join(rng.choices("bcdefg", k=9) + ["xy"[i % 2]] * 3), "pq"[i % 2]) for i in range(30)
+    ]
+    assert fit(write(tmp_path / "a.csv", rows), fine_tune=False)["fit"]["reference"]["score"] > 0.8
+
+
 def test_it_fits_rows_in_memory_and_writes_no_file(setups, jobs, tmp_path, monkeypatch):
     corpus = registry.load_corpus(setups["bert"].train)
     monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 
 import pytest
 
@@ -54,6 +55,12 @@ def test_a_search_resumes_after_the_candidates_have_changed(fit, jobs, monkeypat
     assert fit(budget="2h")["fit"]["trials"] == 4
     methods = [job.settings.method for job in jobs.on_folds[::5]]
     assert methods == ["default", "none", "dropconnect", "drophead"]
+
+
+def test_a_models_folder_may_move_between_commands(fit, jobs, setups, tmp_path):
+    interrupt(fit, jobs, after=7)
+    moved = shutil.copytree(setups["bert"].model, tmp_path / "moved")
+    assert fit(model=moved)["fit"]["trials"] == 2 and len(jobs.on_folds) == 10
 
 
 @pytest.mark.parametrize("cut", [1, 20, 400])

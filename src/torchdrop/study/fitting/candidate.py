@@ -10,6 +10,7 @@ from typing import Self
 
 import torch
 
+from torchdrop.errors import TorchdropError
 from torchdrop.linear_probe.solver import NO_FOLD
 from torchdrop.settings import ReadAs, TrainingSettings
 from torchdrop.study.fitting.problem import Problem
@@ -61,7 +62,9 @@ class Candidate:
         self.problem, self.bench = problem, bench
         self.frozen = Recipe(bench.settings.model, bench.settings.read_as)
         self.no_probe = bench.task_model.probe_problem()
-        if not problem.probes:
+        if self.no_probe and (problem.head == "probe" or problem.settings.probe_temperature):
+            raise TorchdropError(f"A probe was asked for, and cannot be used. {self.no_probe}")
+        if problem.head == "random":
             self.no_probe = "--head random was given."
         self.embedded: list[int] = []
         self.probes: dict[bool, Probe] = {}
@@ -72,13 +75,13 @@ class Candidate:
     @classmethod
     def load(cls, problem: Problem, encoder: Encoder) -> Self:
         download(problem, encoder.name)
-        given = problem.settings
+        given, takes_prefix = problem.settings, "prefix" in problem.task.flags
         settings = replace(
             given,
             model=encoder.name,
-            head="probe" if problem.probes else "random",
+            head=problem.head or "probe",
             metric=problem.metric,
-            prefix=given.prefix or (encoder.prefix if "prefix" in problem.task.flags else None),
+            prefix=encoder.prefix if given.prefix is None and takes_prefix else given.prefix,
         )
         return cls(problem, Workbench(settings, problem.corpus))
 
@@ -99,8 +102,20 @@ class Candidate:
     def embed_more(self) -> None:
         """Go on from a sample to all rows. Beyond some, fine-tuning is the better use of time."""
         order = self.problem.order
-        self.embed(order[:_ENOUGH_FOR_A_PROBE])
-        self.embed(order, _FURTHER_FEATURES * self.time_left if self.problem.fine_tune else None)
+        further = _FURTHER_FEATURES if self.problem.fine_tune else _LONGEST_STEP
+        for rows, share in (order[:_ENOUGH_FOR_A_PROBE], _LONGEST_STEP), (order, further):
+            if self.time_left > 0:
+                self.embed(rows, share * self.time_left)
+
+    def self_train(self, folds: Sequence[int]) -> Trial | None:
+        """Fit a probe on the unlabelled rows too. Return its trial, unless they do not help it."""
+        share = _FURTHER_FEATURES if self.problem.fine_tune else _LONGEST_STEP / 2
+        self.bench.embed_unlabelled(self.problem.clock.deadline(share * self.time_left).has_passed)
+        trial = self.fit_probe(folds, unlabelled=True)
+        if self.probes[True].head.used_unlabelled:
+            return trial
+        del self.probes[True]
+        return None
 
     def fit_probe(
         self, folds: Sequence[int], seconds: float | None = None, unlabelled: bool = False
@@ -204,13 +219,15 @@ class Candidate:
     @property
     def time_left(self) -> float:
         """The seconds left, less those to score this model on any test rows and save it."""
-        clock, rows = self.problem.clock, len(self.problem.corpus.splits.get("test", ()))
-        is_timed = rows and (self.embedded or self.no_probe)
-        scoring = min(MARGIN * rows * self.row_seconds, clock.budget / 2) if is_timed else 0
+        clock, is_timed = self.problem.clock, bool(self.embedded or self.no_probe)
         saving = self.bench.task_model.model.num_parameters() / _PARAMETERS_SAVED_A_SECOND
-        return (
-            (1 - _SPARE_SHARE) * clock.budget - clock.spent - scoring - saving - _SECONDS_TO_FINISH
-        )
+        finishing = _SPARE_SHARE * clock.budget + saving + _SECONDS_TO_FINISH
+        return clock.left - finishing - (self.test_seconds if is_timed else 0)
+
+    @property
+    def test_seconds(self) -> float:
+        rows = len(self.problem.corpus.splits.get("test", ()))
+        return rows and min(MARGIN * rows * self.row_seconds, self.problem.most_test_seconds)
 
     @property
     def longest_step(self) -> float:

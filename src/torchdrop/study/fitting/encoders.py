@@ -16,7 +16,7 @@ from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.common.hub import is_downloaded
 
 _FIRST_ROWS, _FIRST_SECONDS = 16, 2.0
-_FEWEST_ROWS, _ROWS_A_CLASS = 200, 5
+_SMALLEST_SAMPLE, _ROWS_A_CLASS = 200, 5
 _PLANNED_SHARE = 0.3
 """The share of the time that the comparison is planned to take."""
 _RUNS_OF_A_LARGE_ENCODER = 8
@@ -32,7 +32,7 @@ class EncoderChoice:
     Attributes:
         best: The candidate with the least held-out loss, or the first if none has a probe.
         trials: Each candidate's cross-validation. All are on the same rows.
-        named: The models that the user named.
+        named: The models that the user named, each with its best way to read the columns.
 
     Raises:
         TorchdropError: If a model that the user named cannot be used, or no other can be loaded.
@@ -42,13 +42,18 @@ class EncoderChoice:
         self._problem, self._stored, self._is_online = problem, stored, True
         self._folds, self.trials = problem.folds(), list[Trial]()
         self._waiting = sorted(problem.encoders, key=lambda e: not stored or e.name != stored.model)
+        if stored and not problem.models:  # even if it is no longer among the suggested ones
+            known = {encoder.name: encoder for encoder in problem.encoders}
+            self._waiting = [known.get(stored.model, Encoder(stored.model))]
         for name in problem.models:  # a mistake in the last name should not wait for a first model
             download(problem, name)
-        self.named: list[Candidate] = []
+        self.named: dict[str, Candidate] = {}
         first = None
         while first is None:
             encoder = self._waiting.pop(0)
-            first = self._load(encoder, is_needed=not any(map(_is_at_hand, self._waiting)))
+            first = self._load(
+                encoder, is_needed=not any(is_downloaded(e.name) for e in self._waiting)
+            )
         self.best, self._first_cost = first, encoder.cost
         if first.no_probe and not problem.fine_tune:
             raise TorchdropError(f"--no-fine-tune cannot be used. {first.no_probe} Leave it out.")
@@ -75,9 +80,10 @@ class EncoderChoice:
         rows, seconds = first.embedded, first.seconds
         for encoder in self._waiting:
             if not (problem.models or self._is_affordable(encoder, first, seconds)):
-                continue
-            if self.best.time_left <= 0:
-                problem.note(f"There was no time to try {encoder.name}.")
+                if not encoder.is_large:
+                    problem.note(f"There was no time to try {encoder.name}.")
+            elif self.best.time_left <= 0:
+                continue  # the result has a note for each named model that was not tried
             elif (candidate := self._load(encoder)) and rows and not candidate.no_probe:
                 self._enter(candidate, rows)
         is_new = rows and (self.best is not first or len(rows) > saved_rows)
@@ -89,17 +95,21 @@ class EncoderChoice:
         others = map(loaded.read_as, loaded.bench.task_model.readings[1:])
         for candidate in chain([loaded], others):
             if not candidate.embed(rows):
-                if self._problem.models or candidate is not loaded:
-                    self._problem.note(f"There was no time to try {candidate.frozen.name}.")
+                self._problem.note(f"There was no time to try {candidate.frozen.name}.")
                 return
             self.trials.append(own := candidate.fit_probe(self._folds))
             if own.recipe == (self._stored or min(self.trials, key=lambda t: t.loss).recipe):
                 self.best = candidate
+            name = own.recipe.model
+            if name in self.named and own.loss <= min(
+                t.loss for t in self.trials if t.recipe.model == name
+            ):
+                self.named[name] = candidate
 
     def _load(self, encoder: Encoder, is_needed: bool = False) -> Candidate | None:
         """Load an encoder. One that we suggested may be left out, as when the Hub is down."""
         problem = self._problem
-        if not (self._is_online or _is_at_hand(encoder)):
+        if not (self._is_online or is_downloaded(encoder.name)):
             return None
         try:
             candidate = Candidate.load(problem, encoder)
@@ -112,7 +122,7 @@ class EncoderChoice:
         if problem.method:  # to refuse it before any work
             td.apply(candidate.bench.task_model.model, problem.method).remove()
         if problem.models:
-            self.named.append(candidate)
+            self.named[encoder.name] = candidate
         return candidate
 
     def _rows_to_compare(self) -> int:
@@ -121,22 +131,18 @@ class EncoderChoice:
         cost = 1 + sum(e.cost for e in self._waiting if not e.is_large) / self._first_cost
         row_seconds = cost * max(1, len(first.bench.task_model.readings)) * first.row_seconds
         affordable = int(_PLANNED_SHARE * problem.clock.left / max(row_seconds, 1e-9))
-        fewest = max(_FEWEST_ROWS, _ROWS_A_CLASS * len(problem.corpus.classes or ()))
+        fewest = max(_SMALLEST_SAMPLE, _ROWS_A_CLASS * len(problem.corpus.classes or ()))
         return max(fewest, min(affordable, MOST_SCORED_ROWS))
 
     def _is_affordable(self, encoder: Encoder, first: Candidate, seconds: float) -> bool:
         """Whether there is time to score an encoder as ``first`` was in ``seconds``, and use it."""
         problem = self._problem
-        rows = len(problem.corpus.splits.get("test", ()))
+        cost, tested = encoder.cost / self._first_cost, first.test_seconds
         if encoder.is_large:
-            rows += len(problem.train) - len(first.embedded)
+            seconds += (len(problem.train) - len(first.embedded)) * first.row_seconds
         if encoder.is_large and problem.fine_tune:
             recipe = first.frozen.under("default")
             run = first.updates(recipe) * first.update_seconds(recipe)
             seconds += _RUNS_OF_A_LARGE_ENCODER * run
-        seconds += rows * first.row_seconds
-        return encoder.cost / self._first_cost * seconds < first.longest_step
-
-
-def _is_at_hand(encoder: Encoder) -> bool:
-    return is_downloaded(encoder.name)
+        more_testing = min(cost * tested, problem.most_test_seconds) - tested
+        return cost * seconds + more_testing < first.longest_step

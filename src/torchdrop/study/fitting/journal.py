@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from torchdrop.report.fit.reading import EncoderScore
 from torchdrop.storage import write_atomically
 from torchdrop.study.fitting.plan import FitPlan
 from torchdrop.study.fitting.recipes import Recipe
@@ -39,24 +41,40 @@ class TrialJournal:
 
     Each recipe is stored whole, and not as a point in a search space, so it outlasts any change
     of the methods that are tried.
+
+    Args:
+        models: The models that the user named.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None, models: Sequence[str] = ()) -> None:
+        self._folder, self._models = folder, list(dict.fromkeys(models))
         self.plan: FitPlan | None = None
+        self.encoders: list[EncoderScore] = []
         if folder and (folder / "plan.json").exists():
             stored = json.loads((folder / "plan.json").read_bytes())
-            self.plan = FitPlan(**stored | {"start": Recipe(**stored["start"])})
+            self.encoders = stored.pop("encoders")
+            self.plan = FitPlan(**stored | {"start": self._read(stored["start"])})
 
     def keep_plan(self, plan: FitPlan) -> None:
+        """Store the plan, and with it the ``encoders`` that its model was chosen among."""
         self.plan = plan
         if self._folder:
-            write_atomically(self._folder / "plan.json", json.dumps(asdict(plan)).encode())
+            stored = asdict(plan) | {"start": self._written(plan.start), "encoders": self.encoders}
+            write_atomically(self._folder / "plan.json", json.dumps(stored).encode())
 
     def recipes(self) -> dict[Recipe, int]:
         """Return the recipes that have been started, with the updates of each of their folds."""
         stored = (trial.user_attrs for trial in self._study.get_trials(deepcopy=False))
-        return {Recipe(**each["recipe"]): each["updates"] for each in stored}
+        return {self._read(each["recipe"]): each["updates"] for each in stored}
+
+    def _written(self, recipe: Recipe) -> dict[str, Any]:
+        """A model that the user named goes by its place, since a folder's path may change."""
+        place = self._models.index(recipe.model) if self._models else recipe.model
+        return asdict(recipe) | {"model": place}
+
+    def _read(self, stored: dict[str, Any]) -> Recipe:
+        name = self._models[stored["model"]] if self._models else stored["model"]
+        return Recipe(**stored | {"model": name})
 
     def earlier_winners(self, start: Recipe) -> list[Recipe]:
         """Return the best recipe of each step of a search in format 1.
@@ -78,7 +96,7 @@ class TrialJournal:
         import optuna
 
         if recipe not in self.recipes():
-            state, about = optuna.trial.TrialState.RUNNING, {"recipe": asdict(recipe)}
+            state, about = optuna.trial.TrialState.RUNNING, {"recipe": self._written(recipe)}
             trial = optuna.create_trial(state=state, user_attrs=about | {"updates": updates})
             self._study.add_trial(trial)
 
@@ -104,7 +122,7 @@ class TrialJournal:
         """A file is named by what it holds, so a damaged journal cannot mix two recipes up."""
         if self._folder is None or self.plan is None:
             return None
-        key = json.dumps([asdict(recipe), updates]).encode()
+        key = json.dumps([self._written(recipe), updates]).encode()
         return self._folder / "folds" / f"{hashlib.sha256(key).hexdigest()[:16]}-{fold + 1}.npz"
 
     @cached_property

@@ -44,8 +44,13 @@ def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> FitPlan
     """Plan for the first recipe, giving up the length of trials before their rows."""
     problem, start = candidate.problem, candidate.frozen
     rows, groups = len(problem.train), len(set(problem.groups))
-    frozen = FitPlan(start, "frozen", min(groups, max(FOLDS, rows // _MOST_HELD_OUT)), FOLDS)
-    if not problem.fine_tune:
+    frozen = FitPlan(
+        start, "frozen", min(groups, max(FOLDS, len(candidate.embedded) // _MOST_HELD_OUT)), FOLDS
+    )
+    # An update takes longer than a row does, and timing one would only overrun the budget.
+    fewest = min(candidate.updates(recipe), FEWEST_UPDATES) if problem.fine_tune else 0
+    is_hopeless = candidate.embedded and candidate.time_left < fewest * candidate.row_seconds
+    if is_hopeless or not problem.fine_tune:
         return frozen
     updates, each = candidate.updates(recipe), MARGIN * candidate.update_seconds(recipe)
     row_seconds, left = candidate.row_seconds, candidate.time_left
@@ -63,7 +68,7 @@ def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> FitPlan
     if share >= (_SHORTEST_TRIAL if may_shorten else full):
         return FitPlan(start, "trials", folds, scored, share)
 
-    if not candidate.no_probe and left < min(updates, FEWEST_UPDATES) * each:
+    if not candidate.no_probe and left < fewest * each:
         return frozen
     if is_small and problem.is_like_the_benchmark:
         return FitPlan(start, "unscored", FOLDS, FOLDS)

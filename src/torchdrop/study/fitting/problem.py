@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
 from torchdrop.data.sampling import assign_folds, stratified_order
 from torchdrop.errors import TorchdropError
-from torchdrop.settings import TrainingSettings
+from torchdrop.settings import Head, TrainingSettings
 from torchdrop.study.budget import Clock
 from torchdrop.tasks import registry
-from torchdrop.tasks.common.encoders import Encoder
-from torchdrop.tasks.metrics import choose_metric
+from torchdrop.tasks.common.encoders import ENGLISH, Encoder
+from torchdrop.training.inputs import resolve_metric
 from torchdrop.training.reporter import Reporter
 
 FOLDS = 5
 MOST_SCORED_ROWS = 1250
 """A file of up to so many rows is cross-validated whole, and a larger one on about 1,000."""
 _FEWEST_ROWS = 10
+_MOST_FOLDS_DEALT = 50
 _GRACE = 0.03
 
 
@@ -32,7 +33,7 @@ class Problem:
         settings: The training flags that the user gave. Their model, method and head are not read.
         models: The models that the user named. With none, the task suggests some.
         method: The method that the user gave, if any.
-        probes: Whether a model starts from a linear head on its frozen features, where it can.
+        head: The head that the user gave. By default, a probe where the model can have one.
         split_seed: Chooses the folds.
         notes: What the user should know, once each.
 
@@ -46,7 +47,7 @@ class Problem:
     reporter: Reporter
     models: tuple[str, ...] = ()
     method: str | None = None
-    probes: bool = True
+    head: Head | None = None
     fine_tune: bool = True
     split_seed: int = 0
     notes: list[str] = field(default_factory=list)
@@ -67,10 +68,10 @@ class Problem:
         for model in self.models:
             registry.check_model(self.task, model)
         suggested, self.model_reason = self.task.suggest_encoders(self.corpus)
-        self.encoders = list(map(Encoder, dict.fromkeys(self.models))) or list(suggested)
-        # The default metric depends on how even the eval classes are: here, all the rows'.
-        held_out = replace(self.corpus, splits={"train": self.train, "eval": self.train})
-        self.metric = choose_metric(held_out, self.settings.metric)
+        prefixes = {encoder.name: encoder.prefix for encoder in (*ENGLISH, *suggested)}
+        named = [Encoder(name, prefix=prefixes.get(name)) for name in dict.fromkeys(self.models)]
+        self.encoders = named or list(suggested)
+        self.metric = str(resolve_metric(self.settings, self.corpus).metric)
 
     @property
     def train(self) -> Examples:
@@ -99,8 +100,19 @@ class Problem:
         return has_classes and self.corpus.modality == "text"
 
     def folds(self, count: int = FOLDS) -> list[int]:
-        """Return each training row's fold."""
-        return assign_folds(self.corpus.strata_of(self.train), self.groups, count, self.split_seed)
+        """Return each training row's fold. Of very many folds, only the first tenth are dealt."""
+        strata, groups, seed = self.corpus.strata_of(self.train), self.groups, self.split_seed
+        if count <= _MOST_FOLDS_DEALT:
+            return assign_folds(strata, groups, count, seed)
+        rows = [row for row, part in enumerate(self.folds(10)) if part == 0]
+        own = assign_folds([strata[r] for r in rows], [groups[r] for r in rows], count // 10, seed)
+        dealt = dict(zip(rows, own, strict=True))
+        return [dealt.get(row, count) for row in range(len(groups))]
+
+    @cached_property
+    def most_test_seconds(self) -> float:
+        """The most that scoring the test rows may take: half of this command's time."""
+        return self.clock.left / 2
 
     @property
     def grace(self) -> float:

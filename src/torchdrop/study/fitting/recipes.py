@@ -8,10 +8,12 @@ import torchdrop as td
 from torchdrop.settings import ReadAs
 from torchdrop.training.unlabelled import uses_unlabelled
 
-FROZEN, FINE_TUNED, REGULARISED, UNLABELLED, FINAL = (
-    *("Frozen", "Fine-tuned", "Regularised", "Unlabelled", "Final"),
-)
-"""The steps of the ladder, from the simplest model to the last."""
+# The steps of the ladder, from the simplest model to the last.
+FROZEN = "Frozen"
+FINE_TUNED = "Fine-tuned"
+REGULARISED = "Regularised"
+UNLABELLED = "Unlabelled"
+FINAL = "Final"
 
 _COST_WITHOUT_GRADIENTS = 0.35
 _ROWS_WITH_UNLABELLED = 3.5

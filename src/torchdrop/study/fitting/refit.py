@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from torchdrop.errors import TorchdropError
-from torchdrop.linear_probe.solver import NO_FOLD
 from torchdrop.study.fitting.candidate import FEWEST_UPDATES, MARGIN, Candidate
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.search import Search
 from torchdrop.study.fitting.trials import Trial
-from torchdrop.study.fitting.workers import Job, Workers
+from torchdrop.study.fitting.workers import Job, JobResult, Workers
 from torchdrop.training.setup import Setup
 
 MOST_SEEDS = 4
@@ -27,6 +26,7 @@ class FinalModel:
     Attributes:
         trial: The held-out answers that its score is stated from. They are its own recipe's, unless
             there was no time to score that.
+        is_fallback: Whether it stands in for a model that there was no time to train.
     """
 
     setup: Setup
@@ -36,6 +36,7 @@ class FinalModel:
     updates: int = 0
     seconds: float = 0.0
     temperature: float | None = None
+    is_fallback: bool = False
 
 
 def frozen_model(candidate: Candidate, trial: Trial) -> FinalModel:
@@ -48,32 +49,43 @@ def frozen_model(candidate: Candidate, trial: Trial) -> FinalModel:
 
 
 def refit(search: Search, workers: Workers) -> FinalModel:
-    """Train the winner on all rows. If that fails, or time runs out, fall back on a frozen model.
+    """Train the winner on all rows. If that fails, or time runs out, keep an earlier model.
 
     Raises:
-        TorchdropError: If there is no frozen model to fall back on.
+        TorchdropError: If there is no earlier model.
     """
-    winner, plan, problem = search.winner, search.plan, search.best.problem
+    winner, kind, problem = search.winner, search.plan.kind, search.best.problem
     if winner is None:
         raise TorchdropError("No model was finished within the budget. Pass a larger --budget.")
     frozen = [trial for trial in search.trials if trial.recipe.method is None]
-    recipe = search.unscored or winner.recipe
-    candidate = search.candidate(recipe)
-    if recipe.method and plan.kind == "one fold":
-        setup = candidate.set_up(recipe, winner.updates)
-        setup.task_model.model.load_state_dict(search.weights, strict=False)
-        rows = [row for row, fold in enumerate(search.folds) if fold == NO_FOLD]
-        detail = f"{candidate.describe(recipe, winner.updates)}, less the held-out rows"
-        final = FinalModel(_trained_on(setup, rows), recipe, winner, detail, winner.updates)
-        return _calibrated(final, winner.temperature)
-    if recipe.method:
+    recipe, is_fallback = search.unscored or winner.recipe, problem.fine_tune and kind == "frozen"
+    if recipe.method and kind != "one fold":
         try:
-            return _train_on_all_rows(candidate, recipe, winner, workers, has_fallback=bool(frozen))
+            has_fallback = bool(frozen or search.fold_model)
+            return _train_on_all_rows(
+                search.candidate(recipe), recipe, winner, workers, has_fallback
+            )
         except TorchdropError as error:
-            if not frozen:
+            if not has_fallback:
                 raise
-            problem.note(f"The frozen model is kept, as the final training failed. {error}")
-    return frozen_model(search.best, min(frozen, key=lambda trial: trial.loss))
+            problem.note(f"The final training failed, so an earlier model is kept. {error}")
+            is_fallback = True
+    if search.fold_model and search.fold_model[0] == recipe:
+        final = _fold_model(search, winner, *search.fold_model[1:])
+    else:
+        final = frozen_model(search.best, min(frozen, key=lambda trial: trial.loss))
+    return replace(final, is_fallback=is_fallback)
+
+
+def _fold_model(search: Search, trial: Trial, fold: int, result: JobResult) -> FinalModel:
+    """Return the model that a trial has trained without one fold."""
+    candidate, recipe, updates = search.candidate(trial.recipe), trial.recipe, result.updates
+    setup = candidate.set_up(recipe, updates)
+    setup.task_model.model.load_state_dict(result.weights, strict=False)
+    rows = [row for row, own in enumerate(search.folds) if own != fold]
+    detail = f"{candidate.describe(recipe, updates)}, less the held-out rows"
+    final = FinalModel(_trained_on(setup, rows), recipe, trial, detail, updates)
+    return _calibrated(final, trial.temperature)
 
 
 def _train_on_all_rows(
@@ -101,13 +113,20 @@ def _train_on_all_rows(
             Job(replace(settings, seed=seed % 2**32), probe, keeps_weights=True, grace=grace)
             for seed in range(settings.seed + seeds, settings.seed + seeds + count)
         ]
-        for _, result in workers.run(candidate.bench, jobs, candidate.time_left):
-            candidate.record(recipe, result.update_seconds / workers.slowdown(count))
-            if not done or MARGIN * result.updates >= done[0]:
-                done.append(result.updates)
-                total = {name: total.get(name, 0) + own for name, own in result.weights.items()}
+        try:
+            for _, result in workers.run(candidate.bench, jobs, candidate.time_left):
+                candidate.record(recipe, result.update_seconds / workers.slowdown(count))
+                if not done or MARGIN * result.updates >= done[0]:
+                    done.append(result.updates)
+                    total = {name: total.get(name, 0) + own for name, own in result.weights.items()}
+        except TorchdropError as error:
+            if not done:
+                raise
+            problem.note(f"A further seed of the final model failed, and is left out. {error}")
+            break
         seeds += count
-    if not done or (has_fallback and done[0] < min(wanted, FEWEST_UPDATES) / 2):
+    # Far fewer updates than a trial had would make a model that its score says nothing about.
+    if not done or done[0] < max(trial.updates, min(wanted, FEWEST_UPDATES)) / 2:
         raise TorchdropError("Time ran out. Repeat the command with a larger --budget.")
 
     setup, detail = candidate.set_up(recipe, done[0]), candidate.describe(recipe, done[0])

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import random
 from dataclasses import dataclass, replace
 
 import torch
 
 from torchdrop.data.copies import copy_groups
+from torchdrop.data.examples import Examples
 from torchdrop.report.fit.reading import EncoderScore, Fit, LadderStep, Reference
 from torchdrop.scoring.answers import Answers
 from torchdrop.scoring.calibration import calibration, per_row_metrics
 from torchdrop.scoring.intervals import score_interval
 from torchdrop.study.fitting.analysis import analyse
+from torchdrop.study.fitting.candidate import Candidate
 from torchdrop.study.fitting.problem import Problem
 from torchdrop.study.fitting.recipes import FINAL, FINE_TUNED, FROZEN, REGULARISED, UNLABELLED
 from torchdrop.study.fitting.refit import FinalModel
@@ -32,57 +34,76 @@ class FittedModel:
     trained: TrainingResult
     ladder: list[LadderStep]
     fit: Fit
+    is_fallback: bool
+    """Whether it stands in for a model that there was no time to train."""
 
 
 def early_result(problem: Problem, final: FinalModel) -> FittedModel:
     """Describe a frozen model that is saved while the fit goes on."""
     trial = final.trial
     ladder = [_step(problem, FROZEN, trial, trial.seconds, final.detail, kept=True)]
-    return _fitted(problem, final, ladder, [trial], None)
+    return _fitted(problem, final, ladder, [encoder_score(problem, trial)])
 
 
 def final_result(
-    search: Search, final: FinalModel, encoders: Sequence[Trial], reference: Reference | None
+    search: Search, final: FinalModel, encoders: list[EncoderScore], reference: Reference | None
 ) -> FittedModel:
     """Describe the model that is kept, and score it on the test rows if there are any."""
-    problem, setup, tested = search.best.problem, final.setup, None
-    if test := setup.splits.get("test"):
-        if outputs := predict(setup, test, lambda: problem.clock.left < -problem.grace):
-            tested = split_result(setup, test, outputs)
-        else:
-            problem.note("There was no time to score the test rows. Pass a larger --budget.")
-    wanted = search.candidate(final.recipe).updates(final.recipe) if problem.fine_tune else 0
-    if problem.has_fixed_length and 0 < final.updates < wanted:
+    problem, tested = search.best.problem, _test(search.candidate(final.recipe), final.setup)
+    _note_what_was_left_out(search, final, encoders)
+    fitted = _fitted(problem, final, _ladder(search, final), encoders, tested)
+    fit = fitted.fit
+    fit["finished"], fit["reference"] = True, reference
+    fit["trials"] = sum(trial.recipe.method is not None for trial in search.trials)
+    fit["optimistic"] = not tested and max(len(search.trials), len(encoders)) > 1
+    last = _step(problem, FINAL, None, final.seconds, final.detail, kept=True)
+    if tested or final.trial.recipe == final.recipe:
+        last["score"], last["interval"] = fit["score"], fit["interval"]
+    fitted.ladder.append(last)
+    return fitted
+
+
+def _test(candidate: Candidate, setup: Setup) -> tuple[Examples, SplitResult] | None:
+    """Score the test rows, or as large a random sample of them as there is time for."""
+    problem, examples = candidate.problem, setup.corpus.splits.get("test")
+    if examples is None:
+        return None
+    seconds = problem.clock.left + problem.grace / 2
+    count = min(len(examples), max(1, int(seconds / max(candidate.row_seconds, 1e-9))))
+    rows = sorted(random.Random(problem.split_seed).sample(range(len(examples)), count))
+    split = setup.splits["test"].select(rows)
+    outputs = predict(setup, split, lambda: problem.clock.left < -2 * problem.grace)
+    if outputs is None or count < len(examples):
+        problem.note(
+            f"There was time to score {count if outputs else 0:,} of the {len(examples):,} test "
+            "rows. Pass a larger --budget."
+        )
+    return outputs and (examples.select(rows), split_result(setup, split, outputs))
+
+
+def _note_what_was_left_out(
+    search: Search, final: FinalModel, encoders: list[EncoderScore]
+) -> None:
+    problem, recipes = search.best.problem, [final.recipe, *(t.recipe for t in search.trials)]
+    wanted = search.candidate(final.recipe).updates(final.recipe) if final.updates else 0
+    if problem.has_fixed_length and final.updates < wanted:
         problem.note(
             f"Time ran out after {final.updates:,} of {wanted:,} updates. Pass a larger --budget."
         )
-    recipes = [final.recipe, *(trial.recipe for trial in search.trials)]
     if problem.corpus.unlabelled and not any(recipe.unlabelled for recipe in recipes):
-        problem.note("The unlabelled rows were not used. A larger --budget may fine-tune on them.")
-    ladder = _ladder(search, final)
-    fitted = _fitted(problem, final, ladder, encoders, tested)
-    fit = fitted.fit
-    fit.update(
-        {
-            "finished": True,
-            "reference": reference,
-            "trials": sum(trial.recipe.method is not None for trial in search.trials),
-        }
-    )
-    fit["optimistic"] = not tested and len({*search.trials, *encoders[1:]}) > 1
-    last = _step(problem, FINAL, None, final.seconds, final.detail, kept=True)
-    if tested or final.trial.recipe == final.recipe:
-        last.update({"score": fit["score"], "interval": fit["interval"]})
-    ladder.append(last)
-    return fitted
+        more = " A larger --budget may fine-tune on them." if problem.fine_tune else ""
+        problem.note(f"The unlabelled rows were not used.{more}")
+    tried = {*(recipe.model for recipe in recipes), *(each["model"] for each in encoders)}
+    for name in [name for name in problem.models if name not in tried]:
+        problem.note(f"{name} was not tried. Pass it alone, or a larger --budget.")
 
 
 def _fitted(
     problem: Problem,
     final: FinalModel,
     ladder: list[LadderStep],
-    encoders: Sequence[Trial],
-    tested: SplitResult | None,
+    encoders: list[EncoderScore],
+    tested: tuple[Examples, SplitResult] | None = None,
 ) -> FittedModel:
     setup, trial, seconds = final.setup, final.trial, round(problem.clock.spent, 1)
     corpus, examples = setup.corpus, problem.train.select(trial.rows)
@@ -97,8 +118,9 @@ def _fitted(
     own_score, own_interval = _score(problem, trial)
     score, interval, scored = own_score, own_interval, held_out
     if tested:
-        examples, scored, splits["test"] = corpus.splits["test"], tested, tested
-        score, interval = _scored(problem, tested.answers, copy_groups(examples))
+        examples, scored = tested
+        splits["test"] = scored
+        score, interval = _scored(problem, scored.answers, copy_groups(examples))
     fit: Fit = {
         "finished": False,
         "budget": problem.clock.budget,
@@ -113,7 +135,7 @@ def _fitted(
         "held_out_step": trial.recipe.step,
         "held_out_score": own_score,
         "held_out_interval": own_interval,
-        "encoders": [_encoder_score(problem, each) for each in encoders],
+        "encoders": encoders,
         "reference": None,
         "temperature": final.temperature,
         "calibration_error": None,
@@ -137,7 +159,8 @@ def _fitted(
     rows = {"train": corpus.splits["train"]}
     rows |= {"eval": problem.train.select(trial.rows)} if is_own else {}
     rows |= {"test": examples} if tested else {}
-    return FittedModel(replace(setup, corpus=replace(corpus, splits=rows)), trained, ladder, fit)
+    setup = replace(setup, corpus=replace(corpus, splits=rows))
+    return FittedModel(setup, trained, ladder, fit, final.is_fallback)
 
 
 def _ladder(search: Search, final: FinalModel) -> list[LadderStep]:
@@ -189,7 +212,7 @@ def _step(
     }
 
 
-def _encoder_score(problem: Problem, trial: Trial) -> EncoderScore:
+def encoder_score(problem: Problem, trial: Trial) -> EncoderScore:
     score, interval = _score(problem, trial)
     return {
         "model": trial.recipe.model,
@@ -202,8 +225,8 @@ def _encoder_score(problem: Problem, trial: Trial) -> EncoderScore:
     }
 
 
-def _reason(problem: Problem, encoders: Sequence[Trial]) -> str:
-    count = len({trial.recipe.model for trial in encoders})
+def _reason(problem: Problem, encoders: list[EncoderScore]) -> str:
+    count = len({each["model"] for each in encoders})
     return problem.model_reason + (f" It did best of {count} encoders." if count > 1 else "")
 
 

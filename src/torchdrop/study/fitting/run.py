@@ -49,7 +49,7 @@ def run_fit(request: FitRequest, reporter: Reporter, clock: Clock) -> dict[str, 
         reporter,
         models=request.models,
         method=request.given.get("method"),
-        probes=request.given.get("head") != "random",
+        head=request.given.get("head"),
         fine_tune=request.fine_tune,
         split_seed=settings.data_seed,
     )
@@ -63,10 +63,7 @@ def run_fit(request: FitRequest, reporter: Reporter, clock: Clock) -> dict[str, 
             reporter.fact("Resuming", f"after {spent:.0f} of {request.budget:g} seconds")
             # A fit that is killed near its end, or gets new test rows, still needs a final model.
             clock.budget = max(request.budget, spent + _SHARE_TO_FINISH * request.budget)
-        result = _fit(request, settings, problem, folder)
-        write_fit_page(result, request.out)
-        folder.finish()
-    return result
+        return _fit(request, settings, problem, folder)
 
 
 def _fit(
@@ -90,12 +87,27 @@ def _fit(
         problem.reporter.fact("Saved", f"a frozen {model}, in {where}. The fit goes on")
 
     # Whatever model the folder holds stays until the new one is finished.
-    early = save_early if read_result(request.out) is None else None
+    earlier = read_result(request.out)
     with open_runner(request.out, 1, request.ray) as runner, _showing_time(problem, folder):
         workers = Workers(problem, runner, request.jobs)
-        plan = None if folder.is_new else TrialJournal(folder.search).plan
-        stored = plan.start if plan else None
-        return save(fit_rows(problem, workers, stored, lambda: TrialJournal(folder.begin()), early))
+        plan = None if folder.is_new else TrialJournal(folder.search, request.models).plan
+        fitted = fit_rows(
+            problem,
+            workers,
+            plan.start if plan else None,
+            lambda: TrialJournal(folder.begin(), request.models),
+            save_early if earlier is None else None,
+        )
+        if fitted.is_fallback and earlier and folder.state.finished_for and earlier["steps"]:
+            problem.reporter.note(
+                f"There was no time to fine-tune again, so {request.out} keeps its earlier model "
+                "and report. Pass a larger --budget."
+            )
+            return earlier
+        result = save(fitted)
+    write_fit_page(result, request.out)
+    folder.finish()
+    return result
 
 
 @contextmanager

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from statistics import fmean
 
-from torch import Tensor
-
 from torchdrop.errors import TorchdropError
 from torchdrop.linear_probe.solver import NO_FOLD
 from torchdrop.study.fitting import portfolio
@@ -16,7 +14,7 @@ from torchdrop.study.fitting.journal import TrialJournal
 from torchdrop.study.fitting.plan import make_plan
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.trials import Trial, score_trial, winner_of
-from torchdrop.study.fitting.workers import Job, Workers
+from torchdrop.study.fitting.workers import Job, JobResult, Workers
 from torchdrop.tasks.metrics import score_answers
 
 MOST_TRIALS = 60
@@ -33,15 +31,17 @@ class Search:
         first: The recipe that wins unless another is clearly better.
         folds: The fold of each training row, or ``NO_FOLD`` if it is never held out.
         trials: The finished trials. The frozen model's comes first, where there is one.
-        weights: Under the plan ``one fold``, those of the one model that was trained.
+        fold_model: The leading recipe, with the last fold that it was trained without and the
+            weights that came of that. It is kept only where there may be no other model.
     """
 
     def __init__(self, choice: EncoderChoice, workers: Workers, journal: TrialJournal) -> None:
         self._workers, self._journal = workers, journal
-        problem, best = self._problem, self.best = choice.best.problem, choice.best
-        self._candidates = {each.frozen: each for each in (*choice.named, best)}
+        self.best = best = choice.best
+        self._problem = problem = best.problem
+        self._candidates = {each.frozen: each for each in (*choice.named.values(), best)}
         self.trials: list[Trial] = []
-        self.weights: dict[str, Tensor] = {}
+        self.fold_model: tuple[Recipe, int, JobResult] | None = None
         self._failed: set[Recipe] = set()
         if not best.no_probe:
             best.embed_more()
@@ -55,9 +55,8 @@ class Search:
             if self.plan.kind != "frozen":  # so that it is scored on the trials' rows
                 best.embed([row for row, fold in enumerate(self.folds) if fold != NO_FOLD])
             self.trials.append(best.fit_probe(self.folds))
-            if problem.corpus.unlabelled:
-                self_trained = best.fit_probe(self.folds, unlabelled=True)
-                self.trials += [self_trained] if best.probes[True].head.used_unlabelled else []
+            if problem.corpus.unlabelled and (self_trained := best.self_train(self.folds)):
+                self.trials.append(self_trained)
 
     @property
     def winner(self) -> Trial | None:
@@ -87,7 +86,8 @@ class Search:
         if self.plan.kind != "trials":
             return
         self._journal.keep_plan(self.plan)
-        begun = self._journal.recipes()
+        loaded = {recipe.model for recipe in self._candidates}
+        begun = {r: updates for r, updates in self._journal.recipes().items() if r.model in loaded}
         earlier = self._journal.earlier_winners(self.best.frozen)
         listed = portfolio.further_recipes(self.best, list(self._candidates), earlier)
         tried = list(dict.fromkeys([self.first, *begun, *listed]))[:MOST_TRIALS]
@@ -168,21 +168,23 @@ class Search:
         scoring = MARGIN * len(held_out[0]) * candidate.row_seconds
         # With nothing to fall back on, a late trial must still be finished.
         grace = self._problem.grace if self.trials else math.inf
+        keeps = self.plan.kind == "one fold" or bool(self.best.no_probe)
         jobs = [
-            Job(settings, probe, fold, held_out[fold], scoring, self.plan.kind != "trials", grace)
+            Job(settings, probe, fold, held_out[fold], scoring, keeps and fold == folds[-1], grace)
             for fold in folds
             if fold not in results
         ]
         try:
-            for start in (turns := range(0, len(jobs), workers.count)):
-                seconds = self._time_for_trial(recipe) / len(turns[turns.index(start) :])
+            for start in range(0, len(jobs), workers.count):
+                turns = math.ceil((len(jobs) - start) / workers.count)
+                seconds = self._time_for_trial(recipe) / turns
                 fewest = min(updates, FEWEST_UPDATES) / 3
                 if self.trials and seconds < scoring + fewest * candidate.update_seconds(recipe):
                     return None
                 some = jobs[start : start + workers.count]
                 for job, result in workers.run(candidate.bench, some, seconds):
                     candidate.record(recipe, result.update_seconds / workers.slowdown(len(some)))
-                    results[job.fold], self.weights = result, result.weights
+                    results[job.fold] = result
                     self._journal.save(recipe, updates, job.fold, result)
         except TorchdropError as error:
             if not self.trials:
@@ -197,4 +199,7 @@ class Search:
         seconds = sum(own.seconds for own in results.values())
         done = round(fmean(own.updates for own in results.values()))
         self.trials.append(score_trial(candidate.bench, recipe, parts, seconds, done))
+        if self.trials[-1] is self.winner:
+            last = results[folds[-1]]
+            self.fold_model = (recipe, folds[-1], last) if last.weights else None
         return self.trials[-1]

@@ -19,7 +19,7 @@ from torchdrop.study.fitting.journal import TrialJournal
 from torchdrop.study.fitting.problem import Problem
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.refit import frozen_model, refit
-from torchdrop.study.fitting.result import FittedModel, early_result, final_result
+from torchdrop.study.fitting.result import FittedModel, early_result, encoder_score, final_result
 from torchdrop.study.fitting.search import Search
 from torchdrop.study.fitting.trials import Trial
 from torchdrop.study.fitting.workers import Workers
@@ -54,17 +54,18 @@ def fit_rows(
 
     with _warnings_as_notes(problem):
         check_probe_temperature(
-            replace(problem.settings, head="probe" if problem.probes else "random"), problem.corpus
+            replace(problem.settings, head=problem.head or "probe"), problem.corpus
         )
         choice = EncoderChoice(problem, stored)
         journal = open_journal()
         choice.compare(save)
         for note in choice.best.bench.notes:
             problem.note(note)
+        journal.encoders = journal.encoders or [encoder_score(problem, t) for t in choice.trials]
         search = Search(choice, workers, journal)
         reference = _reference(search)
         search.run()
-        return final_result(search, refit(search, workers), choice.trials, reference)
+        return final_result(search, refit(search, workers), journal.encoders, reference)
 
 
 def _reference(search: Search) -> Reference | None:

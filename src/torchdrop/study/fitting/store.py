@@ -144,7 +144,8 @@ def _stored_state(request: FitRequest, problem: Problem, now: dict[str, Any]) ->
     before, is_finished = stored["identity"], stored["finished_for"] is not None
     if stored["format"] == 1:
         # It does not say whether the user named its model. Its folds are not used again.
-        suggested = [{"--model": encoder.name} for encoder in problem.encoders]
+        names = ["microsoft/resnet-50", *(encoder.name for encoder in problem.encoders)]
+        suggested = [{"--model": name} for name in names]
         if not request.models and before.get("its model 1") in suggested:
             before[_MODELS_KEY] -= 1
         before = {"--copies": now["--copies"]} | before

@@ -15,6 +15,7 @@ from torchdrop.scoring.calibration import fit_temperature, per_row_loss
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.tasks import registry
 from torchdrop.tasks.model import Outputs
+from torchdrop.training.evaluation import joined
 from torchdrop.training.workbench import Workbench
 
 _FALSE_WINS = 0.05
@@ -54,10 +55,9 @@ def score_trial(
     updates: int = 0,
 ) -> Trial:
     """Score a recipe, given the rows of each fold and the outputs for them."""
-    rows = np.concatenate([part for part, _ in parts])
-    order, corpus = rows.argsort(), bench.corpus
-    predictions, labels = (_joined([part[i] for _, part in parts])[order] for i in range(2))
-    held_out, temperature = rows[order].tolist(), None
+    held_out, corpus, temperature = sorted(r for rows, _ in parts for r in rows), bench.corpus, None
+    places = [np.searchsorted(held_out, rows).tolist() for rows, _ in parts]
+    predictions, labels = (joined(places, [part[i] for _, part in parts]) for i in range(2))
     if corpus.classes is not None:
         temperature = fit_temperature(predictions, labels)
         predictions = predictions / temperature
@@ -70,15 +70,6 @@ def score_trial(
         outcomes = registry.task_of(corpus).outcomes(corpus, examples, answers)
         losses = np.array([o.error for o in outcomes]) ** (1 if bench.task_model.generates else 2)
     return Trial(recipe, held_out, outputs, answers, losses, temperature, seconds, updates)
-
-
-def _joined(arrays: list[Any]) -> Any:
-    """Join the rows of several folds. Rows of tokens are padded to one length."""
-    shape = np.max([array.shape for array in arrays], axis=0)
-    gaps = ([(0, 0), *((0, more) for more in (shape - a.shape)[1:])] for a in arrays)
-    return np.concatenate(
-        [np.pad(a, gap, constant_values=-100) for a, gap in zip(arrays, gaps, strict=True)]
-    )
 
 
 def is_clearly_better(one: Trial, other: Trial, groups: Sequence[int], tests: int = 1) -> bool:

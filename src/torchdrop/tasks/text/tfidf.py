@@ -13,7 +13,10 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.tasks.common.labelled.heads import Head
 
 _MOST_ROWS, _MOST_FEATURES = 4000, 50_000
-_TERMS = ({"ngram_range": (1, 2)}, {"analyzer": "char_wb", "ngram_range": (2, 5)})
+_TERMS = (
+    {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"},
+    {"analyzer": "char_wb", "ngram_range": (2, 5)},
+)
 
 
 def tfidf_answers(corpus: Corpus, head: Head) -> dict[str, Any]:
