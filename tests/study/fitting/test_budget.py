@@ -45,7 +45,7 @@ def test_less_time_gives_up_candidates_and_never_rows(timed, machine, budget, st
     result = timed(budget)
     fit = result["fit"]
     assert (fit["held_out_step"], fit["trials"], fit["held_out_rows"]) == (stated, trials, 60)
-    assert result["steps"] == (0 if budget == 20 else 12) and result["rows"]["train"] == 60
+    assert result["steps"] == (0 if budget == 20 else 30) and result["rows"]["train"] == 60
     assert fit["seconds"] == pytest.approx(machine.time, abs=0.1)
 
 
@@ -123,7 +123,7 @@ def test_a_final_run_that_is_cut_far_short_gives_way_to_a_folds_model(
     timed, jobs, machine, monkeypatch
 ):
     def slow_down(job):
-        machine.update_seconds = 1 if job.held_out else 30
+        machine.update_seconds = 1 if job.held_out else 12
 
     jobs.before = slow_down
     monkeypatch.setattr(search, "MOST_TRIALS", 1)
