@@ -32,9 +32,10 @@ MARGIN = 1.1
 _EPOCHS_FROM_A_PROBE = 5
 _MOST_LENGTHENING = 10
 """How many times its usual epochs a model from scratch may be trained for."""
-# Shares of the time that is left: for features that are needed, for further ones, and for a head.
-_LONGEST_STEP, _FURTHER_FEATURES, _LONGEST_HEAD = 0.8, 0.15, 0.15
-_ENOUGH_FOR_A_PROBE = 2000
+# Shares of the time that is left. A probe on all rows is worth more of it than one on some more.
+_LONGEST_STEP, _WHOLE_PROBE, _SIDE_STEP = 0.8, 0.35, 0.15
+_ROWS_FOR_AN_UPDATE = 60
+"""Roughly how many rows can be embedded in the time of one update."""
 _SECONDS_TO_FINISH, _PARAMETERS_SAVED_A_SECOND, _SPARE_SHARE = 2.0, 50e6, 0.01
 
 
@@ -69,6 +70,7 @@ class Candidate:
         self.embedded: list[int] = []
         self.probes: dict[bool, Probe] = {}
         self.seconds = self._embedding_seconds = 0.0
+        self._head_seconds = 0.0  # for each row
         self._update_seconds: dict[str | None, float] = {}
         self._fitted: dict[tuple[object, ...], tuple[float, Probe]] = {}
 
@@ -100,16 +102,24 @@ class Candidate:
         return len(done) == len(rows)
 
     def embed_more(self) -> None:
-        """Go on from a sample to all rows. Beyond some, fine-tuning is the better use of time."""
-        order = self.problem.order
-        further = _FURTHER_FEATURES if self.problem.fine_tune else _LONGEST_STEP
-        for rows, share in (order[:_ENOUGH_FOR_A_PROBE], _LONGEST_STEP), (order, further):
-            if self.time_left > 0:
-                self.embed(rows, share * self.time_left)
+        """Go on from a sample to all rows, or to as many as leave time for their head.
+
+        Where there is time to fine-tune, that gets most of it.
+        """
+        order, left = self.problem.order, self.time_left
+        affordable = left / max(self.row_seconds + self._head_seconds, 1e-9)
+        training = 2 * FEWEST_UPDATES * _ROWS_FOR_AN_UPDATE * self.row_seconds
+        share = _LONGEST_STEP
+        if self.problem.fine_tune and training < left:
+            is_near = len(order) - len(self.embedded) < _WHOLE_PROBE * affordable
+            share = _WHOLE_PROBE if is_near else _SIDE_STEP
+        if (more := int(share * affordable)) > 0:
+            known = set(self.embedded)
+            self.embed([row for row in order if row not in known][:more], MARGIN * share * left)
 
     def self_train(self, folds: Sequence[int]) -> Trial | None:
         """Fit a probe on the unlabelled rows too. Return its trial, unless they do not help it."""
-        share = _FURTHER_FEATURES if self.problem.fine_tune else _LONGEST_STEP / 2
+        share = _SIDE_STEP if self.problem.fine_tune else _LONGEST_STEP / 2
         self.bench.embed_unlabelled(self.problem.clock.deadline(share * self.time_left).has_passed)
         trial = self.fit_probe(folds, unlabelled=True)
         if self.probes[True].head.used_unlabelled:
@@ -127,7 +137,8 @@ class Candidate:
             seconds: After these, the best head so far is taken.
         """
         clock, rows = self.problem.clock, self.embedded
-        deadline = clock.deadline(seconds or _LONGEST_HEAD * self.time_left)
+        expected = min(2 * len(rows) * self._head_seconds, self.longest_step)
+        deadline = clock.deadline(seconds or max(expected, _SIDE_STEP * self.time_left))
         key = unlabelled, *(own := [folds[row] for row in rows])
         # A head that was cut short is fitted again only with much more time.
         if key not in self._fitted or 2 * self._fitted[key][0] < deadline.seconds:
@@ -135,6 +146,7 @@ class Candidate:
                 rows, own, with_unlabelled=unlabelled, is_late=deadline.has_passed
             )
             self._fitted[key] = deadline.seconds if deadline.has_passed() else math.inf, probe
+            self._head_seconds = (clock.now() - deadline.started) / len(rows)
         probe = self.probes[unlabelled] = self._fitted[key][1]
         self.seconds += (taken := clock.now() - deadline.started)
         places = [place for place, fold in enumerate(own) if fold != NO_FOLD]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import chain
 
 import torchdrop as td
 from torchdrop.errors import TorchdropError
+from torchdrop.settings import ReadAs
 from torchdrop.study.fitting.candidate import Candidate, download
 from torchdrop.study.fitting.problem import MOST_SCORED_ROWS, Problem
 from torchdrop.study.fitting.recipes import Recipe
-from torchdrop.study.fitting.trials import Trial
+from torchdrop.study.fitting.trials import Trial, is_clearly_better
 from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.common.hub import is_downloaded
 
@@ -92,8 +92,9 @@ class EncoderChoice:
 
     def _enter(self, loaded: Candidate, rows: list[int]) -> None:
         """Score a model under each way to read the columns, unless time runs out."""
-        others = map(loaded.read_as, loaded.bench.task_model.readings[1:])
-        for candidate in chain([loaded], others):
+        readings = [r for r in loaded.bench.task_model.readings if not self._has_lost(r)]
+        each = (loaded if r == loaded.frozen.read_as else loaded.read_as(r) for r in readings)
+        for candidate in each if readings else [loaded]:
             if not candidate.embed(rows):
                 self._problem.note(f"There was no time to try {candidate.frozen.name}.")
                 return
@@ -105,6 +106,15 @@ class EncoderChoice:
                 t.loss for t in self.trials if t.recipe.model == name
             ):
                 self.named[name] = candidate
+
+    def _has_lost(self, reading: ReadAs) -> bool:
+        """Whether a way to read the columns was clearly worse than another, under some encoder."""
+        return any(
+            is_clearly_better(other, trial, self._problem.groups)
+            for trial in self.trials
+            for other in self.trials
+            if (trial.recipe.read_as, trial.recipe.model) == (reading, other.recipe.model)
+        )
 
     def _load(self, encoder: Encoder, is_needed: bool = False) -> Candidate | None:
         """Load an encoder. One that we suggested may be left out, as when the Hub is down."""

@@ -23,7 +23,7 @@ class TrainingDefaults:
     probe_temperature: float = 1.0
     """For ``fit``. ``train`` leaves a probe as it is, since it does not calibrate afterwards."""
     fewest_updates: int = 0
-    """For ``fit``. On few rows, ``epochs`` leave a model that starts from nothing undertrained."""
+    """For ``fit``. On few rows, ``epochs`` leave a model that has much to learn undertrained."""
 
 
 def probe_defaults(width: int, layers: int = 0) -> TrainingDefaults:

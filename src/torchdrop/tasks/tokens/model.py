@@ -26,6 +26,7 @@ from torchdrop.tasks.tokens.words import WORD, find_words
 Row = dict[str, list[int]]
 _IGNORED = -100
 _BATCH_TOKENS = 4096
+_FEWEST_UPDATES = 150
 _USAGE = '''\
 from tokenizers import Regex, pre_tokenizers
 from transformers import TokenClassificationPipeline, pipeline
@@ -89,6 +90,7 @@ class TokensModel(TaskModel):
             batch_size=16,
             weight_decay=0.01,
             batch_tokens=_BATCH_TOKENS if is_long else None,
+            fewest_updates=_FEWEST_UPDATES,
         )
 
     def resolved_settings(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from torchdrop.data.table import Table, name_key
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.base import DataSource, InputsByRow, Task
+from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.outcomes import RowOutcome
 from torchdrop.tasks.tokens import columns, reading
 from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes, sentence_decisions
@@ -121,6 +122,11 @@ class TokensTask(Task):
         self, corpus: Corpus, examples: Examples, answers: Mapping[str, Any]
     ) -> list[tuple[float, bool]]:
         return sentence_decisions(answers)
+
+    def suggest_encoders(self, corpus: Corpus) -> tuple[Sequence[Encoder], str]:
+        """Tagging is learnt by many updates, so a slower encoder must leave time for them."""
+        (first, *others), reason = super().suggest_encoders(corpus)
+        return [first, *(encoder._replace(is_large=True) for encoder in others)], reason
 
     def load_model(self, settings: TrainingSettings, corpus: Corpus) -> TaskModel:
         from torchdrop.tasks.tokens.model import TokensModel
