@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.few_labels.portfolio [--table] [--part K/N]
 
 The study that chose ``fit``'s portfolio of recipes. It sees development rows alone. Each arm
-fine-tunes the encoder that frozen cross-validation prefers, from its probe, for as many updates.
+fine-tunes the small encoder with the least frozen loss, from its probe, for as many updates.
 Every finished run is stored, and is not run again.
 """
 

@@ -139,6 +139,17 @@ def test_the_encoder_with_the_least_frozen_loss_is_chosen_and_each_score_is_kept
         fit(model=None, fine_tune=False, max_steps=None)
 
 
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_a_favoured_encoder_is_chosen_unless_another_is_clearly_better(
+    setups, suggest, tmp_path, is_blind
+):
+    first = setups["bert"].model
+    other = blind_model(tmp_path / "m") if is_blind else str(tiny.save_text_model(tmp_path / "m"))
+    suggest(Encoder(first), Encoder(other, is_favoured=True))
+    result = td.study.fit(setups["bert"].train, fine_tune=False, out=tmp_path / "out")
+    assert result["settings"]["model"] == (first if is_blind else other)
+
+
 def test_each_model_that_the_user_names_is_fine_tuned(fit, jobs, setups, tmp_path):
     models = [blind_model(tmp_path / "blind"), setups["bert"].model]
     assert fit(model=models)["settings"]["model"] == models[1]

@@ -133,7 +133,7 @@ def encoders(result: Stored) -> TitledTable:
     held_out = count(scores[0]["rows"] if scores else 0, "held-out row")
     return TitledTable(
         "Frozen encoders",
-        f"Each is scored under a linear head on the same {held_out}. The least loss wins.",
+        f"Each is scored under a linear head on the same {held_out}. They are compared by loss.",
         ["Encoder", scale.title, "95% interval", "Loss", "Time"],
         rows if len(rows) > 1 else [],
         bars=_bars([(each["score"], each["interval"]) for each in scores]),

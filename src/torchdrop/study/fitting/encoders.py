@@ -30,7 +30,7 @@ class EncoderChoice:
         stored: The choice that an earlier command has made, and has trained on. It stands.
 
     Attributes:
-        best: The candidate with the least held-out loss, or the first if none has a probe.
+        best: The leading candidate, or the first if none has a probe.
         trials: Each candidate's cross-validation. All are on the same rows.
         named: The models that the user named, each with its best way to read the columns.
 
@@ -99,13 +99,21 @@ class EncoderChoice:
                 self._problem.note(f"There was no time to try {candidate.frozen.name}.")
                 return
             self.trials.append(own := candidate.fit_probe(self._folds))
-            if own.recipe == (self._stored or min(self.trials, key=lambda t: t.loss).recipe):
+            if own.recipe == (self._stored or self._leader().recipe):
                 self.best = candidate
             name = own.recipe.model
             if name in self.named and own.loss <= min(
                 t.loss for t in self.trials if t.recipe.model == name
             ):
                 self.named[name] = candidate
+
+    def _leader(self) -> Trial:
+        """Return the favoured encoder's best trial, unless another is clearly better."""
+        names = [encoder.name for encoder in self._problem.encoders if encoder.is_favoured]
+        favoured = [trial for trial in self.trials if trial.recipe.model in names]
+        first = min(favoured or self.trials, key=lambda trial: trial.loss)
+        better = [t for t in self.trials if is_clearly_better(t, first, self._problem.groups)]
+        return min([first, *better], key=lambda trial: trial.loss)
 
     def _has_lost(self, reading: ReadAs) -> bool:
         """Whether a way to read the columns was clearly worse than another, under some encoder."""
