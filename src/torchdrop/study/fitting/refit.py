@@ -16,7 +16,7 @@ from torchdrop.study.fitting.workers import Job, JobResult, Workers
 from torchdrop.training.setup import Setup
 
 MOST_SEEDS = 4
-_TEMPERATURE_EXPONENT = 0.27
+_CLASSES_AT_TEMPERATURE_1, _TEMPERATURE_EXPONENT = 5.5, 0.38
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,8 @@ def _usual_temperature(setup: Setup) -> float:
 
     With many classes, training undoes less of the probe's softening.
     """
-    by_classes = (2 / max(2, len(setup.corpus.classes or ()))) ** _TEMPERATURE_EXPONENT
+    classes = max(2, len(setup.corpus.classes or ()))
+    by_classes = (_CLASSES_AT_TEMPERATURE_1 / classes) ** _TEMPERATURE_EXPONENT
     return max(by_classes, 1 / (setup.settings.probe_temperature or 1))
 
 

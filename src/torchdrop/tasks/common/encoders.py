@@ -30,7 +30,6 @@ ENGLISH = (
 MULTILINGUAL = (
     Encoder("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
     Encoder("sentence-transformers/distiluse-base-multilingual-cased-v2", 2),
-    Encoder("sentence-transformers/paraphrase-multilingual-mpnet-base-v2", 3.5, is_large=True),
 )
 RESNET = Encoder("timm/resnet18.a1_in1k")
 DINO = Encoder("facebook/dinov2-small", 3)
