@@ -118,7 +118,7 @@ def _showing_time(problem: Problem, folder: FitFolder) -> Iterator[None]:
     def tick() -> None:
         while not has_ended.wait(1):
             problem.reporter.progress(int(min(clock.spent, clock.budget)), int(clock.budget))
-            if clock.spent - folder.state.spent > _SECONDS_BETWEEN_SAVES:
+            if abs(clock.spent - folder.state.spent) > _SECONDS_BETWEEN_SAVES:
                 with suppress(OSError):  # the next result that is stored will report a full disk
                     folder.save()
 

@@ -29,6 +29,8 @@ ENGLISH = (
 )
 MULTILINGUAL = (
     Encoder("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+    # Terse English, such as titles and search queries, has too few common words to look English.
+    Encoder("intfloat/e5-small-v2", 1.1, prefix="query: "),
     Encoder("sentence-transformers/distiluse-base-multilingual-cased-v2", 2),
 )
 RESNET = Encoder("timm/resnet18.a1_in1k")
