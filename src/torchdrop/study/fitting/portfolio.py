@@ -10,16 +10,17 @@ from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.trials import Trial
 from torchdrop.study.timing import method_fits
 
-# The most promising comes first: benchmarks/few_labels/README.md has the study. A method that does
-# not fit the model is left out.
+# No method was clearly better than the model's own dropout at its cost, so that comes first. The
+# others follow by their mean gain: see benchmarks/few_labels/README.md, and for images
+# docs/evidence.md. A method that does not fit the model is left out.
 PORTFOLIO = (
     "default",
     "patchdropout:p=0.5",
+    "moredrop:p=0.1",
+    "rdrop:p=0.1",
     "moredropl:p=0.3",
     "none",
     "unidrop:feature=0.05,structure=0,data=0.05",
-    "moredrop:p=0.1",
-    "rdrop:p=0.1",
 )
 SEARCHED_METHODS = (*PORTFOLIO, "droppath", "mixout:p=0.5", "dropout:p=0.2", "dropblock", "cutout")
 UNLABELLED_METHODS = (

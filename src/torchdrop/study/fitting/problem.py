@@ -95,9 +95,8 @@ class Problem:
 
     @property
     def is_like_the_benchmark(self) -> bool:
-        """Whether its rows are texts with classes, on which fine-tuning was shown to help."""
-        has_classes = self.corpus.task in ("classification", "multilabel")
-        return has_classes and self.corpus.modality == "text"
+        """Whether its rows are texts with one class each, on which fine-tuning usually helps."""
+        return (self.corpus.modality, self.corpus.task) == ("text", "classification")
 
     def folds(self, count: int = FOLDS) -> list[int]:
         """Return each training row's fold. Of very many folds, only the first tenth are dealt."""
