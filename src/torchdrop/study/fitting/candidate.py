@@ -34,8 +34,6 @@ _MOST_LENGTHENING = 10
 """How many times its usual epochs a model from scratch may be trained for."""
 # Shares of the time that is left. A probe on all rows is worth more of it than one on some more.
 _LONGEST_STEP, _WHOLE_PROBE, _SIDE_STEP = 0.8, 0.35, 0.15
-_ROWS_FOR_AN_UPDATE = 60
-"""Roughly how many rows can be embedded in the time of one update."""
 _SECONDS_TO_FINISH, _PARAMETERS_SAVED_A_SECOND, _SPARE_SHARE = 2.0, 50e6, 0.01
 
 
@@ -108,7 +106,7 @@ class Candidate:
         """
         order, left = self.problem.order, self.time_left
         affordable = left / max(self.row_seconds + self._head_seconds, 1e-9)
-        training = 2 * FEWEST_UPDATES * _ROWS_FOR_AN_UPDATE * self.row_seconds
+        training = 4 * FEWEST_UPDATES * self.least_update_seconds
         share = _LONGEST_STEP
         if self.problem.fine_tune and training < left:
             is_near = len(order) - len(self.embedded) < _WHOLE_PROBE * affordable
@@ -218,6 +216,12 @@ class Candidate:
         if self.no_probe or not self.embedded:
             return self._speed.row_seconds
         return self._embedding_seconds / len(self.embedded)
+
+    @property
+    def least_update_seconds(self) -> float:
+        """A bound that needs no training to find: an update takes twice its batch's features."""
+        rows = self.bench.settings.batch_size or self.bench.task_model.defaults.batch_size
+        return 2 * rows * self.row_seconds
 
     def update_seconds(self, recipe: Recipe) -> float:
         """Return the time of one of a recipe's updates in this process, as it was last seen."""

@@ -47,9 +47,11 @@ def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> FitPlan
     frozen = FitPlan(
         start, "frozen", min(groups, max(FOLDS, len(candidate.embedded) // _MOST_HELD_OUT)), FOLDS
     )
-    # An update takes longer than a row does, and timing one would only overrun the budget.
     fewest = min(candidate.updates(recipe), FEWEST_UPDATES) if problem.fine_tune else 0
-    is_hopeless = candidate.embedded and candidate.time_left < fewest * candidate.row_seconds
+    # Where fine-tuning is hopeless, timing an update would only cost time and memory.
+    is_hopeless = (
+        candidate.embedded and candidate.time_left < fewest * candidate.least_update_seconds
+    )
     if is_hopeless or not problem.fine_tune:
         return frozen
     updates, each = candidate.updates(recipe), MARGIN * candidate.update_seconds(recipe)
