@@ -122,7 +122,7 @@ def test_class_names_that_help_the_probe_are_trained_on(setups, tmp_path, labels
     assert sorted(setup.sampler) == list(range(8 + extra))
     decode, names = setup.task_model.processor.decode, setup.task_model.model.config.id2label
     added = [trained_on[i] for i in range(8, len(trained_on))]
-    assert [decode(row["input_ids"][1:-1]) for row in added] == list(labels[:extra])
+    assert [decode(list(row["input_ids"][0][1:-1])) for row in added] == list(labels[:extra])
     assert [names[row["labels"]] for row in added] == list(labels[:extra])
 
 
