@@ -138,6 +138,13 @@ def test_a_named_model_that_there_was_no_time_for_gets_a_note(timed, setups, tmp
     assert f"{other} was not tried" in notes[-1]
 
 
+def test_unlabelled_rows_that_there_is_no_time_for_get_a_note(timed, tmp_path):
+    tiny.write_reviews(tmp_path / "more.csv", 100, seed=1)
+    result = timed(70, unlabelled=tmp_path / "more.csv")
+    assert (result["method"], result["fit"]["held_out_step"]) == ("default", "Frozen")
+    assert "The unlabelled rows were not used" in result["fit"]["notes"][-1]
+
+
 def test_slow_unlabelled_rows_do_not_spoil_the_head(timed, jobs, machine, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "MOST_TRIALS", 2)
     tiny.write_reviews(tmp_path / "more.csv", 1500, seed=1)

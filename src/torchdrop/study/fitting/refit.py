@@ -59,6 +59,8 @@ def refit(search: Search, workers: Workers) -> FinalModel:
         raise TorchdropError("No model was finished within the budget. Pass a larger --budget.")
     frozen = [trial for trial in search.trials if trial.recipe.method is None]
     recipe, is_fallback = search.unscored or winner.recipe, problem.fine_tune and kind == "frozen"
+    if search.unscored and not recipe.unlabelled:
+        winner = frozen[0]  # the score that is stated is that of the head which it starts from
     if recipe.method and kind != "one fold":
         try:
             has_fallback = bool(frozen or search.fold_model)

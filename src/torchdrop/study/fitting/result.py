@@ -90,7 +90,8 @@ def _note_what_was_left_out(
         problem.note(
             f"Time ran out after {final.updates:,} of {wanted:,} updates. Pass a larger --budget."
         )
-    if problem.corpus.unlabelled and not any(recipe.unlabelled for recipe in recipes):
+    was_tried = any(recipe.unlabelled and recipe.method for recipe in recipes)
+    if problem.corpus.unlabelled and not (was_tried or final.recipe.unlabelled):
         more = " A larger --budget may fine-tune on them." if problem.fine_tune else ""
         problem.note(f"The unlabelled rows were not used.{more}")
     tried = {*(recipe.model for recipe in recipes), *(each["model"] for each in encoders)}
