@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from torchdrop.errors import TorchdropWarning
 from torchdrop.report.escaping import plain
 from torchdrop.training import distributed
-from torchdrop.training.reporter import Reporter
+from torchdrop.training.reporter import Reporter, warnings_as_notes
 
 _SHOWN = {
     "loss": "loss",
@@ -98,16 +95,7 @@ class Terminal(Reporter):
 def terminal(title: str = "Step") -> Iterator[Terminal]:
     """Yield a reporter for the terminal, which also shows torchdrop's warnings as notes."""
     shown = Terminal(title)
-    with warnings.catch_warnings():
-        show_other = warnings.showwarning
-
-        def show(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
-            if issubclass(category, TorchdropWarning):
-                shown.note(str(message))
-            else:
-                show_other(message, category, *args, **kwargs)
-
-        warnings.showwarning = show
+    with warnings_as_notes(shown.note):
         try:
             yield shown
         finally:

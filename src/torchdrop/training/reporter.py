@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torchdrop.errors import TorchdropWarning
+
 
 class Reporter:
     """Receives a run's events and ignores them. A subclass overrides those that it wants."""
@@ -17,3 +24,19 @@ class Reporter:
 
     def logged(self, values: dict[str, float | None]) -> None:
         """Report the latest log entry: the training loss, or the eval metrics."""
+
+
+@contextmanager
+def warnings_as_notes(note: Callable[[str], None]) -> Iterator[None]:
+    """Pass torchdrop's warnings to ``note``, and restore the warning filters afterwards."""
+    show_other = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, TorchdropWarning):
+            note(str(message))
+        else:
+            show_other(message, category, *args, **kwargs)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield

@@ -62,7 +62,7 @@ def make_plan(candidate: Candidate, recipe: Recipe, workers: Workers) -> FitPlan
     held_out = rows if is_small else min(_MOST_HELD_OUT, max(_FEWEST_HELD_OUT, held_out))
     folds = min(groups, max(FOLDS, math.ceil(rows / held_out)))
     scored = min(folds, math.ceil(held_out * folds / rows))
-    turns = math.ceil(scored / workers.count) * workers.slowdown(scored)
+    turns = workers.turns(scored)
     for_a_fold = (left - updates * each) / turns - rows / folds * row_seconds
     full = 1.0 if problem.settings.max_steps else (folds - 1) / folds
     share = min(full, for_a_fold / (updates * each))

@@ -125,7 +125,7 @@ class Search:
         wanted = max(1, round(plan.share * candidate.updates(recipe)))
         if recipe == self.first:
             return wanted
-        turns = math.ceil(plan.scored / workers.count) * workers.slowdown(plan.scored)
+        turns = workers.turns(plan.scored)
         scoring = len(self.folds) / plan.folds * candidate.row_seconds
         training = self._time_for_trial(recipe) / turns - scoring
         possible = int(training / (MARGIN * candidate.update_seconds(recipe)))

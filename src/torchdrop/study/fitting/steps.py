@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -24,6 +23,7 @@ from torchdrop.study.fitting.search import Search
 from torchdrop.study.fitting.trials import Trial
 from torchdrop.study.fitting.workers import Workers
 from torchdrop.tasks.metrics import score_answers
+from torchdrop.training.reporter import warnings_as_notes
 from torchdrop.training.setup import check_probe_temperature
 
 # The classical baseline is left out where it would take more than a few percent of the time.
@@ -52,7 +52,7 @@ def fit_rows(
         if save_early:
             save_early(early_result(problem, frozen_model(candidate, trial)))
 
-    with _warnings_as_notes(problem):
+    with _fit_context(problem):
         check_probe_temperature(
             replace(problem.settings, head=problem.head or "probe"), problem.corpus
         )
@@ -89,19 +89,11 @@ def _reference(search: Search) -> Reference | None:
 
 
 @contextmanager
-def _warnings_as_notes(problem: Problem) -> Iterator[None]:
+def _fit_context(problem: Problem) -> Iterator[None]:
     """Turn torchdrop's warnings into the result's notes, and restore torch's threads afterwards."""
-    threads, show_other = torch.get_num_threads(), warnings.showwarning
-
-    def show(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
-        if issubclass(category, TorchdropWarning):
-            problem.note(str(message))
-        else:
-            show_other(message, category, *args, **kwargs)
-
-    with warnings.catch_warnings():
+    threads = torch.get_num_threads()
+    with warnings_as_notes(problem.note):
         warnings.simplefilter("always", TorchdropWarning)
-        warnings.showwarning = show
         try:
             yield
         finally:

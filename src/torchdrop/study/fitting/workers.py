@@ -119,6 +119,10 @@ class Workers:
             return 1
         return torch.get_num_threads() if self._is_remote else min(jobs, self.count)
 
+    def turns(self, jobs: int) -> int:
+        """Return roughly how long so many jobs take in all, where one in this process takes 1."""
+        return math.ceil(jobs / self.count) * self.slowdown(jobs)
+
     def run(
         self, bench: Workbench, jobs: list[Job], seconds: float
     ) -> Iterator[tuple[Job, JobResult]]:
