@@ -24,10 +24,11 @@ def watch(command: list[object], out: Path, source: Path | None = None) -> dict[
         source: A folder to import from before any other.
 
     Returns:
-        Its wall time, the seconds until ``out/model`` first existed, and the peak of the summed
-        resident memory of its processes. That sum counts shared pages more than once.
+        Its wall time and CPU time, the seconds until ``out/model`` first existed, and the peak of
+        the summed resident memory of its processes. That sum counts shared pages more than once.
     """
     log, start, saved, peak = out.with_suffix(".log"), time.monotonic(), None, 0
+    used = _cpu_seconds()
     with log.open("wb") as file:
         env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
         words = list(map(str, command))
@@ -42,8 +43,17 @@ def watch(command: list[object], out: Path, source: Path | None = None) -> dict[
     if status:
         last = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
         raise RunFailedError(f"{last} (exit status {status}, see {log})")
-    seconds = round(time.monotonic() - start, 1)
-    return {"seconds": seconds, "first_model_seconds": saved, "peak_gb": round(peak / 1e9, 2)}
+    return {
+        "seconds": round(time.monotonic() - start, 1),
+        "cpu_seconds": round(_cpu_seconds() - used, 1),
+        "first_model_seconds": saved,
+        "peak_gb": round(peak / 1e9, 2),
+    }
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _resident_bytes(root: psutil.Process) -> int:
