@@ -98,7 +98,12 @@ def unwrapped(model: object) -> nn.Module:
     return model if inner is None else unwrapped(inner)
 
 
-def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) -> Handle:
+def apply(
+    model: nn.Module,
+    *methods: Methods,
+    loss_fn: LossFn | None = None,
+    shortcuts: bool | None = None,
+) -> Handle:
     """Add noises, and at most one objective, to a model, in place.
 
     >>> handle = td.apply(model, td.UniDrop(), td.MoReDrop())
@@ -111,6 +116,9 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
         methods: Method objects, or specs such as ``"unidrop+moredrop:p=0.3"``.
         loss_fn: ``loss_fn(logits, labels)`` returns a mean loss, for a model that returns none or
             not the one wanted. Call the model as ``model(x, labels=y).loss``.
+        shortcuts: Whether to compute less, by skipping DropPath's rows and by sharing modules
+            between passes. By default, only for the library classes on which that is tested to be
+            exact. True says that your own modules keep no state and treat each row alone.
 
     Returns:
         The handle, which reports metrics, turns the noise on and off, and removes the methods.
@@ -135,6 +143,8 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
             f"loss_fn must be a function of logits and labels, such as F.cross_entropy or "
             f"nn.CrossEntropyLoss(), but is {loss_fn!r}."
         )
+    if not isinstance(shortcuts, bool | None):
+        problems.append(f"shortcuts must be True, False or None, but is {shortcuts!r}.")
     if isinstance(model, nn.DataParallel):
         problems.append(
             "nn.DataParallel's replicas would share one set of hooks. Apply to the model inside, "
@@ -143,7 +153,7 @@ def apply(model: nn.Module, *methods: Methods, loss_fn: LossFn | None = None) ->
     if isinstance(model, torch.jit.ScriptModule):
         problems.append("A TorchScript module cannot be changed. Apply to the Python model.")
         raise TorchdropError("\n".join(problems))
-    placement = chosen.place(ModelView(model))
+    placement = chosen.place(ModelView(model, shortcuts=shortcuts))
     problems += placement.problems
     if placement.lacks_sites:
         fitting = ", ".join(fitting_methods(placement.view)) or "none without target="

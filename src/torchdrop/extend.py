@@ -13,6 +13,7 @@ from torchdrop.engine.anatomy.own_noise import RateAttribute
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.method import validate
+from torchdrop.engine.method.batch_axis import BatchAxis
 from torchdrop.engine.method.noise import Noise
 from torchdrop.engine.method.objective import Objective, Outcome, Pass, Passes
 from torchdrop.engine.method.rates import Rate, peak_rate, validate_rate
@@ -35,6 +36,7 @@ __all__ = [
     "ArgumentSite",
     "Attention",
     "AttentionSite",
+    "BatchAxis",
     "DropoutSite",
     "InputSite",
     "Layer",

@@ -19,10 +19,10 @@ def share_small_layers_too(monkeypatch):
     monkeypatch.setattr("torchdrop.engine.patching.common_start.FEWEST_WEIGHTS", 0)
 
 
-def check_against_whole_passes(model, spec, x, y):
+def check_against_whole_passes(model, spec, x, y, shortcuts=None):
     """``handle.loss`` shares nothing."""
     whole = copy.deepcopy(model)
-    td.apply(model, spec, loss_fn=F.cross_entropy)
+    td.apply(model, spec, loss_fn=F.cross_entropy, shortcuts=shortcuts)
     handle = td.apply(whole, spec)
 
     def result():
@@ -97,7 +97,7 @@ class Net(nn.Module):
 )
 def test_unusual_code_gives_the_result_of_whole_passes(quirk):
     for spec in ["rdrop"] + ["moredrop"] * (quirk != "samples"):
-        check_against_whole_passes(Net(quirk), spec, torch.randn(5, 6), torch.arange(5) % 3)
+        check_against_whole_passes(Net(quirk), spec, torch.randn(5, 6), torch.arange(5) % 3, True)
 
 
 def test_a_hook_inside_an_early_module_runs_in_each_pass():

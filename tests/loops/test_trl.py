@@ -118,3 +118,26 @@ def test_a_loss_that_the_trainer_computes_in_another_way_is_refused(
     td.apply(model, spec)
     with pytest.raises(td.TorchdropError, match=message):
         sft(model, tmp_path, labels=IDS, **settings)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_dpo_measures_against_a_dense_reference(tmp_path, lora):
+    model, seen = families.build("gpt2"), {False: [], True: []}
+    td.apply(model, td.Dropout(0.3))
+    model.register_forward_hook(
+        lambda _m, _x, out: seen[torch.is_grad_enabled()].append(float(out.log_probs[0].sum()))
+    )
+    args = trl.DPOConfig(
+        tmp_path, max_steps=3, learning_rate=0.0, per_device_train_batch_size=1, use_cpu=True,
+        bf16=False, gradient_checkpointing=False, save_strategy="no", report_to="none",
+        disable_tqdm=True, precompute_ref_log_probs=not lora,
+    )  # fmt: skip
+    rows = [{"prompt": "t5 t6", "chosen": " t7 t8", "rejected": " t9 t9"}] * 3
+    trl.DPOTrainer(
+        model, args=args, train_dataset=datasets.Dataset.from_list(rows),
+        processing_class=families.tokenizer(),
+        peft_config=peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True) if lora else None,
+    ).train()  # fmt: skip
+    references, policies = seen.values()
+    assert references == pytest.approx([references[0]] * 3)
+    assert len(set(policies)) == 3

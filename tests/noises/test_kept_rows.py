@@ -175,26 +175,30 @@ class Checkpointing(Block):
 
 
 @pytest.mark.parametrize("quirk", [None, "centres", "leaks", "observes", "checkpoints"])
-def test_a_users_own_layer_skips_rows_only_if_that_changes_nothing(quirk):
+def test_a_users_own_layer_that_asks_skips_rows_only_if_that_changes_nothing(quirk):
     torch.manual_seed(0)
     block = Checkpointing if quirk == "checkpoints" else Block
     net = nn.Sequential(block(quirk), block(quirk), nn.Linear(8, 3))
-    model, masked = both_forms(net, loss_fn=F.cross_entropy)
+    model, masked = both_forms(net, loss_fn=F.cross_entropy, shortcuts=True)
     batch = {"input": torch.randn(12, 8), "labels": torch.arange(12) % 3}
-    assert_same(step(model, batch), step(masked, batch))
+    for seed in (0, 1):  # the first pass shows where the examples are
+        assert_same(step(model, batch, seed), step(masked, batch, seed))
     assert_same(model.state_dict(), masked.state_dict())
     assert model[0].calls == masked[0].calls
     assert ("computes kept rows" in td.inspect(model)) == (quirk is None)
 
 
-def test_a_hook_on_a_branch_sees_every_row_and_one_on_a_linear_layer_the_kept_rows():
+@pytest.mark.parametrize("shortcuts", [None, True])
+def test_a_hook_sees_every_row_unless_it_is_on_a_linear_layer_and_shortcuts_are_asked_for(
+    shortcuts,
+):
     model = timm_vit()
-    td.apply(model, td.DropPath(0.5, by_depth=False))
-    whole, kept = record_outputs(model.blocks[0].mlp), record_outputs(model.blocks[1].mlp.fc1)
+    td.apply(model, td.DropPath(0.5, by_depth=False), shortcuts=shortcuts)
+    whole, inner = record_outputs(model.blocks[0].mlp), record_outputs(model.blocks[1].mlp.fc1)
     torch.manual_seed(0)
     model(images(32)["x"])
     assert [len(x) for x in whole] == [32]
-    assert len(kept) == 1 and len(kept[0]) < 24
+    assert len(inner) == 1 and (len(inner[0]) < 24 if shortcuts else len(inner[0]) == 32)
     assert "masks: a hook" in td.inspect(model)
 
 

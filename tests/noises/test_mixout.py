@@ -17,6 +17,10 @@ def moved(layer, spec):
     """A layer under the method, with its weight at the start and after some training."""
     model, start = nn.Sequential(layer), layer.weight.detach().clone()
     handle = td.apply(model, spec)
+    model(
+        torch.zeros(1, len(start) if isinstance(layer, Conv1D) else start.shape[1])
+    ).sum().backward()
+    model.zero_grad()
     with torch.no_grad():
         layer.weight += 1 + torch.rand_like(start)
         layer.bias.zero_()
@@ -51,7 +55,8 @@ def test_frozen_weights_are_not_copied_until_they_train():
     td.apply(model, td.Mixout(0.5), loss_fn=F.cross_entropy)
     x, labels = torch.randn(4, 40), torch.arange(4) % 3
     model(x, labels=labels)
-    assert sum(map(len, td.handle_of(model)._state.site_memory.values())) == 1
+    memories = td.handle_of(model)._state.site_memory.values()
+    assert sum(torch.is_tensor(kept) for memory in memories for kept in memory.values()) == 1
     model[0].requires_grad_(True)
     model(x, labels=labels).loss.backward()
     assert 5 < model[0].weight.grad.eq(0).all(0).sum() < 35
@@ -66,3 +71,42 @@ def test_a_resumed_model_trains_alike_if_the_method_is_applied_before_the_weight
     td.apply(resumed, "mixout")
     resumed.load_state_dict(model.state_dict())
     torch.testing.assert_close(step(resumed, batch), step(model, batch), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("looks_first", [False, True])
+@pytest.mark.parametrize("way", ["load", "assign", "copy", "one part", "from meta"])
+def test_the_anchor_is_the_weights_that_replaced_those_at_apply(way, looks_first):
+    def build():
+        return nn.Sequential(nn.Linear(40, 40), nn.Tanh(), nn.Linear(40, 8))
+
+    pretrained, x = build(), torch.randn(4, 40)
+    with torch.device("meta" if way == "from meta" else "cpu"):
+        model = build()
+    td.apply(model, td.Mixout(0.5))
+    if looks_first and way != "from meta":
+        model(x)
+    if way == "copy":
+        for ours, theirs in zip(model.parameters(), pretrained.parameters(), strict=True):
+            ours.data.copy_(theirs)
+    elif way == "one part":
+        model[0].load_state_dict(pretrained[0].state_dict())
+        pretrained[2].load_state_dict(model[2].state_dict())
+    else:
+        model.load_state_dict(copy.deepcopy(pretrained.state_dict()), assign=way != "load")
+    assert_same(model(x), pretrained(x))
+    model(x).sum().backward()
+    torch.optim.SGD(model.parameters(), 1.0).step()
+    seen = []
+    model[0].register_forward_hook(lambda _m, _x, y: seen.append(y - model[0].bias))
+    model(torch.eye(40))
+    assert 5 < seen[0].isclose(pretrained[0].weight.T, atol=1e-5).all(1).sum() < 35
+
+
+def test_a_handles_state_keeps_the_anchor_however_far_training_went():
+    model, handle, start = moved(nn.Linear(40, 3), "mixout:p=0.5")
+    resumed = nn.Sequential(nn.Linear(40, 3))
+    resumed[0].weight.data = start.clone()
+    td.apply(resumed, "mixout:p=0.5").load_state_dict(handle.state_dict())
+    nn.init.normal_(model[0].weight)
+    resumed.load_state_dict(model.state_dict())
+    assert 5 < resumed(torch.eye(40)).isclose(start.T).all(1).sum() < 35

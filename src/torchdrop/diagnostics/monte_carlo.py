@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from torchdrop.diagnostics.evaluating import call_on, evaluating
 from torchdrop.engine.handle import Handle
@@ -54,7 +55,19 @@ def _sums_to_one(values: Tensor, axis: int) -> bool:
     return values.shape[axis] > 1 and bool(is_whole and (values >= 0).all())
 
 
-def _are_probabilities(model: nn.Module, values: Tensor, kind: str) -> bool:
+class _Sigmoids(TorchFunctionMode):
+    """Keeps the latest result of a sigmoid, whether a module or a function computed it."""
+
+    last: tuple[Tensor, ...] = ()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "").rstrip("_") in ("sigmoid", "special_expit"):
+            self.last = (result,)
+        return result
+
+
+def _are_probabilities(model: nn.Module, batch: Any, values: Tensor, kind: str) -> bool:
     """Whether the model has applied a softmax or a sigmoid itself, as many do in eval mode."""
     if kind == CLASSIFICATION:
         if values.ndim == 3 and _sums_to_one(values, 1) and not _sums_to_one(values, -1):
@@ -66,13 +79,18 @@ def _are_probabilities(model: nn.Module, values: Tensor, kind: str) -> bool:
         return _sums_to_one(values, -1)
     if not ((values >= 0) & (values <= 1)).all():
         return False
-    *_, last = model.modules()
-    if not isinstance(last, nn.Sigmoid) and values.numel() >= _FEWEST_TO_TELL:
+    with _Sigmoids() as sigmoids, randomness.forked(model):
+        logits = _logits(model, batch).flatten()
+    if any(
+        x.numel() == len(logits) and to_float32(x).flatten().equal(logits) for x in sigmoids.last
+    ):
+        return True
+    if values.numel() >= _FEWEST_TO_TELL:
         warn(
             f"Every output of {type(model).__name__} is between 0 and 1, and mc_predict takes them "
             "for logits. If they are probabilities, pass kind='regression'."
         )
-    return isinstance(last, nn.Sigmoid)
+    return False
 
 
 def _sampled(model: nn.Module, handle: Handle, batch: Any, samples: int) -> Iterator[Tensor]:
@@ -99,7 +117,7 @@ def mc_predict(
     Only the noise is on: the applied methods and the model's own. Predictions are probabilities,
     or the outputs themselves for regression. The entropy, in nats, is that of the mean prediction,
     or for regression that of a normal distribution with the measured spread. Outputs that a final
-    softmax or ``nn.Sigmoid`` has made probabilities already are left as they are.
+    softmax or sigmoid has made probabilities already are left as they are.
 
     Args:
         batch: A dict of keyword arguments, a tuple of positional ones, or a tensor.
@@ -124,7 +142,9 @@ def mc_predict(
             values = classes_last(logits) if logits.ndim > 1 else logits[:, None]
             kind = kind or (REGRESSION if values.shape[-1] == 1 else CLASSIFICATION)
             if count == 1:
-                are_logits = kind != REGRESSION and not _are_probabilities(model, values, kind)
+                are_logits = kind != REGRESSION and not _are_probabilities(
+                    model, batch, values, kind
+                )
             if are_logits:
                 values = values.sigmoid() if kind == MULTILABEL else values.softmax(-1)
             # Welford's update, since a language model's samples would not all fit in memory.

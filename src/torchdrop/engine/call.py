@@ -14,6 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from torchdrop.engine import torch_internals
 from torchdrop.engine.checks.bypass import is_learning
 from torchdrop.engine.loss.batch import Batch, for_loss_fn
+from torchdrop.engine.method.objective import Pass
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Changes, Patch
 from torchdrop.engine.state import State
@@ -31,6 +32,8 @@ class _Entry:
         self.hook: RemovableHandle | None = None
         self.held_back: dict[str, Any] = {}
         self.is_in_forward = False
+        self.reference: Patch | None = None
+        """The dense patch of a call that computes a reference."""
 
     @uncompiled_frame
     def unswap(self, *_: object) -> None:
@@ -154,19 +157,29 @@ class ModelCall:
     def _forward(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Any:
         entry.is_in_forward = True
         try:
-            batch, is_step = self._start((args, kwargs | entry.held_back))
+            batch, is_step = self._start((args, kwargs | entry.held_back), entry)
             if not is_step:
                 return self._single_pass(batch)
             run_pass = partial(self._training_pass, batch)
             return self._with_step_loss(batch, *run_step(self._state, run_pass, in_model_call=True))
         finally:
             entry.is_in_forward = False
+            if entry.reference is not None:
+                self._end_reference(entry.reference)
 
     @uncompiled
-    def _start(self, arguments: Any) -> tuple[Batch, bool]:
+    def _end_reference(self, patch: Patch) -> None:
+        self._state.switch.pop(patch)
+
+    @uncompiled
+    def _start(self, arguments: Any, entry: _Entry) -> tuple[Batch, bool]:
         state = self._state
         placement = state.placement()
         is_step = state.switch.for_model_call is None and placement.view.is_training
+        if is_step and not placement.changes_nothing and state.references.is_reference():
+            entry.reference = state.patch(Pass(noisy=False), updates_statistics=True)
+            state.switch.push(entry.reference)
+            is_step = False
         regularizes, needs_logits = is_step and placement.regularizes, state.objective.needs_logits
         batch = Batch(placement.view, state.labels, arguments, regularizes, needs_logits)
         if batch.regularizes and batch.has_cache and is_learning(state.model):

@@ -142,9 +142,9 @@ class Handle:
         state = self._live_state()
         model = state.model
         with state.lock.exclusive(set(threading.enumerate())), ExitStack() as stack:
-            placement, was_training = state.placement(), model.training
+            was_training = model.training
             step = state.objective.sub_model_pass() if noisy else Pass(noisy=False)
-            patch = placement.patch(step, state.progress, updates_statistics=True, forced=True)
+            patch = state.patch(step, updates_statistics=True, forced=True)
             if noisy and randomness.world_size() > 1:
                 stack.enter_context(randomness.seeded(model, None))
             try:

@@ -20,6 +20,7 @@ from torchdrop.engine.method.objective import Default, Objective, Pass
 from torchdrop.engine.method.rates import Schedule, peak_rate
 from torchdrop.engine.method.sites import ArgumentSite, DropoutSite, Site
 from torchdrop.engine.patching import common_start
+from torchdrop.engine.patching.carried_state import CarriedState
 from torchdrop.engine.patching.intercept import WITHOUT_FUSED_DROPOUT, Mode
 from torchdrop.engine.patching.patch import Patch
 from torchdrop.errors import TorchdropError
@@ -179,7 +180,10 @@ class Placement:
         """The largest modules that hold no noise, outside those that hold a site or a layer.
 
         There are none if they are all so small that sharing them would cost more than it saves.
+        Nor are there if any module is unproved, since it may change the state of the others.
         """
+        if self.view.unproved:
+            return []
         own, placed = self.view.own_noise, {site.part for site in self.sites}
         noisy = placed.union(own.readers, own.dropouts, (rate.part for rate in own.rates))
         closed = {site.part for site in self.sites if not isinstance(site, ArgumentSite)}
@@ -197,6 +201,10 @@ class Placement:
         found = [] if self.view.root in closed else list(within(self.view.root))
         inside = (inner for part in found if part is not self.view.head for inner in part.walk())
         return found if any(map(common_start.is_worth_sharing, inside)) else []
+
+    @cached_property
+    def carried_state(self) -> CarriedState:
+        return CarriedState([part.module for part in self.view.root.walk() if part.is_own_code])
 
     @property
     def effective_sites(self) -> list[Site]:
@@ -259,7 +267,7 @@ class Placement:
             rate = site.rate(progress)
             if (rate > 0 or site.acts_at_zero) and (forced or site.part.module.training):
                 for own in site.replaces:
-                    patch.set(own.owner, own.name, 0.0)
+                    patch.set_rate(own, 0.0)
                 site.install(patch, rate)
 
     def _keep_own_noise(self, patch: Patch, forced: bool) -> None:
@@ -277,7 +285,7 @@ class Placement:
         # Not model.eval(): that would also freeze BatchNorm and turn checkpointing off.
         own = self.view.own_noise
         for rate in own.rates:
-            patch.set(rate.owner, rate.name, 0.0)
+            patch.set_rate(rate, 0.0)
         if forced:
             self._hold_mode(patch, own.stateless, training=False)
         else:

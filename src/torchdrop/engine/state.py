@@ -10,17 +10,28 @@ from torch.utils.hooks import RemovableHandle
 from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.checks.bypass import BypassHook, modules_to_hook
 from torchdrop.engine.checks.first_passes import FirstPassChecks
+from torchdrop.engine.checks.own_rates import OwnRates
+from torchdrop.engine.checks.reference import ReferenceCalls
 from torchdrop.engine.checks.training_loop import LoopChecks
 from torchdrop.engine.loss.labels import LabelReader, LossFn
+from torchdrop.engine.method.objective import Pass
 from torchdrop.engine.patching.backward_order import BackwardOrder
 from torchdrop.engine.patching.lock import ModelLock
-from torchdrop.engine.patching.patch import PatchSwitch
+from torchdrop.engine.patching.patch import Patch, PatchSwitch
 from torchdrop.engine.placement import Placement
 from torchdrop.errors import TorchdropError
 
 # The attributes of a state in a pickle of format 1, and their names now.
 _RENAMED = {"labelling": "labels", "_tripwire": "_bypass_hook", "_wires": "_bypass_handles"}
-_TRANSIENT = ("switch", "lock", "first_passes", "backward_order", "_placement")
+_TRANSIENT = (
+    "switch",
+    "lock",
+    "first_passes",
+    "own_rates",
+    "references",
+    "backward_order",
+    "_placement",
+)
 
 
 class State:
@@ -37,6 +48,7 @@ class State:
         self.noises, self.objective = placement.noises, placement.objective
         self.labels = LabelReader(loss_fn)
         self.progress, self.strength = 0.0, 1.0
+        self.shortcuts, self.is_copy = placement.view.shortcuts, False
         self.memory: dict[str, Any] = {}
         self.site_memory: dict[tuple[str, nn.Module], dict[str, Any]] = {}
         self.metrics: dict[str, Tensor | float] = {}
@@ -62,6 +74,7 @@ class State:
         self.site_memory, self.loop_checks, self.strength = {}, LoopChecks(), 1.0
         self.loop_checks.progress_was_set = state.get("progress_was_set", False)
         vars(self).update({_RENAMED.get(name, name): value for name, value in state.items()})
+        self.shortcuts, self.is_copy = state.get("shortcuts"), True
         self.switch, self.lock, self._placement = PatchSwitch(self.model), ModelLock(), None
         self.backward_order = BackwardOrder()
         self._bypass_hook.arm(self.model, self.switch)
@@ -72,7 +85,8 @@ class State:
         if found is not None and (self.switch.open or found.view.is_current()):
             return found
         self.switch.restore()
-        found = Placement(ModelView(self.model, self.head_path), self.noises, self.objective)
+        view = ModelView(self.model, self.head_path, self.shortcuts)
+        found = Placement(view, self.noises, self.objective)
         if found.problems:
             problems = "\n".join(found.problems)
             raise TorchdropError(f"The model changed after td.apply, and now:\n{problems}")
@@ -103,7 +117,17 @@ class State:
         for module in modules_to_hook(placement):
             self._bypass_handles.append(module.register_forward_pre_hook(self._bypass_hook))
         self.first_passes = FirstPassChecks(placement)
+        self.own_rates = OwnRates(placement)
+        self.references = ReferenceCalls(placement.view, self.is_copy)
         self._placement = placement
+
+    def patch(self, step: Pass, *, updates_statistics: bool, forced: bool = False) -> Patch:
+        """Build the patch for one pass, at the current progress."""
+        patch = self.placement().patch(
+            step, self.progress, updates_statistics=updates_statistics, forced=forced
+        )
+        self.own_rates.watch(patch, self.progress)
+        return patch
 
     def remove_bypass_hooks(self) -> None:
         while self._bypass_handles:

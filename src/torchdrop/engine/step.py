@@ -94,6 +94,9 @@ class Step:
         self._common = CommonStart() if shares and self._placement.quiet_parts else None
         self._statistics: list[tuple[Tensor, Tensor]] | None = None
         self._first_node = graph_position()
+        self._carried = self._placement.carried_state if self._placement.regularizes else None
+        if self._carried is not None:
+            self._carried.begin_step()
 
     @uncompiled
     def begin_pass(self) -> Patch | None:
@@ -111,7 +114,9 @@ class Step:
             norms = [] if placement.changes_nothing else placement.view.own_noise.running_norms
             found = running_statistics(norms) if norms else []
             self._statistics = [(buffer, buffer.clone()) for _, _, buffer in found]
-        patch = self._patch = placement.patch(step, state.progress, updates_statistics=updates)
+        patch = self._patch = state.patch(step, updates_statistics=updates)
+        if self._carried is not None and not updates:
+            self._carried.lend(patch)
         if step.shares_backbone:
             self._share_backbone(patch, step)
         elif self._common is not None:
@@ -163,6 +168,8 @@ class Step:
         state, outcome = self._state, self._outcome
         if self._common is not None:
             self._common.release()
+        if self._carried is not None:
+            self._carried.end_step()
         if torch.is_grad_enabled():
             state.loop_checks.count_step(self._placement, state.progress)
         if self._is_over:
@@ -203,8 +210,8 @@ class Step:
                 f"{name} cannot share a backbone across handle.loss's passes. Call the model with "
                 "labels and loss_fn=, or use MoReDrop."
             )
-        if not step.noisy and self._placement.sites:
-            self._recording = BackboneRecording(self._placement.sites[0].part)
+        if not step.noisy and self._placement.sites and view.shortcuts is not False:
+            self._recording = BackboneRecording(self._placement.sites[0].part, view.unproved)
             self._recording.record(patch)
         elif self._recording is not None and not self._recording.replay(patch):
             self._state.loop_checks.warn_once(

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
@@ -121,6 +123,21 @@ def call_past_mode(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     # Older versions lack that. A copy of the function that skips its check for modes does as well.
     names = function.__globals__ | {"has_torch_function": lambda _: False}
     return FunctionType(function.__code__, names, argdefs=function.__defaults__)(*args, **kwargs)
+
+
+# Single operations
+
+DispatchMode = TorchDispatchMode
+"""The base class of a context that sees each operation, below autograd and autocast."""
+
+
+def writes_to_input(operation: Any) -> bool:
+    return operation._schema.is_mutable
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """A copy of nested tuples, lists and dicts, with each tensor in them changed."""
+    return tree_map_only(Tensor, change, value)
 
 
 # Autograd

@@ -9,12 +9,20 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torchdrop.extend import Layer, ModelView, Noise, Part, Patch, Rate, Site, tensors, validate
+from torchdrop.extend import (
+    BatchAxis,
+    Layer,
+    ModelView,
+    Noise,
+    Part,
+    Patch,
+    Rate,
+    Site,
+    tensors,
+    validate,
+)
 from torchdrop.noises.examples import ExampleSite, Layout
 from torchdrop.noises.kept_rows import KEPT_ROWS, KeptRows, obstacle
-
-_LIBRARIES = ("torch", "transformers", "timm", "torchvision")
-"""The layout in their layers is known from their structure."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,7 +39,7 @@ class _BranchSite(ExampleSite):
 
     def install(self, patch: Patch, rate: float) -> None:
         super().install(patch, rate)
-        if self.kept_rows is not None and rate:
+        if self.kept_rows is not None and rate and self.examples and self.examples.is_first:
             self.kept_rows.install(patch, self, rate)
             if self.caching_model is not None and not patch.notes.get("without cache"):
                 patch.notes["without cache"] = True
@@ -71,11 +79,6 @@ def _caching_model(model: ModelView) -> nn.Module | None:
     return model.task_model if takes_flag and model.config("use_cache") else None
 
 
-def _layout_of(layer: Layer) -> Layout:
-    is_known = type(layer.part.module).__module__.partition(".")[0] in _LIBRARIES
-    return Layout(None if is_known else next(iter(layer.attentions), None))
-
-
 def _stack_of(layer: Layer) -> tuple[bool, type]:
     """Depth counts apart in a decoder, and in each tower with its own kind of config, as CLIP's."""
     configs = (vars(part.module).get("config") for part in layer.part.ancestors())
@@ -95,19 +98,21 @@ class DropPath(Noise):
 
     >>> handle = td.apply(model, td.DropPath(0.1))
 
-    A branch is computed only for the examples that keep it, wherever that gives the same result.
-    It replaces a drop path that the model has.
+    A branch is computed only for the examples that keep it, in the library classes for which that
+    is tested to give the same result. It replaces a drop path that the model has.
 
     Args:
         p: The probability that a branch is dropped.
         by_depth: Grow the rate linearly, from 0 at the first layer to ``p`` at the last.
         skip_rows: False computes every row and then masks, so that shapes never change.
+        batch_axis: The axis of the examples where it drops, if the first pass cannot show that.
     """
 
     p: Rate = 0.1
     _: KW_ONLY
     by_depth: bool = True
     skip_rows: bool = True
+    batch_axis: int | None = None
 
     looks_for = "residual branch"
 
@@ -115,6 +120,7 @@ class DropPath(Noise):
         super().__post_init__()
         for name in ("by_depth", "skip_rows"):
             validate.choice("DropPath", name, getattr(self, name), True, False)
+        validate.axis("DropPath", "batch_axis", self.batch_axis)
 
     def find_sites(self, model: ModelView) -> list[Site]:
         layers = [layer for layer in model.layers if layer.is_residual]
@@ -132,8 +138,8 @@ class DropPath(Noise):
         return depth / (count - 1) if self.by_depth and count > 1 else 1.0
 
     def _within(self, model: ModelView, layer: Layer, scale: float) -> list[Site]:
-        layout = _layout_of(layer)
-        kept_rows, caching_model = KeptRows(layer, layout), _caching_model(model)
+        layout, caching_model = Layout(), _caching_model(model)
+        kept_rows = KeptRows(layer, trusts_hooks=bool(model.shortcuts))
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
         sites: list[Site] = []
         for part in own or layer.branch_outputs:
@@ -145,7 +151,7 @@ class DropPath(Noise):
                 scale=scale,
                 note=f"masks: {why}" if why else KEPT_ROWS,
                 layout=layout,
-                time_first=model.is_time_first(part),
+                examples=BatchAxis(model, part, "DropPath", self.batch_axis),
                 kept_rows=None if why else kept_rows,
                 caching_model=caching_model,
             )
@@ -155,18 +161,18 @@ class DropPath(Noise):
     def _why_masked(self, model: ModelView, layer: Layer, end: Part) -> str | None:
         if not self.skip_rows:
             return "skip_rows=False"
-        if model.is_time_first(end):
+        if self.batch_axis or model.is_time_first(end):
             return "time is the first axis"
         if layer.part is model.root:
             return "the layer is the whole model"
         ended = [attention for attention in layer.attentions if attention.output is end]
-        return obstacle([layer.part, *(ended[0].part if ended else layer.part).walk()])
+        why = obstacle([layer.part, *(ended[0].part if ended else layer.part).walk()])
+        return why or model.why_no_shortcut(layer.part.walk())
 
     def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         note = "masks: the branch's start is not known"
-        return [
-            ExampleSite("branch", part, self.p, note=note, time_first=model.is_time_first(part))
-        ]
+        examples = BatchAxis(model, part, "DropPath", self.batch_axis)
+        return [ExampleSite("branch", part, self.p, note=note, examples=examples)]
 
     def review_sites(self, model: ModelView, sites: list[Site]) -> None:
         if self.target is not None:

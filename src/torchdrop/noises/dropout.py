@@ -35,7 +35,7 @@ class _AttributeSite(Site):
         return self.attribute.path
 
     def install(self, patch: Patch, rate: float) -> None:
-        patch.set(self.attribute.owner, self.attribute.name, rate)
+        patch.set_rate(self.attribute, rate)
 
 
 class _HardCodedSite(Site):

@@ -58,7 +58,7 @@ class _KernelSite(Site):
 
     def install(self, patch: Patch, rate: float) -> None:
         self.fired = True
-        patch.set(self.attribute.owner, self.attribute.name, rate)
+        patch.set_rate(self.attribute, rate)
 
 
 @dataclass(eq=False)

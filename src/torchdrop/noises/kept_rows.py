@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from torchdrop.extend import Layer, Part, Patch, Site, masks, tensors
-from torchdrop.noises.examples import Layout, packed_starts
+from torchdrop.noises.examples import packed_starts
 
 KEPT_ROWS = "computes kept rows"
 _DEVICES = ("cpu", "cuda", "mps", "xpu")
@@ -70,9 +70,9 @@ def _can_change_shape(x: Tensor) -> bool:
     return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _is_watched(part: Part) -> bool:
+def _is_watched(part: Part, trusts_hooks: bool) -> bool:
     """Whether a hook may need every row. transformers' own act only if outputs are asked for."""
-    if (part.features or part.is_convolution) and not part.has_backward_hooks:
+    if trusts_hooks and (part.features or part.is_convolution) and not part.has_backward_hooks:
         return False  # a profiler's or a pruner's, which has no use for the dropped rows
     return any(not getattr(h, "__module__", "").startswith("transformers.") for h in part.hooks)
 
@@ -174,9 +174,9 @@ class KeptRows:
         call: The layer's call that is under way, if its branches may skip rows.
     """
 
-    def __init__(self, layer: Layer, layout: Layout) -> None:
+    def __init__(self, layer: Layer, trusts_hooks: bool) -> None:
         self.call: _Call | None = None
-        self._layer, self._layout = layer, layout
+        self._layer, self._trusts_hooks = layer, trusts_hooks
         self._parts = {part.module: part for part in layer.part.walk() if part is not layer.part}
         self._attentions = {attention.part.module for attention in layer.attentions}
         self._plans: dict[tuple[Any, ...], tuple[Starts, bool]] = {}
@@ -259,7 +259,8 @@ class KeptRows:
             getattr(config, "output_attentions", False) for config in configs
         ):
             return "attention weights were asked for"
-        return "a hook reads all rows" if any(map(_is_watched, self._parts.values())) else None
+        is_watched = any(_is_watched(part, self._trusts_hooks) for part in self._parts.values())
+        return "a hook reads all rows" if is_watched else None
 
     def _find_starts(
         self, patch: Patch, rates: dict[Site, float], arguments: Arguments, by_row: list[Tensor]
@@ -277,7 +278,7 @@ class KeptRows:
         calls.update(trial.since_end)
         has_cache = any(map(tensors.is_cache, _leaves([arguments[0], *arguments[1].values()])))
         feed_forward = {part.module for part in self._layer.feed_forward_outputs}
-        starts, covered = {}, set()
+        starts = {}
         for site, _, modules in trial.branches:
             for index, start in enumerate(modules):
                 span = modules[index:]
@@ -289,13 +290,7 @@ class KeptRows:
                 tried = run({start: site})
                 if tried and tried[0].is_independent and tried[1] == shapes:
                     starts[start] = site
-                    covered.update(span)
                     break
-        # In an unknown layer the first axis may be time, unless attention keeps its rows apart.
-        if (attention := self._layout.attention) is not None:
-            if attention.part.module not in covered:
-                return {}
-            self._layout.time_first = False
         return starts
 
     def _is_worth_trying(self, span: list[nn.Module], site: Site) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torchdrop.extend import (
+    BatchAxis,
     Layer,
     ModelView,
     Noise,
@@ -20,6 +21,8 @@ from torchdrop.extend import (
     Site,
     TorchdropError,
     tensors,
+    uncompiled,
+    validate,
 )
 
 _USES_GRID = r"rope|rotary|rel_?pos|relative_?pos|window|attention_bias|temporal|detection_token"
@@ -56,12 +59,17 @@ class _PatchSite(Site):
     Args:
         embedding: The module whose output shows how many of the tokens are patches.
         own: The model's own patch dropout, which this replaces.
+        unchecked: In a model with the user's own code, the modules around the layer, until a call
+            has shown that the outputs keep their shapes.
     """
 
     embedding: Part | None
     own: list[Part]
+    examples: BatchAxis
+    unchecked: list[Part]
     _extra: int | None = None
     _patches: int = 0
+    _width: int = 0
 
     acts_at_zero = True
 
@@ -76,6 +84,43 @@ class _PatchSite(Site):
                     patch.wrap(part.module, _unless_as_maps, method="forward_intermediates")
             # Outermost, so that the patches go even if LayerDrop skips this layer.
             patch.wrap(self.part.module, partial(self.call, patch, rate), outermost=True)
+            self.examples.watch(patch)
+            for part in self.unchecked:
+                check = partial(self._check_shapes, patch, part)
+                patch.wrap(part.module, check, in_backward=False, outermost=True)
+
+    @uncompiled
+    def _check_shapes(
+        self, patch: Patch, part: Part, forward: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Compare the outermost call with a dry run on all patches."""
+        waiting, self.unchecked = self.unchecked, []
+        if not waiting:
+            return forward(*args, **kwargs)
+        try:
+            with patch.suspended(), patch.dry_run(part.module, isolated=True):
+                wanted = [tuple(x.shape) for x in tensors.tensors_in(part.module(*args, **kwargs))]
+            try:
+                output = forward(*args, **kwargs)
+            except (RuntimeError, IndexError, ValueError, AssertionError) as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise _needs_grid(f"{part.class_name} then fails with {error!r}") from error
+            got = [tuple(x.shape) for x in tensors.tensors_in(output)]
+            if len(got) != len(wanted) or not all(map(self._is_harmless, got, wanted)):
+                raise _needs_grid(
+                    f"{part.class_name} then returns the shapes {got} in place of {wanted}. If "
+                    "that is meant, pass check_shapes=False"
+                )
+        except BaseException:
+            self.unchecked = waiting
+            raise
+        return output
+
+    def _is_harmless(self, got: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+        """Whether an output has its shape, or is hidden states that hold the kept tokens alone."""
+        is_hidden = len(wanted) == 3 and wanted[2] == self._width
+        return got == wanted or (is_hidden and len(got) == 3 and got[::2] == wanted[::2])
 
     def _count_patches(self, embedding: Part, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         output = forward(*args, **kwargs)
@@ -87,15 +132,21 @@ class _PatchSite(Site):
         found = tensors.main_input(args, kwargs)
         if found is None or (self._extra is None and not self._patches):
             return forward(*args, **kwargs)
-        key, x = found
+        key, given = found
+        view, axis = self.examples.split(given, patch)
+        is_turned = axis == 1 and view.ndim == given.ndim
+        x = given.transpose(0, 1) if is_turned else given
         if x.ndim != 3 or (self._extra is None and x.shape[1] < self._patches):
             raise _needs_grid(f"{self.path!r} does not take them as one sequence")
-        if any(other is not x and other.ndim > 1 for other in tensors.tensors_in([args, kwargs])):
+        if any(
+            other is not given and other.ndim > 1 for other in tensors.tensors_in([args, kwargs])
+        ):
             raise _needs_grid(f"{self.path!r} also takes a mask or positions for all of them")
         if self._extra is None:
             self._extra = x.shape[1] - self._patches
-        self.fired = True
-        args, kwargs = tensors.with_input(args, kwargs, key, keep_patches(x, self._extra, rate))
+        self.fired, self._width = True, x.shape[2]
+        x = keep_patches(x, self._extra, rate)
+        args, kwargs = tensors.with_input(args, kwargs, key, x.transpose(0, 1) if is_turned else x)
         return forward(*args, **kwargs)
 
 
@@ -142,11 +193,28 @@ class PatchDropout(Noise):
 
     Args:
         p: The share to remove. It is the same for each image.
+        check_shapes: Refuse a model of your own whose outputs change shape without the patches.
+        batch_axis: The axis of the examples where it drops, if the first pass cannot show that.
     """
 
     p: Rate = 0.5
+    _: KW_ONLY
+    check_shapes: bool = True
+    batch_axis: int | None = None
 
     looks_for = "Transformer over image patches"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        validate.choice("PatchDropout", "check_shapes", self.check_shapes, True, False)
+        validate.axis("PatchDropout", "batch_axis", self.batch_axis)
+
+    def _site(self, model: ModelView, part: Part, **fields: Any) -> Site:
+        examples = BatchAxis(model, part, "PatchDropout", self.batch_axis)
+        around = [holder for holder in part.ancestors() if holder.called_parts() == [holder]]
+        is_checked = self.check_shapes and any(p.is_own_code for p in model.root.walk())
+        unchecked = around if is_checked else []
+        return _PatchSite("patches", part, self.p, examples=examples, unchecked=unchecked, **fields)
 
     def find_sites(self, model: ModelView) -> list[Site]:
         if (embedding := model.patch_embedding) is None or "feature_projection" in embedding.path:
@@ -157,11 +225,11 @@ class PatchDropout(Noise):
         _refuse_grids(model, tower, layers)
         own = [part for part in tower.walk() if part.class_name.startswith("PatchDropout")]
         first = layers[0].part
-        return [_PatchSite("patches", first, self.p, required=True, embedding=embedding, own=own)]
+        return [self._site(model, first, required=True, embedding=embedding, own=own)]
 
     def sites_at(self, model: ModelView, part: Part) -> list[Site]:
         if model.patch_embedding is not None:
-            return [_PatchSite("patches", part, self.p, embedding=model.patch_embedding, own=[])]
+            return [self._site(model, part, embedding=model.patch_embedding, own=[])]
         weights = model.root.module.named_parameters()
         extra = sum(w[..., 0].numel() for name, w in weights if re.search(_EXTRA_TOKENS, name))
-        return [_PatchSite("patches", part, self.p, embedding=None, own=[], _extra=extra)]
+        return [self._site(model, part, embedding=None, own=[], _extra=extra)]

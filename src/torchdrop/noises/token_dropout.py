@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from torchdrop.extend import (
     ArgumentSite,
+    BatchAxis,
     ModelView,
     Noise,
     Part,
@@ -111,9 +112,22 @@ class _RemovingSite(ArgumentSite):
 
 
 @dataclass(eq=False, kw_only=True)
-class _ZeroingSite(Site):
+class _EmbeddingSite(Site):
+    examples: BatchAxis
+
+    def install(self, patch: Patch, rate: float) -> None:
+        if not self.part.is_convolution:
+            self.examples.watch(patch)
+        super().install(patch, rate)
+
+    def is_time_first(self, x: Tensor, patch: Patch) -> bool:
+        view, axis = self.examples.split(x, patch)
+        return axis == 1 and view.ndim == x.ndim == 3
+
+
+@dataclass(eq=False, kw_only=True)
+class _ZeroingSite(_EmbeddingSite):
     tokens: _Tokens
-    time_first: bool = False
     spares_source: bool = False
     """Set where the encoder shares this module, and its tokens were already removed."""
 
@@ -126,7 +140,7 @@ class _ZeroingSite(Site):
         if self.spares_source and given is not None and given.data_ptr() == ids.data_ptr():
             return output
         self.fired = True
-        turned = ids.ndim == 2 and self.time_first
+        turned = self.is_time_first(output, patch) and ids.ndim == 2
         rows = ids.T if turned else ids
         is_target = self.spares_source or "decoder" in self.path.lower()
         is_target = is_target and ("labels" in patch.inputs or "decoder_input_ids" in patch.inputs)
@@ -135,13 +149,18 @@ class _ZeroingSite(Site):
         return output.masked_fill((dropped.T if turned else dropped).unsqueeze(-1), 0)
 
 
-@dataclass(eq=False)
-class _ZeroedPatchSite(Site):
-    keep: float = field(kw_only=True)
+@dataclass(eq=False, kw_only=True)
+class _ZeroedPatchSite(_EmbeddingSite):
+    keep: float
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def zero(x: Tensor) -> Tensor:
+            if not self.part.is_convolution and self.is_time_first(x, patch):
+                return self._zero(x.transpose(0, 1), rate).transpose(0, 1)
+            return self._zero(x, rate)
+
         self.fired = True
-        return tensors.map_output(lambda x: self._zero(x, rate), forward(*args, **kwargs))
+        return tensors.map_output(zero, forward(*args, **kwargs))
 
     def _zero(self, x: Tensor, rate: float) -> Tensor:
         channels = 1 if self.part.is_convolution else x.ndim - 1
@@ -162,6 +181,7 @@ class TokenDropout(Noise):
             elsewhere, image patches too.
         protect: The ids that always stay. By default, the config's special ids and whichever
             ids open and close the sequence.
+        batch_axis: The axis of the examples where it drops, if the first pass cannot show that.
     """
 
     p: Rate = 0.2
@@ -169,6 +189,7 @@ class TokenDropout(Noise):
     keep: float = 0.5
     mode: Literal["auto", "remove", "zero"] = "auto"
     protect: Sequence[int] | None = None
+    batch_axis: int | None = None
 
     looks_for = "token or patch embedding"
 
@@ -176,6 +197,7 @@ class TokenDropout(Noise):
         super().__post_init__()
         validate.number("TokenDropout", "keep", self.keep, 0, 1)
         validate.choice("TokenDropout", "mode", self.mode, "auto", "remove", "zero")
+        validate.axis("TokenDropout", "batch_axis", self.batch_axis)
         if self.protect is not None:
             listed = isinstance(self.protect, list | tuple | set | range)
             object.__setattr__(self, "protect", tuple(self.protect) if listed else (self.protect,))
@@ -233,7 +255,14 @@ class TokenDropout(Noise):
         if translates:  # the target keeps its axis in the output, so it is zeroed
             own = [table for table in tables if "decoder" in table.path.lower()]
             sites += [
-                _ZeroingSite("token zeroing", table, self.p, tokens=tokens, spares_source=not own)
+                _ZeroingSite(
+                    "token zeroing",
+                    table,
+                    self.p,
+                    tokens=tokens,
+                    spares_source=not own,
+                    examples=self._examples(model, table),
+                )
                 for table in own or tables[-1:]
             ]
         return sites
@@ -242,7 +271,13 @@ class TokenDropout(Noise):
         module = part.module
         if any(part in (layer.part, *layer.part.ancestors()) for layer in model.layers):
             return []
+        examples = self._examples(model, part)
         if not (isinstance(module, nn.Embedding) or part in model.token_embeddings):
-            return [_ZeroedPatchSite("patch zeroing", part, self.p, keep=self.keep)]
-        tokens, time_first = self._tokens(model, part), model.is_time_first(part)
-        return [_ZeroingSite("token zeroing", part, self.p, tokens=tokens, time_first=time_first)]
+            return [
+                _ZeroedPatchSite("patch zeroing", part, self.p, keep=self.keep, examples=examples)
+            ]
+        tokens = self._tokens(model, part)
+        return [_ZeroingSite("token zeroing", part, self.p, tokens=tokens, examples=examples)]
+
+    def _examples(self, model: ModelView, part: Part) -> BatchAxis:
+        return BatchAxis(model, part, "TokenDropout", self.batch_axis)

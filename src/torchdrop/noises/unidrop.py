@@ -28,6 +28,7 @@ class UniDrop(Noise):
         structure: The rate of ``LayerDrop``.
         data: The rate of ``TokenDropout``.
         keep: The probability that a sequence stays whole.
+        batch_axis: That of ``TokenDropout``.
     """
 
     feature: Rate = 0.1
@@ -35,18 +36,20 @@ class UniDrop(Noise):
     structure: Rate = 0.1
     data: Rate = 0.2
     keep: float = 0.5
+    batch_axis: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("feature", "structure", "data"):
             validate_rate("UniDrop", name, getattr(self, name))
         validate.number("UniDrop", "keep", self.keep, 0, 1)
+        validate.axis("UniDrop", "batch_axis", self.batch_axis)
 
     def component_noises(self) -> dict[str, Noise]:
         where: dict[str, Any] = {"target": self.target, "exclude": self.exclude}
         noises = {
             "feature": FeatureDropout(self.feature, **where),
             "structure": LayerDrop(self.structure, **where),
-            "data": TokenDropout(self.data, keep=self.keep, **where),
+            "data": TokenDropout(self.data, keep=self.keep, batch_axis=self.batch_axis, **where),
         }
         return {name: noise for name, noise in noises.items() if peak_rate(getattr(self, name)) > 0}

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import dis
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -114,6 +116,30 @@ def _code_of(cls: type) -> Code:
                 dropping[name] = None
                 literal = literal or any(type(c) is float and 0 < c < 1 for c in code.co_consts)
     return Code(frozenset(names), tuple(dropping), elementwise, literal, adds)
+
+
+def values_named_by(cls: type) -> Iterator[object]:
+    """A class's attributes, and the globals and enclosed variables that its methods name."""
+    yield from (value for name, value in vars(cls).items() if not name.startswith("__"))
+    names = _code_of(cls).names
+    for _, method in _methods(cls):
+        yield from (method.__globals__[name] for name in names & method.__globals__.keys())
+        for cell in method.__closure__ or ():
+            with suppress(ValueError):  # a variable that has no value yet
+                yield cell.cell_contents
+
+
+def attribute_uses(module: nn.Module) -> dict[str, set[str]]:
+    """How the code uses each attribute that it does not call: as "loop", "index" or "other"."""
+    uses = defaultdict(set)
+    for code in (c for _, method in _methods(type(module)) for c in _with_helpers(method, set())):
+        for op, after in pairwise(dis.get_instructions(code)):
+            # From Python 3.12 on, a flag marks the attributes that are called.
+            if op.opname == "LOAD_ATTR" and "NULL" not in op.argrepr:
+                is_index = after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
+                use = "loop" if after.opname == "GET_ITER" else "index" if is_index else "other"
+                uses[op.argval].add(use)
+    return uses
 
 
 def code_of(module: nn.Module) -> Code:

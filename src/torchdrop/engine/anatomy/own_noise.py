@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from torch import nn
@@ -18,7 +19,20 @@ _DRAWS = r"\b(bernoulli|rand|normal_|uniform_)"
 _NOISE_CLASS = r"drop|stochastic|noise|rrelu|masking"
 
 
-@dataclass(frozen=True)
+class Meaning(Enum):
+    """What an attribute that is named like a rate turned out to hold."""
+
+    DROP = "the probability of dropping"
+    KEEP = "the probability of keeping"
+    NO_RATE = "a number that has nothing to do with noise"
+    UNKNOWN = "something that no value turns off"
+
+    def stored(self, rate: float, before: float) -> float:
+        """The value that makes the module drop at this rate, or else the one that it had."""
+        return rate if self is Meaning.DROP else 1 - rate if self is Meaning.KEEP else before
+
+
+@dataclass(eq=False)
 class RateAttribute:
     """A rate of the model's own noise that it reads as it runs, such as ``nn.Dropout.p``.
 
@@ -34,6 +48,7 @@ class RateAttribute:
     owner: Any
     name: str
     elementwise: bool
+    meaning: Meaning = Meaning.DROP
 
     @property
     def value(self) -> float:
@@ -92,6 +107,8 @@ class OwnNoise:
         found = [rate for part in parts for rate in _rate_attributes(part)]
         self.rates = list({(id(rate.owner), rate.name): rate for rate in found}.values())
         self.layer_drops = [rate for rate in self.rates if rate.is_layer_drop]
+        self.draws_when_off = bool(self.layer_drops)
+        """Whether it draws random numbers at a rate of 0 too, as a model's own layer drop does."""
         self.dropouts = [part for part in parts if is_plain_dropout(part.module)]
         self.placeholders = [part for part in parts if _is_placeholder(part)]
         self.functional = [
@@ -137,7 +154,8 @@ class OwnNoise:
         """Add a functional dropout that a real pass called, and that the bytecode did not show."""
         self.observed_methods[part.module] = methods
         for parts in (self.functional, self.hard_coded, self.readers):
-            parts.append(part)
+            if part not in parts:
+                parts.append(part)
         if elementwise:
             self.hard_coded_elementwise.append(part)
 

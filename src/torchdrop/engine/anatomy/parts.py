@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.origin import is_own_code
 from torchdrop.engine.torch_internals import HOOKS, parameters_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -120,6 +121,11 @@ class Part:
     @property
     def has_backward_hooks(self) -> bool:
         return any(vars(self.module)[name] for name in HOOKS if "backward" in name)
+
+    @property
+    def is_own_code(self) -> bool:
+        """Whether the module's class is the user's own, so that nothing about it is known."""
+        return is_own_code(self.module)
 
     @property
     def is_convolution(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from torchdrop.engine.anatomy.ends import (
 )
 from torchdrop.engine.anatomy.layers import Layer, find_layers
 from torchdrop.engine.anatomy.maps import find_feature_maps
+from torchdrop.engine.anatomy.origin import has_proved_class, is_proved
 from torchdrop.engine.anatomy.own_noise import OwnNoise, RateAttribute
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
 from torchdrop.engine.torch_internals import children_of, parameters_of
@@ -64,10 +66,13 @@ class ModelView:
         name: The name of the model's class.
         root: The model itself, as the top of a tree of ``Part`` objects.
         parts: Every part, by its path.
+        shortcuts: The argument of that name that ``td.apply`` was given.
     """
 
-    def __init__(self, model: nn.Module, head_path: str | None = None) -> None:
-        self._model = model
+    def __init__(
+        self, model: nn.Module, head_path: str | None = None, shortcuts: bool | None = None
+    ) -> None:
+        self._model, self.shortcuts = model, shortcuts
         self.name = type(model).__name__
         self.root = Part.of(model)
         self.parts = {part.path: part for part in self.root.walk()}
@@ -79,6 +84,23 @@ class ModelView:
     def is_current(self) -> bool:
         """False once a submodule was swapped, as peft does when it adds adapters."""
         return self._children == self._children_seen
+
+    def why_no_shortcut(self, parts: Iterable[Part]) -> str | None:
+        """Why these modules must run in full in every pass, unless a shortcut is allowed."""
+        if self.shortcuts is not None:
+            return None if self.shortcuts else "shortcuts=False"
+        unproved = next((part for part in parts if not is_proved(part.module)), None)
+        return f"{unproved.class_name} needs shortcuts=True" if unproved else None
+
+    @cached_property
+    def unproved(self) -> list[nn.Module]:
+        """The modules that may change their own state, or another's, between two calls."""
+        found = (part for part in self.root.walk() if self.why_no_shortcut([part]))
+        # A function that wraps a library's leaf has no other module to reach.
+        is_default = self.shortcuts is None
+        return [
+            p.module for p in found if p.children or not (is_default and has_proved_class(p.module))
+        ]
 
     @cached_property
     def attentions(self) -> list[Attention]:

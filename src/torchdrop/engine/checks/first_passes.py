@@ -166,8 +166,7 @@ class FirstPassChecks:
 
     def _check_dense(self, drew: bool) -> None:
         self._unchecked.remove("dense")
-        # Models with a layer drop of their own draw its random number even at rate 0.
-        if drew and not self._view.own_noise.layer_drops:
+        if drew and not self._view.own_noise.draws_when_off:
             warn(
                 f"The dense pass of {self._view.name} drew random numbers: it has noise "
                 "that torchdrop cannot turn off, which adds to the gap between passes. If that is "

@@ -20,7 +20,7 @@ from torchdrop.engine.torch_internals import (
     uncompiled,
     uncompiled_frame,
 )
-from torchdrop.errors import warn
+from torchdrop.errors import TorchdropError, warn
 
 
 class HiddenDropoutFinder(TorchFunctionMode):
@@ -43,7 +43,7 @@ class HiddenDropoutFinder(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not torch.compiler.is_compiling() and func in DROPOUTS:
+        if not torch.compiler.is_compiling() and func in DROPOUTS and not self._patch.is_suspended:
             interception = self._interception_for(func, args, kwargs)
             if interception is not None:
                 return interception.call_dropout(func, args, kwargs)
@@ -56,10 +56,20 @@ class HiddenDropoutFinder(TorchFunctionMode):
         if module is None or module not in self._parts or isinstance(module, DropoutModule):
             return None
         part, own = self._parts[module], self._placement.view.own_noise
+        p = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
+        # Backward would run this function again, outside the method that is intercepted.
+        inside = functions[: functions.index("checkpoint")] if "checkpoint" in functions else []
+        own_frames = [name for name in inside if name not in ("forward", "apply")]
+        if part.is_own_code and p and inside and not any(_is_method(module, n) for n in own_frames):
+            raise TorchdropError(
+                f"{part.class_name} passes checkpoint a function that calls dropout, which "
+                "backward would repeat with other masks. Make that function a method of "
+                f"{part.class_name}, or make the dropout an nn.Dropout."
+            )
         if module not in own.observed_methods:
-            p = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
             # A rate that comes from one of the module's attributes is under control already.
-            settable = [rate.value for rate in own.rates if part in (rate.part, rate.part.parent)]
+            nearby = [rate for rate in own.rates if part in (rate.part, rate.part.parent)]
+            settable = [rate.meaning.stored(rate.value, -1) for rate in nearby]
             if not p or p in settable or part in own.functional or part in own.dropouts:
                 return None
             # A checkpoint holds the function as it was. A step can run again, but a call cannot.

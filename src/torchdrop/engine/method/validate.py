@@ -10,7 +10,7 @@ from numbers import Integral, Real
 
 from torchdrop.errors import TorchdropError
 
-__all__ = ["choice", "count", "number", "probability"]
+__all__ = ["axis", "choice", "count", "number", "probability"]
 
 
 def _is_number(value: object) -> bool:
@@ -38,6 +38,12 @@ def count(owner: str, name: str, value: object, low: int) -> None:
         raise TorchdropError(
             f"{owner}: {name} is {value!r}, but must be a whole number, {low} or more."
         )
+
+
+def axis(owner: str, name: str, value: object) -> None:
+    """Require None, or the number of an axis."""
+    if value is not None:
+        count(owner, name, value, 0)
 
 
 def choice(owner: str, name: str, value: object, *choices: object) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.patching.snapshot import Snapshot
 from torchdrop.engine.tensors import main_input, tensors_in, with_input
 from torchdrop.engine.torch_internals import uncompiled, version_of
 
@@ -19,11 +20,18 @@ from torchdrop.engine.torch_internals import uncompiled, version_of
 class BackboneRecording:
     """One pass's module calls up to the module ``head``, for a later pass to reuse.
 
-    The model's own code then runs again around them, so its loss need not be imitated.
+    The model's own code then runs again around them, so its loss need not be imitated. That code
+    may read what the calls have left behind, such as a penalty in a list. So they are not reused
+    if they stored any tensor.
+
+    Args:
+        unproved: The modules that might store one.
     """
 
-    def __init__(self, head: Part) -> None:
-        self.head = head
+    def __init__(self, head: Part, unproved: list[nn.Module]) -> None:
+        self.head, self._unproved = head, unproved
+        self._state: Snapshot | None = None
+        self._has_side_outputs = False
         line = {head, *head.ancestors()}
         siblings = [c for above in head.ancestors() for c in above.children if c not in line]
         self._modules = [part.module for sibling in siblings for part in sibling.called_parts()]
@@ -41,8 +49,8 @@ class BackboneRecording:
     def replay(self, patch: Patch) -> bool:
         """False if the model wrote into a recorded tensor, and would do so a second time."""
         self._check()
-        if self._overwritten:
-            return False
+        if self._overwritten or self._has_side_outputs:
+            return self._has_side_outputs
         for module in self._modules:
             patch.wrap(module, partial(self._replay, module), in_backward=False)
         patch.wrap(self.head.module, self._replay_features, in_backward=False)
@@ -53,6 +61,13 @@ class BackboneRecording:
         self._overwritten |= any(
             version_of(tensor) != version for tensor, version in self._versions
         )
+
+    @uncompiled
+    def _watch(self, arguments: Any) -> None:
+        self._check()
+        if self._unproved:
+            self._state = self._state or Snapshot(self._unproved)
+            self._state.add(arguments)
 
     @uncompiled
     def _keep(self, module: nn.Module, output: Any) -> None:
@@ -66,7 +81,7 @@ class BackboneRecording:
     def _record(self, module: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._features is not None or self._depth:
             return forward(*args, **kwargs)
-        self._check()
+        self._watch((*args, *kwargs.values()))
         self._depth += 1
         output = forward(*args, **kwargs)
         self._depth -= 1
@@ -76,7 +91,13 @@ class BackboneRecording:
     def _record_features(self, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._features is None and not self._depth and (found := main_input(args, kwargs)):
             self._features = found[1]
+            if self._state is not None:
+                self._look_for_side_outputs(self._state)
         return forward(*args, **kwargs)
+
+    @uncompiled
+    def _look_for_side_outputs(self, state: Snapshot) -> None:
+        self._has_side_outputs = state.holds_new_tensors()
 
     @uncompiled
     def _replay(self, module: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -27,6 +27,11 @@ _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, torch.ei
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
+def sdpa_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a call to ``F.scaled_dot_product_attention``, by name."""
+    return dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs
+
+
 def _changed(x: Tensor, changes: Sequence[Change]) -> Tensor:
     for change in changes:
         x = change(x)
@@ -109,11 +114,14 @@ class Mode(TorchFunctionMode):
     It outlives the pass, because torch.compile compiles anew for each mode object that it meets.
     """
 
-    interception: Interception
+    interception: Interception | None = None
+    """None while the patch is suspended."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if self.interception is None:
+            return func(*args, **(kwargs or {}))
         return self.interception.handle(func, types, args, kwargs or {})
 
 
@@ -164,7 +172,7 @@ class Interception:
         if not self.attends:
             return func(*args, **kwargs)
         if func is F.scaled_dot_product_attention:
-            return self._attention(dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs)
+            return self._attention(sdpa_arguments(args, kwargs))
         if func is F.multi_head_attention_forward:
             # A mode is off while it handles a call, and the calls inside this one matter.
             with self.mode:

@@ -13,8 +13,11 @@ from torch import Tensor, nn
 
 from torchdrop.engine import torch_internals
 from torchdrop.engine.anatomy.code import code_of
+from torchdrop.engine.anatomy.origin import is_own_code
+from torchdrop.engine.anatomy.own_noise import Meaning, RateAttribute
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.intercept import Interception, Mode, OwnDropout
+from torchdrop.engine.patching.snapshot import Snapshot
 
 Inputs = dict[str, Any]
 _ABSENT = object()
@@ -117,18 +120,28 @@ class Patch:
         self.own_dropout = OwnDropout(own_noise, replaces_kernels)
         self.input_rewrites: list[Callable[[Inputs], Inputs]] = []
         self.interceptions: dict[nn.Module, Interception] = {}
-        self.is_forced = is_forced
+        self.rates: dict[RateAttribute, float] = {}
+        self.is_forced, self.is_suspended = is_forced, False
         self._modes, self._methods = modes, methods
         self._norms = norms
         self._updates_statistics = updates_statistics
         self._values: list[tuple[dict[str, Any], str, Any]] = []
         self._wrappers: list[_Wrapper] = []
         self._owners: set[int] = set()
+        self._made, self._suspensions = Changes(), 0
 
     def set(self, owner: object, name: str, value: Any) -> None:
         """Give a plain attribute of a module, or of its config, another value."""
         self._values.append((vars(owner), name, value))
         self._owners.add(id(owner))
+
+    def set_item(self, store: dict[str, Any], name: str, value: Any) -> None:
+        self._values.append((store, name, value))
+
+    def set_rate(self, attribute: RateAttribute, rate: float) -> None:
+        """Make one of the model's own noises drop at this rate, however the model stores it."""
+        self.rates[attribute] = rate
+        self._owners.add(id(attribute.owner))
 
     def wrap(
         self,
@@ -181,14 +194,14 @@ class Patch:
 
     @contextmanager
     def dry_run(self, module: nn.Module, *, isolated: bool = False) -> Iterator[None]:
-        """Run a module without a trace: no gradients, running statistics or used random numbers.
+        """Run a module without a trace: no gradients, changed state or used random numbers.
 
         Args:
-            isolated: Also keep the run from the hooks within the module, and put its attributes
-                and buffers back afterwards. For an input that is not real.
+            isolated: Also keep the run from the hooks within the module, and from all its buffers.
+                For an input or settings that are not real.
         """
         frozen, latest = Changes(), self.own_dropout.latest
-        states = [(vars(inner), dict(vars(inner))) for inner in module.modules() if isolated]
+        restore = self.saving(inner for inner in module.modules() if isolated or is_own_code(inner))
         try:
             frozen.freeze_statistics(self._norms)
             for inner in module.modules() if isolated else ():
@@ -200,15 +213,40 @@ class Patch:
         finally:
             frozen.undo()
             self.own_dropout.latest = latest
-            for attributes, before in states:
-                attributes.update(before)
-                for name in attributes.keys() - before.keys():
-                    del attributes[name]
+            restore()
+
+    def saving(self, modules: Iterable[nn.Module]) -> Callable[[], None]:
+        """Return a function that puts the Python state of these modules back as it is now."""
+        state, suspensions = Snapshot(modules), self._suspensions
+
+        def restore() -> None:
+            state.restore()
+            if suspensions != self._suspensions:  # the snapshot holds changes that were replaced
+                with self.suspended():
+                    pass
+
+        return restore
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Within the pass, have the model as its user built it."""
+        self._made.undo()
+        self.is_suspended, self._suspensions = True, self._suspensions + 1
+        try:
+            yield
+        finally:
+            self.is_suspended = False
+            self.make(self._made, in_backward=False)
 
     def make(self, changes: Changes, in_backward: bool) -> None:
         """Make the recorded changes, for the pass itself or for its recomputation."""
+        self._made = changes
         for store, key, value in self._values:
             changes.set(store, key, value)
+        for own, rate in self.rates.items():
+            changes.set(vars(own.owner), own.name, own.meaning.stored(rate, own.value))
+            if own.meaning is Meaning.UNKNOWN and not rate:
+                changes.set(vars(own.part.module), "training", False)
         for module, name, wrapper, always, _ in sorted(self._wrappers, key=lambda w: w.outermost):
             if always or not in_backward:
                 changes.set(vars(module), name, _around(wrapper, self._method(module, name)))

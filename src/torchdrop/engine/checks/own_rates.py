@@ -1,0 +1,188 @@
+"""Confirms what the rate attributes in the user's own code mean, when their module first runs.
+
+An attribute is found by its name, which cannot tell a drop probability from a keep probability, or
+from a number that is no rate at all. A few dry runs on the module's real input can.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from torchdrop.engine.anatomy.own_noise import Meaning, RateAttribute
+from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.patching import randomness
+from torchdrop.engine.patching.intercept import DROPOUTS, ELEMENTWISE_DROPOUTS, sdpa_arguments
+from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.placement import Placement
+from torchdrop.engine.tensors import tensors_in
+from torchdrop.engine.torch_internals import map_tensors, uncompiled
+from torchdrop.errors import TorchdropError
+
+_Values = dict[RateAttribute, float]
+_MOST_RUNS = 27
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Skips torch's dropouts, and keeps the rates that they were called with."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rates: set[tuple[float, bool]] = set()
+        """Each rate, and whether it was that of element-wise dropout."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in DROPOUTS:
+            p = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
+            is_on = args[2] if len(args) > 2 else kwargs.get("training", kwargs.get("train", True))
+            if is_on and p:
+                self.rates.add((float(p), func in ELEMENTWISE_DROPOUTS))
+            return args[0]
+        if func is F.scaled_dot_product_attention:
+            call = sdpa_arguments(args, kwargs)
+            if p := call.pop("dropout_p", 0):
+                self.rates.add((float(p), True))
+            return func(**call)
+        return func(*args, **kwargs)
+
+
+class _Experiment:
+    """Dry runs of one module on one input, with the modules inside it in eval mode.
+
+    Attributes:
+        drew: Whether the latest run drew random numbers.
+        draws_when_off: Whether the module draws them at a rate of 0 too, to no effect.
+        unexplained: The calls of torch's dropouts whose rate was no attribute's.
+    """
+
+    def __init__(self, patch: Patch, part: Part, arguments: Any) -> None:
+        self._patch, self._module, self._arguments = patch, part.module, arguments
+        self.drew, self.draws_when_off = False, False
+        self.unexplained: set[tuple[float, bool]] = set()
+
+    def run(self, values: _Values, training: bool = True) -> tuple[Tensor | None, Any]:
+        """Return the main output, or None after an error, and the rates given to torch."""
+        module, mode = self._module, _WithoutDropout()
+        before = {rate: rate.value for rate in values}
+        with self._patch.dry_run(module, isolated=True):
+            args, kwargs = map_tensors(Tensor.clone, self._arguments)
+            for inner in module.modules():
+                inner.training = training and inner is module
+            states = randomness.states(module)
+            try:
+                _assign(values)
+                with mode:
+                    outputs = tensors_in(module.forward(*args, **kwargs))
+            except Exception:  # such as a division by a keep probability of 0
+                outputs = []
+            finally:
+                _assign(before)
+            self.drew = randomness.drew_since(module, states)
+        is_random = self.drew and not training
+        floats = [x for x in outputs if x.is_floating_point() and not is_random]
+        return next(iter(floats), None), mode.rates
+
+    def meanings(self, rates: list[RateAttribute]) -> Iterator[tuple[RateAttribute, Meaning]]:
+        """Tell each attribute's meaning by the rate that torch gets, or else by the output."""
+        tried = {rate: 0.1 + index / 71 for index, rate in enumerate(rates)}
+        self.unexplained = self.run(tried)[1]
+        left = []
+        for rate, value in tried.items():
+            for meaning, p in ((Meaning.DROP, value), (Meaning.KEEP, 1 - value)):
+                if calls := {call for call in self.unexplained if math.isclose(call[0], p)}:
+                    self.unexplained -= calls
+                    yield rate, meaning
+                    break
+            else:
+                left.append(rate)
+        if left:
+            yield from zip(left, self._by_output(left), strict=True)
+
+    def _by_output(self, rates: list[RateAttribute]) -> tuple[Meaning, ...]:
+        """The first meanings under which a rate of 0 gives the output of eval mode."""
+        wanted, _ = self.run({}, training=False)
+        real, _ = self.run({})
+        if real is None:
+            return (Meaning.DROP,) * len(rates)
+        choices = product((Meaning.DROP, Meaning.KEEP, Meaning.NO_RATE), repeat=len(rates))
+        ranked = sorted(choices, key=lambda meanings: -meanings.count(Meaning.DROP))
+        for meanings in ranked[:_MOST_RUNS]:
+            pairs = zip(rates, meanings, strict=True)
+            got, _ = self.run({rate: meaning.stored(0.0, rate.value) for rate, meaning in pairs})
+            if got is None:
+                continue
+            if wanted is None or wanted.shape != real.shape:  # eval mode does something else
+                if got.isfinite().all():
+                    return meanings
+            elif got.shape == wanted.shape and _is_close(got, wanted):
+                self.draws_when_off = self.drew
+                return meanings
+        return (Meaning.UNKNOWN,) * len(rates)
+
+
+def _is_close(first: Tensor, second: Tensor) -> bool:
+    tolerance = 1e-4 if first.element_size() > 2 else 2e-2
+    scale = float(second.nan_to_num(0, 0, 0).abs().max()) if second.numel() else 0.0
+    return torch.allclose(first.float(), second.float(), 0, tolerance * scale, equal_nan=True)
+
+
+def _assign(values: _Values) -> None:
+    for rate, value in values.items():
+        vars(rate.owner)[rate.name] = value
+
+
+class OwnRates:
+    """Confirms the attributes of each module once, before the module's first call goes on."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._unconfirmed: dict[Part, list[RateAttribute]] = {}
+        for rate in placement.view.rates:
+            if rate.part.is_own_code:
+                self._unconfirmed.setdefault(rate.part, []).append(rate)
+
+    def watch(self, patch: Patch, progress: float) -> None:
+        """Have a pass confirm the attributes that it sets. Call it before the patch is active."""
+        for part, rates in self._unconfirmed.items():
+            if not patch.rates.keys().isdisjoint(rates):
+                call = partial(self._call, patch, part, progress)
+                patch.wrap(part.module, call, in_backward=False, outermost=True)
+
+    def _call(
+        self, patch: Patch, part: Part, progress: float, forward: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if part in self._unconfirmed:
+            self._confirm(patch, part, progress, (args, kwargs))
+            forward = part.module.forward  # which may now have one more wrapper
+        return forward(*args, **kwargs)
+
+    @uncompiled
+    def _confirm(self, patch: Patch, part: Part, progress: float, arguments: Any) -> None:
+        rates, own = self._unconfirmed[part], self._placement.view.own_noise
+        experiment = _Experiment(patch, part, arguments)
+        with patch.suspended():
+            for rate, meaning in experiment.meanings(rates):
+                rate.meaning = meaning
+            own.draws_when_off |= experiment.draws_when_off
+            # The module computes a rate from its attribute, so the call itself must be changed.
+            if experiment.unexplained and part not in own.hard_coded:
+                elementwise = any(is_plain for _, is_plain in experiment.unexplained)
+                self._placement.add_observed_dropout(part, (), elementwise, patch, progress)
+        for rate in rates:
+            if rate.meaning is Meaning.UNKNOWN and patch.rates.get(rate):
+                raise TorchdropError(
+                    f"The rate {rate.path!r} of {self._placement.view.name} cannot be set: at "
+                    f"neither 0 nor 1 does {part.class_name} give its output of eval mode, so it "
+                    "is not the probability of an ordinary dropout. Leave that module out with "
+                    "exclude= or target=, or give it an nn.Dropout."
+                )
+        del self._unconfirmed[part]
