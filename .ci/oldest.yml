@@ -37,6 +37,8 @@ dependencies:
       - lightning==2.6.0
       - ray==2.50.*
       - sacrebleu==2.5.0
+      - sacremoses==0.1.*
+      - sentencepiece==0.2.*
       - timm==1.0.23
       # Only the tests need these.
       - hypothesis

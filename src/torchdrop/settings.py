@@ -102,6 +102,9 @@ class DataSettings:
     decimal_mark: Annotated[
         DecimalMark | None, Flag("Says whether a label such as 1.200 is 1.2 (point) or 1200.")
     ] = None
+    as_written: Annotated[
+        bool, Flag("Do not merge spellings, split labels, find entities or join subwords unasked.")
+    ] = False
     limit: Annotated[
         int | None, Flag("Train on a stratified sample of N rows.", "N", _POSITIVE)
     ] = None

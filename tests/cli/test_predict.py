@@ -10,6 +10,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 import sacrebleu
+import sentencepiece
 import torch
 import transformers as hf
 
@@ -275,3 +276,97 @@ def test_an_edited_result_gives_one_message(predict, key, capsys):
         assert "not as torchdrop wrote them" in capsys.readouterr().err
     else:
         assert f"{key!r} is missing" in predict(f"edited-{key}", "reviews.csv", status=2)
+
+
+@pytest.mark.parametrize("way", ["by name", "from elsewhere", "by a link", "renamed", "edited"])
+def test_the_training_file_is_never_replaced(predict, root, tmp_path, way):
+    predict("text", "reviews.csv")
+    (tmp_path / "new.csv").write_text("text\ngood\n")
+    out = root / "reviews.csv" if way in ("by name", "from elsewhere") else tmp_path / "other.csv"
+    if way == "by a link":
+        out.symlink_to(root / "reviews.csv")
+    elif way == "renamed":
+        shutil.copy(root / "reviews.csv", out)
+    elif way == "edited":
+        (out := tmp_path / "reviews.csv").write_text("my,columns\n1,2\n")
+    before = out.read_bytes()
+    with chdir(root if way == "by name" else tmp_path):
+        assert "Choose another file" in predict(root / "text", f"{tmp_path}/new.csv --out {out}", 2)
+    assert out.read_bytes() == before
+
+
+def test_an_earlier_prediction_is_replaced_and_a_file_in_the_input_folder_is_not(predict, tmp_path):
+    for _ in range(2):
+        predict("text", f"reviews.csv --out {tmp_path}/reviews.csv")
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts" / "a.txt").write_text("good")
+    assert "is in the input" in predict("text", f"{tmp_path}/texts --out {tmp_path}/texts/a.txt", 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id\n1001\n1002\n",
+        "id,body\n1001,\n1002,\n",
+        "who,body\nAda King,\nBo Li,\n",
+        "id,created\n1,2024-01-02\n2,2024-01-03\n",
+        "when\n2 Jan 2024 10:30 am\n3 March 2024 11:00 pm\n",
+        "ref,mail\nTK-1,a@example.org\nTK-2,b@example.org\n",
+        "0b5c9f1e-77aa-4c1b\n9d2e41aa-1f0c-4e77\n",
+    ],
+)
+def test_ids_and_dates_are_not_labelled(predict, tmp_path, content):
+    (tmp_path / "new.csv").write_text(content)
+    assert "--text" in predict("text", f"{tmp_path}/new.csv", 2)
+
+
+def test_codes_are_labelled_if_their_column_is_named(predict, tmp_path):
+    (tmp_path / "new.csv").write_text("id,code\n1,X1\n2,X2\n")
+    assert all(row["prediction"] for row in predict("text", f"{tmp_path}/new.csv --text code"))
+
+
+def test_row_n_of_the_output_is_row_n_of_the_input(predict, tmp_path):
+    rows = [["", ""], ["good", "+44 20 7946 0958"], ["", ""], [], ["bad", "-5%"], ["", ""]]
+    (tmp_path / "new.csv").write_text("text,x\n" + "".join(",".join(r) + "\n" for r in rows) + "\n")
+    book = openpyxl.Workbook()
+    for number, row in enumerate([["text", "x"], *rows[:5]], 1):
+        for column, value in enumerate(row, 1):
+            book.active.cell(number, column, value or None)
+    book.save(tmp_path / "new.xlsx")
+    for name, count in (("new.csv", 6), ("new.xlsx", 5)):
+        found = predict("text", str(tmp_path / name))
+        assert [[row["text"], row["x"]] for row in found] == [r or ["", ""] for r in rows[:count]]
+        assert [bool(row["prediction"]) for row in found] == [any(row) for row in rows[:count]]
+
+
+def test_others_can_read_the_weights_if_they_can_read_the_result(predict, root):
+    predict("text", "reviews.csv")
+    modes = {(root / "text" / f).stat().st_mode for f in ("result.json", "model/model.safetensors")}
+    assert len(modes) == 1
+
+
+def test_a_model_in_the_layout_of_opus_mt_trains_and_translates(predict, root, tmp_path):
+    lines = [
+        *Path("numbers.de").read_text().splitlines(),
+        *Path("numbers.en").read_text().splitlines(),
+    ]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_prefix=str(tmp_path / "s"), vocab_size=60,
+        hard_vocab_limit=False, minloglevel=2,
+    )  # fmt: skip
+    pieces = [line.split("\t")[0] for line in (tmp_path / "s.vocab").read_text().splitlines()]
+    (tmp_path / "vocab.json").write_text(
+        json.dumps({p: i for i, p in enumerate([*pieces, "<pad>"])})
+    )
+    files = [str(tmp_path / name) for name in ("s.model", "s.model", "vocab.json")]
+    hf.MarianTokenizer(*files, source_lang="de", target_lang="en").save_pretrained(
+        tmp_path / "opus"
+    )
+    each = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in each.items()}
+    ids = {"pad_token_id": len(pieces), "decoder_start_token_id": len(pieces), "eos_token_id": 2}
+    config = hf.MarianConfig(vocab_size=len(pieces) + 1, d_model=8, **sizes, **ids)
+    hf.MarianMTModel(config).save_pretrained(tmp_path / "opus")
+    flags = f"--model {tmp_path}/opus --source de --target en --method default --max-steps 1"
+    assert main(shlex.split(f"train --train new {flags} --beams 1 --out {tmp_path}/run")) == 0
+    assert len(predict(tmp_path / "run", "new.de")) == 12

@@ -129,11 +129,9 @@ def test_tagged_words_are_recognised_where_no_other_task_reads_them(tmp_path, na
         ("d.jsonl", jsonl(tags="labels", text="some words here"), "multilabel"),
     ],
 )
-def test_a_file_that_is_also_a_table_of_labels_needs_the_flag(tmp_path, name, content, task):
-    corpus = read(tmp_path, content, name)
-    assert corpus.task == task
-    assert "pass --task tokens" in corpus.notes[-1]
-    assert sentences(read(tmp_path, content, name, task="tokens")) == (WORDS, TAGS)
+def test_a_file_that_is_also_a_table_of_labels_is_read_for_entities(tmp_path, name, content, task):
+    assert read(tmp_path, content, name).task == "tokens"
+    assert load_corpus(tmp_path / name, as_written=True).task == task
 
 
 def test_a_lone_object_is_one_sentence(tmp_path):
@@ -166,7 +164,7 @@ def test_parquet_names_its_integer_tags(tmp_path):
         ("d.jsonl", jsonl(marks=[TAGS[0], TAGS[0]]), "row 2: it has 4 words and 6 tags"),
         ("d.jsonl", jsonl(marks=[[0] * 6, [0, 1, 0, 2]]), "are numbers"),
         ("d.jsonl", jsonl(marks=[TAGS[0], ["O", None, "O", "O"]]), "row 2, word 2: '007' has no"),
-        ("d.jsonl", jsonl(marks=[TAGS[0], "O O O O"]), "row 2: column 'ner_tags' should hold a"),
+        ("d.jsonl", jsonl(marks=[TAGS[0], {"O": 4}]), "row 2: column 'ner_tags' should hold a"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, name, content, message):

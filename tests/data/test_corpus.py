@@ -47,11 +47,6 @@ def test_whole_numbers_are_one_class_however_they_are_written(load):
     assert (corpus.task, corpus.classes) == ("classification", ["2", "10"])
 
 
-@pytest.mark.parametrize("twin", ["Card", "card.", "\uff43ard"])
-def test_labels_that_look_alike_are_reported(load, twin):
-    assert "look alike" in load(labelled("card", twin)).notes[0]
-
-
 def test_rows_without_a_label_are_counted_and_skipped(load):
     corpus = load(labelled("a", "", "b"))
     assert corpus.splits["train"].targets == ["a", "b"]

@@ -193,7 +193,7 @@ def test_the_only_accent_is_read_at_the_end_of_a_long_file(tmp_path, encoding, n
     rows = [("Where is my card?", "card")] * 15_000 + [("The café took €5", "fee")]
     table = read(tmp_path, written(rows).encode(encoding))
     assert rows_of(table) == rows
-    assert ["'café'" in note for note in table.notes] == [True] * notes
+    assert ["'é€'" in note for note in table.notes] == [True] * notes
 
 
 @pytest.mark.parametrize("text", ["the code +AGEAYgBj- failed", "~{<:Ky2;S{#NpJ)l6HK!#~}"])

@@ -72,11 +72,6 @@ def test_a_line_break_can_be_typed_as_an_escape(tmp_path):
     assert load_corpus(path, label_separator=r"\n").classes == ["a", "b"]
 
 
-def test_ids_joined_by_commas_point_to_the_task(tmp_path):
-    corpus = load_corpus(write(tmp_path / "a.csv", ["1", "2", "3", "1,2", "2,3"]))
-    assert any("--task multilabel" in note for note in corpus.notes)
-
-
 def test_a_decimal_mark_that_the_file_contradicts_is_refused(tmp_path):
     with pytest.raises(TorchdropError, match="'1,5' is no number"):
         load_corpus(write(tmp_path / "a.csv", ["1.200", "1,5"]), decimal_mark="point")
@@ -102,11 +97,6 @@ def test_bytes_that_are_no_image_come_back_as_hexadecimal(tmp_path):
 def test_such_a_mark_within_a_name_is_left_alone(tmp_path):
     path = write(tmp_path / "a.csv", ["C#", "TCP/IP", "C#|TCP/IP"])
     assert load_corpus(path, task="multilabel").classes == ["C#", "TCP/IP"]
-
-
-def test_lists_that_were_saved_as_text_point_to_the_task(tmp_path):
-    corpus = load_corpus(write(tmp_path / "a.csv", ["[0, 1, 1]", "[1, 0, 0]"] * 2))
-    assert any("--task multilabel" in note for note in corpus.notes)
 
 
 @pytest.mark.parametrize("separator", ",;")

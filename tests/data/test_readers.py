@@ -49,7 +49,7 @@ def test_json_lines_and_arrays_give_the_same_cells(tmp_path, content):
     [
         ('{"text": ', "not valid JSON"),
         ("[1]", "object"),
-        ('{"text": "b", "label": [1]}', "one text"),
+        ('{"text": "b", "label": {"a": 1}}', "one text"),
     ],
 )
 def test_a_bad_json_line_is_named(tmp_path, line, cause):

@@ -33,8 +33,3 @@ def test_a_flag_that_is_neither_0_nor_1_is_named(tmp_path):
     (tmp_path / "d.csv").write_text("text,cat,dog\na,1,0\nb,0,-1\n")
     with pytest.raises(TorchdropError, match="row 3: column 'dog' holds '-1'"):
         load_corpus(tmp_path / "d.csv", label=["cat", "dog"])
-
-
-def test_classes_that_look_like_lists_point_to_the_flag(tmp_path):
-    (tmp_path / "d.csv").write_text("text,label\na,cat\nb,dog\nc,cat|dog\n")
-    assert "--task multilabel" in load_corpus(tmp_path / "d.csv").notes[0]

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from torchdrop.data.table import Column
-from torchdrop.data.writers import write_columns
+from torchdrop.data.writers import as_csv, write_columns
 from torchdrop.errors import TorchdropError
 
 TEXTS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "-2.5", "a=b"]
@@ -49,3 +49,18 @@ def test_a_name_is_refused_only_if_the_file_system_refuses_it(tmp_path):
     assert longest.read_text().startswith("'=name,prediction")
     with pytest.raises(TorchdropError, match="cannot be written: File name too long"):
         write_columns(tmp_path / "new" / f"{'a' * 300}.csv", COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_escaped"),
+    [
+        *(
+            (text, False)
+            for text in ("+44 20 7946 0958", "+1 (555) 010-0100", "-5%", "-$3.50", "-")
+        ),
+        *((text, False) for text in ("@ada thanks!", "-1e5")),
+        *((text, True) for text in ("=1", " =A1", "-2+3", "+A1", "-cmd|' /C calc'!A0", "@SUM(1)")),
+    ],
+)
+def test_only_what_a_spreadsheet_would_run_is_escaped(text, is_escaped):
+    assert as_csv([Column("x", [text])]) == "x\n" + "'" * is_escaped + text + "\n"

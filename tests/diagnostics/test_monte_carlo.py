@@ -89,3 +89,15 @@ def test_probabilities_are_not_taken_for_logits(finish, kind):
         torch.manual_seed(0)
         found.append(vars(td.mc_predict(model, x, samples=5, kind=kind)))
     assert_same(*found)
+
+
+def test_a_sigmoid_in_the_models_own_code_is_not_applied_twice():
+    class Own(nn.Sequential):
+        def forward(self, x):
+            return torch.sigmoid(super().forward(x))
+
+    plain, x, found = families.mlp(0.3), torch.randn(8, 6), []
+    for model in (plain, Own(*plain)):
+        torch.manual_seed(0)
+        found.append(vars(td.mc_predict(model, x, samples=5, kind="multilabel")))
+    assert_same(*found)

@@ -125,7 +125,7 @@ def test_dpo_measures_against_a_dense_reference(tmp_path, lora):
     model, seen = families.build("gpt2"), {False: [], True: []}
     td.apply(model, td.Dropout(0.3))
     model.register_forward_hook(
-        lambda _m, _x, out: seen[torch.is_grad_enabled()].append(float(out.log_probs[0].sum()))
+        lambda _m, _x, out: seen[torch.is_grad_enabled()].append(out.log_probs[0].sum().item())
     )
     args = trl.DPOConfig(
         tmp_path, max_steps=3, learning_rate=0.0, per_device_train_batch_size=1, use_cpu=True,

@@ -1,7 +1,10 @@
 """The ``torchdrop`` command. Commands import torch only when they run, so that help is instant."""
 
 import sys
+import threading
 from collections.abc import Sequence
+
+from torchdrop.cli import interrupts
 
 __all__ = ["main"]
 
@@ -12,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     The library can be installed without the command's dependencies. A package that is missing
     is then named in one line.
     """
+    if argv is None and threading.current_thread() is threading.main_thread():
+        return interrupts.as_the_process(lambda: main(sys.argv[1:]))
     try:
         from torchdrop.cli import app
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import typer
 
+from torchdrop.cli import interrupts
 from torchdrop.errors import TorchdropError
 from torchdrop.training import distributed
 
@@ -18,13 +19,13 @@ def explain_stops(out: Path | None) -> Iterator[None]:
     """Explain an interruption of the block, and how to resume the work in the folder ``out``."""
     try:
         yield
-    except KeyboardInterrupt:
-        if distributed.is_writer():
-            print(f"\nInterrupted.{_how_to_resume(out)}", file=sys.stderr)
-        raise typer.Exit(130) from None
-    except TorchdropError:
-        raise
-    except Exception as error:
+    except (KeyboardInterrupt, Exception) as error:
+        if isinstance(error, KeyboardInterrupt) or interrupts.was_pressed():
+            if distributed.is_writer():
+                interrupts.report(_how_to_resume(out))
+            raise typer.Exit(interrupts.STATUS) from None
+        if isinstance(error, TorchdropError):
+            raise
         # torch's CPU allocator and file writer, and safetensors, give these no class of their own.
         # Closing a file that could not be written raises a second error, which hides the first.
         text = " ".join(str(one) for one in (error, error.__context__, error.__cause__)).lower()

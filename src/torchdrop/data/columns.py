@@ -19,6 +19,14 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr|number|ref)\.?$)|[a
 _HEADINGS = ("subject", "title", "headline", "summary")
 _BODIES = ("text", "body", "description", "content", "message", "abstract", "review")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?")
+_WORD = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")
+# Codes and addresses, and what stands between the numbers of a date or a time.
+_NO_WORD = re.compile(
+    r"(?<![!-~])(?=[!-~]*(?:\d|\w@\w|://))[!-~]+|(?<=\d)[\u5e74\u6708\u65e5]|\b(?:[ap]m|utc|gmt"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}(?=\.?,? \d)"
+    r"|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}(?=,))\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -185,6 +193,21 @@ def infer_inputs(table: Table, candidates: list[int]) -> tuple[int, ...]:
     if len(words) != 1:
         raise _unclear(table, "the text", "--text COL (once for each)")
     return words
+
+
+def holds_words(column: Column) -> bool:
+    """Return whether a column is made of words, and not of ids, numbers, dates or addresses."""
+    sample = _sample(column)
+    if _ID_NAME.search(column.name.strip()) and not _is_prose(column):
+        return False
+    if len(sample) > 1 and " " not in sample[0]:  # it may be a header that was not known as one
+        sample = sample[1:]
+    wordless = sum(not _WORD.search(_NO_WORD.sub(" ", cell)) for cell in sample)
+    return not sample or wordless < 0.8 * len(sample)
+
+
+def is_named_as_text(column: Column) -> bool:
+    return name_key(column.name) in (*names.INPUTS, *_HEADINGS, *_BODIES)
 
 
 def _varies(column: Column) -> bool:

@@ -15,6 +15,7 @@ from torchdrop.data.formats import (
     conll,
     delimited,
     excel,
+    fasttext,
     folders,
     hub,
     jsonl,
@@ -38,6 +39,7 @@ FORMATS: dict[tuple[str, ...] | Callable[[Path], bool], Reader] = {
     (".parquet",): parquet.read_parquet,
     (".label",): trec.read_trec,
     conll.ENDINGS: conll.read_conll,
+    fasttext.is_fasttext_file: fasttext.read_fasttext,
 }
 """Maps file endings, or a test of the path, to a reader. The first entry that matches is used."""
 
@@ -66,7 +68,7 @@ def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None
                 "name without its ending, and pass --source and --target."
             )
         table = _split_translation_column(reader(path, expected))
-    if not len(table):
+    if not len(table) or not table.columns:
         raise TorchdropError(f"{path} has no rows of data.")
     for column in table.columns:
         for row, cell in by_row(column.cells):

@@ -52,6 +52,10 @@ class Table:
     """Between the fields of a CSV or TSV file."""
     unsaved: dict[int, int] = field(default_factory=dict)
     """For a column's position, the number of its first row whose formula has no saved value."""
+    extent: range | None = None
+    """The numbers of all rows below the header, if the empty ones among them were left out."""
+    has_word_rows: bool = False
+    """Whether each row joins several of the file's, which have a word each."""
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -6,10 +6,11 @@ import csv
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from torchdrop.data.cells import by_row
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, clean
 from torchdrop.errors import TorchdropError
@@ -43,8 +44,9 @@ _Lists = list[list[str] | None]
 
 
 def holds_lists(column: Column) -> bool:
-    """Return whether the column's first filled cell is a list."""
-    return isinstance(next((cell for cell in column.cells if cell is not None), None), list)
+    """Return whether any cell of the column is a list, or Label Studio's choices."""
+    cells = (cell for _, cell in by_row(column.cells))
+    return any(isinstance(c, list) or (isinstance(c, dict) and "choices" in c) for c in cells)
 
 
 def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ()) -> Table:
@@ -139,7 +141,7 @@ def _separators(labels: Sequence[Column]) -> list[str]:
 
 
 def _refuse_other_separator(splits: Sequence[tuple[Table, int]]) -> None:
-    """Ask about a mark whose parts act as labels: each occurs alone, or both first and later."""
+    """Ask about a mark whose parts act as labels."""
     texts: dict[str, tuple[Table, int]] = {}
     for table, position in splits:
         for row, cell in enumerate(table.columns[position].cells):
@@ -148,18 +150,22 @@ def _refuse_other_separator(splits: Sequence[tuple[Table, int]]) -> None:
     if any(mark in text for text in texts for mark in (*SEPARATORS, "[", "{")):
         return
     for mark in OTHER_SEPARATORS:
-        joined = {t: [part.strip() for part in t.split(mark)] for t in texts if mark in t}
-        later = {part for parts in joined.values() for part in parts[1:]}
-        free = texts.keys() | (later & {parts[0] for parts in joined.values()})
-        for text, parts in joined.items():
-            if free.issuperset(parts):
-                table, row = texts[text]
-                shown = repr(mark) if mark.isprintable() else f"${mark!r}"
-                raise TorchdropError(
-                    f"{table.where(row)}: {text[:60]!r} could be one label or several. If {mark!r} "
-                    f"separates labels, pass --label-separator {shown}. If it does not, pass "
-                    "--label-separator '|'."
-                )
+        for text in joins_labels(texts, mark):
+            table, row = texts[text]
+            shown = repr(mark) if mark.isprintable() else f"${mark!r}"
+            raise TorchdropError(
+                f"{table.where(row)}: {text[:60]!r} could be one label or several. If {mark!r} "
+                f"separates labels, pass --label-separator {shown}. If it does not, pass "
+                "--label-separator '|'."
+            )
+
+
+def joins_labels(texts: Collection[str], mark: str) -> list[str]:
+    """Return the texts whose parts act as labels: each occurs alone, or both first and later."""
+    joined = {t: [part.strip() for part in t.split(mark)] for t in texts if mark in t}
+    later = {part for parts in joined.values() for part in parts[1:]}
+    free = {*texts} | (later & {parts[0] for parts in joined.values()})
+    return [text for text, parts in joined.items() if free.issuperset(parts)]
 
 
 def _lists(table: Table, position: int, separator: str) -> _Lists:
@@ -194,6 +200,8 @@ def _are_vectors(labels: Sequence[Column], listed: Sequence[_Lists]) -> list[boo
 def _as_list(cell: Any, separator: str) -> list[Any] | None:
     if cell is None or isinstance(cell, list):
         return cell
+    if isinstance(cell, dict) and isinstance(cell.get("choices"), list):
+        return cell["choices"]
     if not isinstance(cell, str):
         return [cell]
     if choices := _CHOICES.fullmatch(cell):

@@ -12,13 +12,12 @@ from torchdrop.data import names
 from torchdrop.data.examples import Examples
 from torchdrop.data.numbers import Written, is_number, parse_numbers
 from torchdrop.data.readers import is_delimited
+from torchdrop.data.spellings import usual_spellings
 from torchdrop.data.table import Column, name_key
-from torchdrop.data.tags import OTHER_SEPARATORS, SEPARATORS
 from torchdrop.errors import TorchdropError
 
 MAX_CLASSES = 100_000
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
-_MAX_SIMILAR_NOTES = 5
 
 
 def are_amounts(train: Examples, label: Column) -> bool:
@@ -44,15 +43,20 @@ def are_amounts(train: Examples, label: Column) -> bool:
     )
 
 
-def note_joined_ids(train: Examples, notes: list[str]) -> None:
-    """Note labels such as ``1,2`` that are taken for numbers, where each part is a label too."""
-    values = set(train.targets)
-    joined = sorted(value for value in values if "," in value)
-    if joined and all(values.issuperset(value.split(",")) for value in joined):
-        notes.append(
-            f"{joined[0]!r} counts as a number with a decimal comma. If it is several classes, "
-            "pass --task multilabel."
-        )
+def merge_spellings(splits: dict[str, Examples], notes: list[str]) -> dict[str, Examples]:
+    """Return the splits with one spelling for labels that differ only in case or spacing."""
+    each = [(t,) if isinstance(t, str) else t for split in splits.values() for t in split.targets]
+    counts = Counter(name for names in each for name in names)
+    if {name.lower() for name in counts} <= {"true", "false"}:
+        return splits
+    usual = usual_spellings(Counter({n: c for n, c in counts.items() if not is_number(n)}), notes)
+
+    def respelt(target: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        if isinstance(target, str):
+            return usual.get(target, target)
+        return tuple(sorted({usual.get(name, name) for name in target}))
+
+    return {name: replace(s, targets=list(map(respelt, s.targets))) for name, s in splits.items()}
 
 
 def read_numbers(splits: dict[str, Examples], decimal_mark: str | None) -> dict[str, Examples]:
@@ -89,21 +93,7 @@ def read_classes(
         TorchdropError: If there are too few or too many classes, or a split shares none.
     """
     splits = {name: _unify_spelling(split, declared) for name, split in splits.items()}
-    classes = _list_classes(list(splits.values()), declared, notes)
-    known = set(classes)
-    for name in classes:
-        if _could_be_several(name, known):
-            notes.append(f"{name!r} counts as one class. If it is several, pass --task multilabel.")
-            break
-    return splits, classes
-
-
-def _could_be_several(name: str, known: set[str]) -> bool:
-    """Return whether a class's name is a list, or joins the names of other classes."""
-    if name[:1] + name[-1:] in ("[]", "{}") and re.search(r"[,\s]", name):
-        return True
-    splits = (name.split(mark) for mark in (*SEPARATORS, *OTHER_SEPARATORS) if mark in name)
-    return any(known.issuperset(map(str.strip, parts)) for parts in splits)
+    return splits, _list_classes(list(splits.values()), declared, notes)
 
 
 def _unify_spelling(split: Examples, declared: Sequence[str] | None) -> Examples:
@@ -160,24 +150,7 @@ def _list_classes(
                 f"data lacks, such as {unseen[0]!r}. The model cannot learn them."
             )
         found.update(unseen)
-    _note_similar_labels(Counter(name for split in splits for name in split.targets), notes)
     rest = sorted(found - set(declared or ()))
     if all(re.fullmatch(r"-?\d{1,18}", name) for name in rest):
         rest.sort(key=int)
     return list(dict.fromkeys([*(declared or ()), *rest]))
-
-
-def _note_similar_labels(counts: Counter[str], notes: list[str]) -> None:
-    first_by_key: dict[str, str] = {}
-    similar = []
-    for name in sorted(counts):
-        key = name_key(unicodedata.normalize("NFKC", name)).strip(".,;:'\"") or name
-        if (first := first_by_key.setdefault(key, name)) != name and not is_number(name):
-            similar.append((first, name))
-    notes += [
-        f"The labels {one!r} ({counts[one]:,} rows) and {other!r} ({counts[other]:,} rows) "
-        "look alike, but count as two classes."
-        for one, other in similar[:_MAX_SIMILAR_NOTES]
-    ]
-    if len(similar) > _MAX_SIMILAR_NOTES:
-        notes.append(f"{len(similar) - _MAX_SIMILAR_NOTES:,} more pair(s) of labels look alike.")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from torchdrop.data.columns import infer_inputs, with_image_files
+from torchdrop.data.columns import holds_words, infer_inputs, is_named_as_text, with_image_files
 from torchdrop.data.formats import folders, lines
 from torchdrop.data.formats.delimited import read_delimited
 from torchdrop.data.formats.parallel import language_file
@@ -51,6 +52,8 @@ def read_unlabelled(
             f"The model reads {reads} a row, which {path} does not seem to hold. "
             f"Name the input with --text. {table.listing()}"
         )
+    if not (text or images):
+        _require_texts(table, positions, trained)
     text_columns = [] if images else [table.columns[i] for i in positions]
     for column in text_columns:
         for row, cell in enumerate(column.cells):
@@ -60,6 +63,28 @@ def read_unlabelled(
                     f"not {repr(cell)[:40]}."
                 )
     return table, positions
+
+
+def _require_texts(table: Table, positions: Sequence[int], trained: Sequence[str]) -> None:
+    """Refuse columns that were chosen for want of better, and hold no texts."""
+    for column in (table.columns[i] for i in positions):
+        # The readers of lines call their one column "text" themselves.
+        is_alone = len(table.columns) == 1
+        is_named = table.has_header and name_key(column.name) in map(name_key, trained)
+        if (is_named and not is_alone) or table.path.is_dir():
+            continue
+        others = [other for other in table.columns if is_named_as_text(other)]
+        if others and column not in others and not any(any(c.filled()) for c in others):
+            raise TorchdropError(
+                f"Column {others[0].name!r} of {table.path} is empty in every row. If another "
+                f"holds the texts, name it with --text. {table.listing()}"
+            )
+        if not holds_words(column):
+            raise TorchdropError(
+                f"{table.path} has no column of texts: {column.name!r} holds values such as "
+                f"{str(column.cells[-1] or next(column.filled(), ''))[:40]!r}. If that is what the "
+                f"model should read, pass --text {shlex.quote(column.name)}. {table.listing()}"
+            )
 
 
 def _choose_reader(path: Path, images: bool, one_input: bool) -> Reader | None:

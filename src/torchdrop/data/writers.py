@@ -23,8 +23,9 @@ from torchdrop.data.table import MAX_PADDING, Column
 from torchdrop.errors import TorchdropError
 from torchdrop.storage import write_atomically
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+# A sign before digits alone is an amount or a phone number, and @ before a word is a mention.
+_FORMULA = re.compile(r"\s*(=|@.*[(|]|[+-](?![\d\s.,()/%$\u20ac\xa3\xa5-]*\Z))", re.DOTALL)
+_NUMBER = re.compile(r"[+-]?[\d.,]+[eE][+-]?\d+")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL = 1_048_575, 16_384, 32_767
 # XML cannot hold these, so Excel spells them as _x001B_. A text of that form is escaped in turn.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")

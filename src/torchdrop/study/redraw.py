@@ -9,6 +9,7 @@ from jinja2 import UndefinedError
 
 from torchdrop.errors import TorchdropError
 from torchdrop.report import as_text, fit_as_text, write_fit_page, write_report
+from torchdrop.report.fit.mistakes import with_texts
 from torchdrop.study.comparison import outputs
 from torchdrop.study.comparison.collecting import collect, single_run
 from torchdrop.study.comparison.journal import JOURNAL
@@ -75,6 +76,7 @@ def _redraw_run(result: dict[str, Any], folder: Path, out: Path) -> tuple[str, P
     with lock_comparison(out):
         outputs.check_page(out)
         if "fit" in result:
+            result = with_texts(result, folder)
             return fit_as_text(result, folder), write_fit_page(result, folder, out)
         comparison = single_run(folder, result)
         return as_text(comparison), write_report(comparison, out, page_only=True)

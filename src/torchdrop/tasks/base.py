@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
+from torchdrop.data.readers import read_table
 from torchdrop.data.table import Table
 from torchdrop.data.unlabelled import read_unlabelled
 from torchdrop.scoring.metrics import Metric
@@ -39,6 +41,12 @@ class DataSource:
     languages: tuple[str, str] | None = None
     label_separator: str | None = None
     decimal_mark: str | None = None
+    as_written: bool = False
+
+    @cached_property
+    def train_table(self) -> Table:
+        """The training file as a table, which is read once however many tasks look at it."""
+        return read_table(self.paths["train"], [*self.text, *self.labels])
 
 
 class Task(ABC):
@@ -80,10 +88,6 @@ class Task(ABC):
     def reads_instead(self, source: DataSource) -> bool:
         """Whether this task can read files that the default task has refused."""
         return False
-
-    def notes_on_default(self, corpus: Corpus) -> list[str]:
-        """Return notes on data that the default task has read, if it may be meant for this one."""
-        return []
 
     @abstractmethod
     def read(self, source: DataSource) -> Corpus:

@@ -62,6 +62,7 @@ def load_corpus(
     languages: tuple[str, str] | None = None,
     label_separator: str | None = None,
     decimal_mark: str | None = None,
+    as_written: bool = False,
 ) -> Corpus:
     """Read the splits. The columns and the task are inferred from the training file unless given.
 
@@ -74,7 +75,9 @@ def load_corpus(
     if test:
         paths["test"] = test
     labels = [label] if isinstance(label, str) else label or ()
-    source = DataSource(paths, text, labels, task, languages, label_separator, decimal_mark)
+    source = DataSource(
+        paths, text, labels, task, languages, label_separator, decimal_mark, as_written
+    )
     if task is None:
         return _read_for_inferred_task(source)
     if task not in names():
@@ -88,16 +91,13 @@ def load_corpus(
 def _read_for_inferred_task(source: DataSource) -> Corpus:
     if task := next((t for t in TASKS if t.recognises(source)), None):
         return task.read(source)
-    # Tagged words can also be a valid table of texts and labels, and that reading comes first.
     try:
-        corpus = TASKS[0].read(source)
+        return TASKS[0].read(source)
     except TorchdropError:
         other = next((task for task in TASKS if task.reads_instead(source)), None)
         if other is None:
             raise
         return other.read(source)
-    corpus.notes.extend([note for task in TASKS for note in task.notes_on_default(corpus)])
-    return corpus
 
 
 def check_flags(task: Task, values: Mapping[str, Any]) -> None:

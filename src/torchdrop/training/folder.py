@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -156,8 +156,12 @@ class RunFolder:
         history: list[dict[str, Any]],
         save_model: Callable[[Path], None] | None,
         answers: bytes | None = None,
+        extras: Mapping[str, bytes] | None = None,
     ) -> dict[str, Any]:
-        """Write the finished run, in place of any earlier one, and return its full result."""
+        """Write the finished run, in place of any earlier one, and return its full result.
+
+        ``extras`` has the content of further files, by their names.
+        """
         staged = self._work / "staged"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
@@ -165,8 +169,12 @@ class RunFolder:
             save_model(staged / "model")
         if answers is not None:
             (staged / ANSWERS).write_bytes(answers)
+        for name, content in (extras or {}).items():
+            (staged / name).write_bytes(content)
         lines = "".join(json.dumps(line, allow_nan=False) + "\n" for line in history)
         (staged / "history.jsonl").write_text(lines, "utf-8")
+        for weights in staged.rglob("*.safetensors"):  # which its library lets no one else read
+            shutil.copymode(staged / "history.jsonl", weights)
         files = sorted(f.relative_to(staged).as_posix() for f in staged.rglob("*") if f.is_file())
         result = {**result, "files": files}
         write_versioned(staged / "result.json", result, FORMAT)

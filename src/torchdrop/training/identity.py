@@ -91,7 +91,7 @@ def asks_for_another(given: Settings, stored: Mapping[str, Any], corpus: Corpus)
 
 def identity(settings: Settings, corpus: Corpus) -> dict[str, Any]:
     """Return what must be unchanged for a resume. Files count by their content, not their path."""
-    data = ("train", "eval", "test", "unlabelled", "text", "label", "task")
+    data = ("train", "eval", "test", "unlabelled", "text", "label", "task", "as_written")
     left_out = (*data, "workers", "plugin", "report_to")
     identity = {flag(k): v for k, v in settings.to_json().items() if k not in left_out}
     identity["--copies"] = settings.copies or "together"

@@ -28,6 +28,7 @@ def read(settings: Settings) -> Corpus:
         languages=languages,
         label_separator=settings.label_separator,
         decimal_mark=settings.decimal_mark,
+        as_written=settings.as_written,
     )
     check_flags(task_of(corpus), vars(settings))
     check_model(task_of(corpus), settings.model)

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torchdrop as td
-from torchdrop.data.formats.excel import split_sheet
 from torchdrop.data.table import Column, Table, some_rows
 from torchdrop.data.writers import check_fit
 from torchdrop.errors import NothingDropsError, TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.tasks import registry
 from torchdrop.tasks.base import InputsByRow, Task
+from torchdrop.training.destination import check_out
 from torchdrop.training.folder import RunFolder, check_result, read_result
 from torchdrop.training.reporter import Reporter
 
@@ -50,6 +50,11 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
         TorchdropError: If the run folder, the input or a flag cannot be used.
     """
     result = _read_finished(request.run)
+    if not result.get("fit", {}).get("finished", True):
+        reporter.note(
+            f"The fit in {request.run} has not finished, so this is its first, frozen model. "
+            "Repeat its command to resume it."
+        )
     if request.method is not None and request.samples is None:
         raise TorchdropError("--method chooses the noise for --samples: pass that too.")
     task = registry.find(result["task"], result["modality"])
@@ -59,7 +64,7 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
     table, positions = task.read_unlabelled(
         request.input, result["columns"]["inputs"], request.text
     )
-    _check_out(request, table, result)
+    check_out(request.out, table.path, request.run, result)
     given = table.as_written() if table.as_written else table.columns
     check_fit(request.out, given)
     inputs = _usable_inputs(task, table, positions, reporter)
@@ -92,7 +97,15 @@ def predict(request: PredictionRequest, reporter: Reporter) -> list[Column]:
         Column(name, [answers[r][name] if r in answers else None for r in range(len(table))])
         for name in names
     ]
-    return [*_without_name_clashes(given, names), *added]
+    return [_in_its_rows(c, table) for c in (*_without_name_clashes(given, names), *added)]
+
+
+def _in_its_rows(column: Column, table: Table) -> Column:
+    """Put back the empty rows that the reader left out, so that row n is the input's row n."""
+    if table.extent is None or len(table.extent) == len(table):
+        return column
+    cells = dict(zip(table.numbers, column.cells, strict=True))
+    return replace(column, cells=[cells.get(number) for number in table.extent])
 
 
 def _check_label_flags(request: PredictionRequest, task: Task, result: dict[str, Any]) -> None:
@@ -146,16 +159,6 @@ def _read_finished(run: Path) -> dict[str, Any]:
         raise TorchdropError(f"The run in {run} has not finished. Repeat its command to resume it.")
     cause = "it has no result.json of torchdrop's" if run.is_dir() else "there is no such folder"
     raise TorchdropError(f"{run} is not a run folder: {cause}. Give the --out of fit or train.")
-
-
-def _check_out(request: PredictionRequest, table: Table, result: dict[str, Any]) -> None:
-    """Refuse an ``--out`` that would replace the file that was read, or a file of the run."""
-    if (out := request.out) is None or not out.exists():
-        return
-    used = {request.run / name: "part of the run" for name in result["files"]}
-    for file, role in {**used, split_sheet(table.path)[0]: "the input"}.items():
-        if file.exists() and out.samefile(file):
-            raise TorchdropError(f"--out {out} is {role}. Choose another file.")
 
 
 def _usable_inputs(

@@ -89,6 +89,7 @@ def publish(
     trained: TrainingResult,
     result: Mapping[str, Any],
     save_model: bool = True,
+    extras: Mapping[str, bytes] | None = None,
 ) -> dict[str, Any]:
     """Fill a claimed folder with a finished run, and return ``result`` as it was stored.
 
@@ -99,5 +100,5 @@ def publish(
         setup.task_model.save(model)
         write_card(model, setup.task_model, dict(result))
 
-    answers = packed_answers(setup, trained)
-    return folder.publish(dict(result), trained.history, save if save_model else None, answers)
+    answers, saving = packed_answers(setup, trained), save if save_model else None
+    return folder.publish(dict(result), trained.history, saving, answers, extras)

@@ -18,6 +18,7 @@ TAG_NAMES = ("nertags", "nertag", "ner", "tags", "labels", "tag", "label")
 TAG = re.compile(r"[Oo]|([BIESLUMbi])[-_](.+)|([BIESLUM])")
 """Matches an entity tag. Its groups are the prefix and the type, or else a prefix alone."""
 
+_ANY_TAG = re.compile(rf"{TAG.pattern}|\w+[-_][BIESLU]")
 _SAMPLE_LINES = 2000
 _FIRST_NUMBER = re.compile(r"1|1-\d+|0\.1")
 _NO_WORD = re.compile(r"\d+[-.]\d+")
@@ -69,7 +70,14 @@ def read_conll(path: Path, expected: Collection[str]) -> Table:
         Column(name, [[fields[i] for fields in sentence] for sentence in sentences])
         for i, name in enumerate(header or map(str, range(width)))
     ]
-    return Table(path, list(map(_unquote, columns)), numbers, header is not None, notes=notes)
+    return Table(
+        path,
+        list(map(_unquote, columns)),
+        numbers,
+        header is not None,
+        notes=notes,
+        has_word_rows=True,
+    )
 
 
 def holds_conll(path: Path) -> bool:
@@ -77,7 +85,7 @@ def holds_conll(path: Path) -> bool:
     lines = read_text(path, []).split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     rows = [fields for line in lines if (fields := line.split()) and line[0] != "#"]
     width = _usual_width(rows)
-    tagged = sum(len(row) == width and any(map(TAG.fullmatch, row)) for row in rows)
+    tagged = sum(len(row) == width and any(map(_ANY_TAG.fullmatch, row)) for row in rows)
     # The prefixes alone, such as "I", are words too.
     return width > 1 and tagged > len(rows) / 2 and any("O" in row for row in rows)
 

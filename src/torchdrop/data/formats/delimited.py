@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torchdrop.data.formats import fasttext
 from torchdrop.data.formats.grid import Row, table_from_rows, usual_width, without_blanks
 from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Table
@@ -36,7 +37,9 @@ class _BadQuoteError(Exception):
 def read_delimited(path: Path, expected: Collection[str], labelled: bool = True) -> Table:
     """Read a CSV or TSV file. The arguments are those of `table_from_rows`."""
     notes: list[str] = []
-    separator, text = _find_separator(read_text(path, notes))
+    if fasttext.holds_fasttext(text := read_text(path, notes)):
+        return fasttext.table_of_lines(path, text, notes)
+    separator, text = _find_separator(text)
     table = table_from_rows(path, split_rows(path, text, separator), expected, notes, labelled)
     return replace(table, separator=separator)
 

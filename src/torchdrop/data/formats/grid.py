@@ -38,6 +38,8 @@ def table_from_rows(
     Raises:
         TorchdropError: If a row has more fields than the table has columns.
     """
+    # A row of empty cells is a row, and an empty line at the end of a file is none.
+    last = max((row.number for row in rows if len(row.fields) > 1), default=0)
     if not (rows := without_blanks(rows)):
         return Table(path, [], [])
     check_padding(path, [len(row.fields) for row in rows])
@@ -48,6 +50,8 @@ def table_from_rows(
         if skipped:
             where = some_rows([row.number for row in skipped])
             notes.append(f"{path}: skipped {where} as {what} the table.")
+    first = rows[start].number + has_header if start or has_header else 1
+    extent = range(first, max(rows[end - 1].number, last if end == len(rows) else 0) + 1)
     rows, left_out = rows[start:end], start + len(rows) - end
 
     cells = [list(map(clean, row.fields)) for row in rows]
@@ -69,7 +73,9 @@ def table_from_rows(
     ]
     numbers, widths = [row.number for row in rows], [len(row.fields) for row in rows]
     as_written = partial(_as_written, [column.name for column in columns], rows)
-    return Table(path, columns, numbers, has_header, widths, notes, left_out, as_written)
+    return Table(
+        path, columns, numbers, has_header, widths, notes, left_out, as_written, extent=extent
+    )
 
 
 def _as_written(header: list[str], rows: list[Row]) -> list[Column]:

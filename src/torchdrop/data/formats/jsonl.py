@@ -11,6 +11,7 @@ from typing import Any
 
 from torchdrop.data import names
 from torchdrop.data.cells import Number, Records, SparseCells
+from torchdrop.data.formats import label_studio
 from torchdrop.data.formats.text import read_text
 from torchdrop.data.table import Column, Table, clean, name_key
 from torchdrop.errors import TorchdropError
@@ -39,6 +40,7 @@ def read_jsonl(
     values = list(_values(path, text))
     is_one_object = len(values) == 1 and not text.lstrip().startswith("[")
     holds_rows = is_one_object and not _has_flat_list(values[0][1], lists)
+    holds_rows = holds_rows and not label_studio.is_task(values[0][1])
     if holds_rows and (inner := _rows_within(path, values[0][1], expected)) is not None:
         values = list(enumerate(inner, 1))
     for number, record in values:
@@ -46,20 +48,20 @@ def read_jsonl(
             raise TorchdropError(
                 f'{path}, row {number}: expected an object such as {{"text": ..., "label": ...}}.'
             )
+        row = label_studio.as_row(record) if label_studio.is_task(record) else record
         cells = {
             spellings.setdefault(name_key(name), name.strip()): _cell(value, trim)
-            for name, value in record.items()
+            for name, value in row.items()
         }
-        if len(cells) < len(record):
+        if len(cells) < len(row):
             raise TorchdropError(
                 f"{path}, row {number}: two of its keys differ only in case or spacing: "
                 f"{', '.join(map(repr, record))}. Rename one."
             )
         for name, cell in cells.items():
             present.setdefault(name, {})[len(records)] = cell
-        if cells:
-            numbers.append(number)
-            records.append(record)
+        numbers.append(number)
+        records.append(row)
     columns = [_column(name, cells, len(records)) for name, cells in present.items()]
     return Table(path, columns, numbers, notes=notes, as_written=partial(_as_written, records))
 

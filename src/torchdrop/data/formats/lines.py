@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from torchdrop.data import names
+from torchdrop.data.formats import fasttext
 from torchdrop.data.formats.delimited import NO_SEPARATOR, split_rows
 from torchdrop.data.formats.grid import MAX_TITLE_ROWS, table_from_rows
 from torchdrop.data.formats.text import as_one_line, read_raw_lines, read_text
@@ -20,6 +21,8 @@ def read_plain_lines(path: Path, expected: Collection[str]) -> Table:
     """Read every line as one text, with no header and no quoting."""
     notes: list[str] = []
     lines = read_raw_lines(path, notes)
+    if fasttext.holds_fasttext("\n".join(lines)):
+        return fasttext.table_of_lines(path, "\n".join(lines), notes)
     cells, numbers = list(map(as_one_line, lines)), range(1, len(lines) + 1)
     return _table_of(path, Column("text", cells), lines, numbers, notes)
 
@@ -41,6 +44,8 @@ def read_table_or_lines(path: Path, expected: Collection[str], is_txt: bool) -> 
     """
     notes: list[str] = []
     text = read_text(path, notes)
+    if fasttext.holds_fasttext(text):
+        return fasttext.table_of_lines(path, text, notes)
     lines = text.removesuffix("\n").split("\n")
     text_names = {*names.TEXTS, *(name_key(name) for name in expected if not name.isdecimal())}
     is_plain = is_txt and "\t" not in lines[0]

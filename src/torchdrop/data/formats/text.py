@@ -6,6 +6,7 @@ import gzip
 import io
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from torchdrop.data.formats.packing import most_unpacked, too_packed
@@ -75,19 +76,22 @@ def _decode(path: Path, raw: bytes, notes: list[str]) -> str:
     encoding = chardet.detect(
         raw, max_bytes=len(raw), prefer_superset=True, exclude_encodings=("utf-7", "hz")
     )["encoding"]
-    if encoding is None:
+    if encoding is None:  # which chardet also says of text with many control characters
+        with suppress(UnicodeDecodeError):
+            if b"\x00" not in raw:
+                return raw.decode()
         raise TorchdropError(
-            f"{path} is a binary file, such as a workbook or an archive, or is full of control "
-            "characters. Unpack it, or save it as .xlsx or as CSV."
+            f"{path} is a binary file, such as a workbook or an archive. Unpack it, or save it as "
+            ".xlsx or as CSV."
         )
     try:
         text = raw.decode(encoding)
         if not encoding.lower().startswith("utf") and not text.isascii():
             _refuse_damaged_utf8(raw)
-            word = next(re.finditer(r"\w{0,12}[^\x00-\x7f]\w{0,12}", text))[0]
+            letters = "".join(sorted(set(re.findall(r"[^\x00-\x7f]", text)))[:8])
             notes.append(
-                f"{path} is not UTF-8, and was read as {encoding}. "
-                f"If {word!r} looks wrong, save the file as UTF-8."
+                f"{path} is not UTF-8, and was read as {encoding}. If it should not have the "
+                f"characters {letters!r}, save the file as UTF-8."
             )
     except UnicodeDecodeError as error:
         row = error.object[: error.start].decode(error.encoding, "ignore").count("\n") + 1

@@ -13,6 +13,7 @@ from torchdrop.data.corpus import Corpus, copy_notes
 from torchdrop.errors import TorchdropError
 from torchdrop.plugins import load_plugins
 from torchdrop.report import write_fit_page
+from torchdrop.report.fit.mistakes import MISTAKES, set_texts_apart, with_texts
 from torchdrop.settings import Settings
 from torchdrop.study.budget import Clock
 from torchdrop.study.fitting.problem import Problem
@@ -58,7 +59,7 @@ def run_fit(request: FitRequest, reporter: Reporter, clock: Clock) -> dict[str, 
     with open_folder(request, problem, whole) as folder:
         if result := folder.finished_result():
             reporter.note(f"{request.out} is finished. A larger --budget searches on.")
-            return result
+            return with_texts(result, request.out)
         if spent := folder.state.spent:
             reporter.fact("Resuming", f"after {spent:.0f} of {request.budget:g} seconds")
             # A fit that is killed near its end, or gets new test rows, still needs a final model.
@@ -78,8 +79,10 @@ def _fit(
     def save(fitted: FittedModel) -> dict[str, Any]:
         fit = fitted.fit | {"budget": request.budget, "arguments": request.arguments()}
         result = {**result_of(fitted.setup, fitted.trained, settings), "ladder": fitted.ladder}
+        bare, texts = set_texts_apart(result | {"fit": fit})
         with (run := RunFolder(request.out, overwrite=True)).claim():
-            return publish(run, fitted.setup, fitted.trained, result | {"fit": fit})
+            stored = publish(run, fitted.setup, fitted.trained, bare, extras={MISTAKES: texts})
+        return with_texts(stored, request.out)
 
     def save_early(fitted: FittedModel) -> None:
         save(fitted)
@@ -103,7 +106,7 @@ def _fit(
                 f"There was no time to fine-tune again, so {request.out} keeps its earlier model "
                 "and report. Pass a larger --budget."
             )
-            return earlier
+            return with_texts(earlier, request.out)
         result = save(fitted)
     write_fit_page(result, request.out)
     folder.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from transformers.utils import logging
 
 from torchdrop.errors import TorchdropError, warn
 from torchdrop.tasks.common.hub import local_folder
+
+_TOKENIZER_PACKAGES = ("sentencepiece", "tiktoken", "sacremoses")
 
 
 @contextmanager
@@ -45,6 +48,8 @@ def loading(name: str) -> Iterator[None]:
         cause = " ".join(str(error).split()) or type(error).__name__
         if "trust_remote_code" in cause:  # transformers names its argument, and users need the flag
             cause = "it runs code of its own. If you trust its author, pass --trust-remote-code."
+        elif missing := [p for p in _TOKENIZER_PACKAGES if p in cause.lower() and not find_spec(p)]:
+            cause = f"it needs a package that is not installed: pip install {missing[0]}"
         raise TorchdropError(f"The model {name!r} cannot be loaded: {cause[:300]}") from error
 
 

@@ -6,21 +6,24 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torchdrop.data.examples import Examples
 from torchdrop.data.formats.conll import TAG
 from torchdrop.data.rejected import rejected_rows
+from torchdrop.data.spellings import usual_spellings
 from torchdrop.data.table import Column, Table, clean, some_rows
 from torchdrop.errors import TorchdropError
-from torchdrop.tasks.tokens.columns import is_text_file
-from torchdrop.tasks.tokens.tags import OUTSIDE, Entity, as_iob2, find_entities
+from torchdrop.tasks.tokens.tags import OUTSIDE, Entity, as_iob2, find_entities, with_prefixes
 from torchdrop.tasks.tokens.words import Sentence
 
 _MAX_LABELS = 1000
 
 
-def take_sentences(table: Table, words: int, tags: int, notes: list[str]) -> Examples:
+def take_sentences(
+    table: Table, words: int, tags: int, notes: list[str], as_written: bool = False
+) -> Examples:
     """Keep the rows that have words and tags, and note those that have not.
 
     Raises:
@@ -55,8 +58,11 @@ def take_sentences(table: Table, words: int, tags: int, notes: list[str]) -> Exa
             f"Most words in column {table.columns[words].name!r} of {table.path} are empty. "
             f"Name the column of words with --text. {table.listing()}"
         )
+    usual = {} if as_written else with_prefixes(Counter(tag for row in targets for tag in row))
+    targets = [[usual.get(tag, tag) for tag in row] for row in targets]
     written = Examples(table.path, inputs, targets, numbers)
-    find = _choose_scheme(written, bool(table.columns[tags].class_names), notes)
+    where = partial(_where, written, table)
+    find = _choose_scheme(written, where, bool(table.columns[tags].class_names), notes)
     return replace(written, targets=[as_iob2(find(marks), len(marks)) for marks in targets])
 
 
@@ -80,12 +86,12 @@ def _plain(text: str) -> str:
 
 
 def _choose_scheme(
-    written: Examples, has_names: bool, notes: list[str]
+    written: Examples, where: Callable[[set[str]], str], has_names: bool, notes: list[str]
 ) -> Callable[[Sequence[str]], list[Entity]]:
     """Check a split's tags, and return the function that finds a row's entities in them."""
     counts = Counter(tag for tags in written.targets for tag in tags)
     if "" in counts:
-        raise TorchdropError(f"{_where(written, {''})} has no tag. Use {OUTSIDE} for no entity.")
+        raise TorchdropError(f"{where({''})} has no tag. Use {OUTSIDE} for no entity.")
     if not has_names and all(tag.lstrip("-").isdecimal() for tag in counts):
         raise TorchdropError(
             f"The tags in {written.path} are numbers, and the file does not say what they stand "
@@ -97,7 +103,7 @@ def _choose_scheme(
     if plain and prefixed:
         rare, usual = sorted((plain, prefixed), key=lambda tags: sum(map(counts.__getitem__, tags)))
         raise TorchdropError(
-            f"{_where(written, rare)} has a tag of another form than "
+            f"{where(rare)} has a tag of another form than "
             f"{max(sorted(usual), key=counts.__getitem__)!r}. Either every tag but the letter "
             f"{OUTSIDE} has a prefix such as B- or I-, or none has."
         )
@@ -107,7 +113,7 @@ def _choose_scheme(
     return find_entities
 
 
-def _where(written: Examples, wanted: set[str]) -> str:
+def _where(written: Examples, table: Table, wanted: set[str]) -> str:
     """Return the place of the first word that has one of these tags, with the word and the tag."""
     row, i, tag = next(
         (row, i, tag)
@@ -116,7 +122,7 @@ def _where(written: Examples, wanted: set[str]) -> str:
         if tag in wanted
     )
     shown = f"{written.inputs[row][0].words[i]} {tag}".strip()[:60]
-    if is_text_file(written.path):
+    if table.has_word_rows:
         return f"{written.path}, line {written.numbers[row] + i}: {shown!r}"
     return f"{written.where(row)}, word {i + 1}: {shown!r}"
 
@@ -160,11 +166,17 @@ def list_entity_types(splits: Sequence[Examples], notes: list[str]) -> list[str]
                 f"such as {unseen[0]!r}. The model cannot learn them."
             )
         labels.update(unseen)
-    spellings: dict[str, str] = {}
-    for label in sorted(labels):
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
-            notes.append(f"The entity types {first!r} and {label!r} look alike, but count as two.")
     return sorted(labels)
+
+
+def merge_spellings(splits: dict[str, Examples], notes: list[str]) -> dict[str, Examples]:
+    """Return the splits with one spelling for entity types that differ only in case."""
+    usual = usual_spellings(sum(map(count_entities, splits.values()), Counter()), notes)
+    tags = {f"{at}-{name}": f"{at}-{other}" for name, other in usual.items() for at in "BI"}
+    return {
+        name: replace(split, targets=[tuple(tags.get(t, t) for t in row) for row in split.targets])
+        for name, split in splits.items()
+    }
 
 
 def rarest_types(split: Examples) -> Sequence[Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -11,6 +12,11 @@ from torchdrop.data.formats.conll import TAG
 OUTSIDE = "O"
 _UNTYPED = "entity"
 _FIRST, _LAST = "BSU", "ELSU"
+_OTHER_FORMS = (
+    re.compile(r"(?P<type>.+)[-_:./](?P<position>[BIESLUMbi])"),
+    re.compile(r"(?P<position>[BIESLUMbi])[:./ ](?P<type>.+)"),
+)
+_OTHER_OUTSIDES = ("0", "-", "_", "none", "out", "outside", "other")
 
 
 class Entity(NamedTuple):
@@ -36,6 +42,23 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
             entities.append(Entity(i, i + 1, label))
         open_label = None if prefix in _LAST else label
     return entities
+
+
+def with_prefixes(counts: Mapping[str, int]) -> dict[str, str]:
+    """Map a file's tags of another form, such as PER-B, or 0 for O, to the usual one."""
+    usual, tags = {}, set(counts) - {OUTSIDE, OUTSIDE.lower(), ""}
+    commonest = max(sorted(counts), key=counts.__getitem__, default="")
+    if OUTSIDE not in counts and commonest.lower() in _OTHER_OUTSIDES and tags != {commonest}:
+        is_a_number = all(tag.isdecimal() for tag in tags)
+        usual = {} if is_a_number else {commonest: OUTSIDE}
+    tags -= usual.keys()
+    for form in _OTHER_FORMS:
+        found = {tag: match for tag in tags if (match := form.fullmatch(tag))}
+        if len(found) > sum(bool(TAG.fullmatch(tag)) for tag in tags) and 2 * len(found) > len(
+            tags
+        ):
+            return usual | {tag: f"{m['position']}-{m['type']}" for tag, m in found.items()}
+    return usual
 
 
 def as_iob2(entities: Iterable[Entity], words: int) -> tuple[str, ...]:

@@ -17,9 +17,9 @@ from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.base import DataSource, InputsByRow, Task
 from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.outcomes import RowOutcome
-from torchdrop.tasks.tokens import columns, reading
+from torchdrop.tasks.tokens import columns, layouts, reading
 from torchdrop.tasks.tokens.scoring import ENTITY_METRICS, entity_outcomes, sentence_decisions
-from torchdrop.tasks.tokens.tags import OUTSIDE, list_labels, list_tags
+from torchdrop.tasks.tokens.tags import list_labels, list_tags
 from torchdrop.tasks.tokens.unlabelled import read_texts
 from torchdrop.tasks.tokens.words import Sentence
 
@@ -41,7 +41,14 @@ class TokensTask(Task):
 
     def recognises(self, source: DataSource) -> bool:
         path = source.paths["train"]
-        return source.languages is None and file_ending(path) in conll.ENDINGS and path.is_file()
+        if source.languages is not None or source.label_separator or len(source.labels) > 1:
+            return False
+        if file_ending(path) in conll.ENDINGS and path.is_file():
+            return True
+        with suppress(TorchdropError):
+            if not source.as_written and not path.is_dir():
+                return layouts.holds_entities(source.train_table, next(iter(source.labels), None))
+        return False
 
     def reads_instead(self, source: DataSource) -> bool:
         """Whether the training file's content is for this task, whatever its ending."""
@@ -51,21 +58,12 @@ class TokensTask(Task):
                 return columns.is_conll(path)
             if not path.is_dir():
                 table = columns.read_sentences(path, [*source.text, *source.labels])
-                words = table.columns[self._choose_columns(table, source)[0]]
+                table, position, _ = self._choose_columns(table, source)
+                words = table.columns[position]
                 is_named = bool(source.text) or name_key(words.name) in conll.WORD_NAMES
-                return is_named and any(isinstance(cell, list) for cell in words.cells)
+                is_list = any(isinstance(cell, list) for cell in words.cells)
+                return is_named and is_list and not table.has_word_rows
         return False
-
-    def notes_on_default(self, corpus: Corpus) -> list[str]:
-        """Return a note if the classes that another task has read look like entity tags."""
-        classes = corpus.classes or []
-        tag = max(classes, key=len, default="")
-        if OUTSIDE not in classes or len(tag) == 1 or not all(map(conll.TAG.fullmatch, classes)):
-            return []
-        return [
-            f"The labels look like entity tags, such as {tag!r}, but were read as classes. "
-            "To find entities, pass --task tokens."
-        ]
 
     def read(self, source: DataSource) -> Corpus:
         if len(source.text) > 1 or len(source.labels) > 1:
@@ -77,10 +75,12 @@ class TokensTask(Task):
         splits, names = {}, {}
         for split, path in source.paths.items():
             table = columns.read_sentences(path, [*source.text, *source.labels])
-            words, tags = self._choose_columns(table, source)
+            table, words, tags = self._choose_columns(table, source)
             names[split] = table.columns[words].name, table.columns[tags].name
             notes += table.notes
-            splits[split] = reading.take_sentences(table, words, tags, notes)
+            splits[split] = reading.take_sentences(table, words, tags, notes, source.as_written)
+        if not source.as_written:
+            splits = reading.merge_spellings(splits, notes)
         classes = list_tags(reading.list_entity_types(list(splits.values()), notes))
         text, label = names["train"]
         return Corpus(
@@ -88,7 +88,7 @@ class TokensTask(Task):
         )
 
     @staticmethod
-    def _choose_columns(table: Table, source: DataSource) -> tuple[int, int]:
+    def _choose_columns(table: Table, source: DataSource) -> tuple[Table, int, int]:
         text, label = (next(iter(named), None) for named in (source.text, source.labels))
         return columns.choose_columns(table, text, label)
 

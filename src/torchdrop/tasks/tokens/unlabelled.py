@@ -9,6 +9,7 @@ from pathlib import Path
 from torchdrop.data import names
 from torchdrop.data.table import Table, name_key
 from torchdrop.data.unlabelled import read_unlabelled
+from torchdrop.tasks.tokens import layouts
 from torchdrop.tasks.tokens.columns import find_word_column, is_conll, is_text_file, read_sentences
 from torchdrop.tasks.tokens.reading import list_at
 
@@ -26,12 +27,15 @@ def read_texts(path: Path, trained: str, text: Sequence[str]) -> tuple[Table, in
     name = "text" if trained.isdecimal() else trained
     if len(text) > 1 or path.is_dir() or (is_text_file(path) and not is_conll(path)):
         table, (position,) = read_unlabelled(path, [name], False, text)
-        return table if path.is_dir() else _with_outer_spaces(table, position), position
+        if path.is_dir():
+            return table, position
+        return layouts.with_words_as_lists(_with_outer_spaces(table, position), position), position
     table = read_sentences(path, [*text, name])
     found = table.find(text[0]) if text else _find_input(table, name)
     if found is None:
         inferred, (found,) = read_unlabelled(path, [name], False)
         table = replace(table, notes=inferred.notes)
+    table = layouts.with_words_as_lists(table, found)
     column = table.columns[found]
     if not all(isinstance(cell, str | None) for cell in column.cells):
         for row in range(len(table)):

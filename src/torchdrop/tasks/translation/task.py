@@ -3,23 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torchdrop.data.columns import Roles
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples, take_examples
 from torchdrop.data.readers import read_pairs
+from torchdrop.data.table import Table
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import TrainingSettings
-from torchdrop.tasks.base import DataSource, Task
+from torchdrop.tasks.base import DataSource, InputsByRow, Task
 from torchdrop.tasks.common.encoders import Encoder
 from torchdrop.tasks.outcomes import RowOutcome, input_text
 from torchdrop.tasks.translation.bleu import TRANSLATION_METRICS
 from torchdrop.tasks.translation.scratch import TRANSFORMERS, build_transformer
+from torchdrop.tasks.translation.subwords import find_scheme
 
 if TYPE_CHECKING:
     from torchdrop.tasks.model import TaskModel
     from torchdrop.tasks.predictor import Predictor
+
+
+def _with_whole_words(
+    splits: dict[str, Examples], languages: Sequence[str], notes: list[str]
+) -> dict[str, Examples]:
+    """Join the subwords of each side. A split in which none shows follows the other splits."""
+    sides = [{name: [text for (text,) in s.inputs] for name, s in splits.items()}]
+    sides.append({name: split.targets for name, split in splits.items()})
+    for language, side in zip(languages, sides, strict=True):
+        schemes = {name: find_scheme(texts) for name, texts in side.items()}
+        if usual := next(filter(None, schemes.values()), None):
+            notes.append(
+                f"Joined the subwords of {language!r} at {usual[0]}, to score whole words."
+            )
+            for name, texts in side.items():
+                mark, join = schemes[name] or usual
+                side[name] = [join(text) if mark in text else text for text in texts]
+    return {
+        name: replace(split, inputs=[(text,) for text in sides[0][name]], targets=sides[1][name])
+        for name, split in splits.items()
+    }
 
 
 class TranslationTask(Task):
@@ -52,7 +76,14 @@ class TranslationTask(Task):
                 raise TorchdropError("--source and --target must each name a different column.")
             notes += table.notes
             splits[name] = take_examples(table, Roles((original,), translated), False, notes)
+        if not source.as_written:
+            splits = _with_whole_words(splits, languages, notes)
         return Corpus(splits, self.name, self.modality, [languages[0]], languages[1], None, notes)
+
+    def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
+        if scheme := find_scheme([text for (text,) in inputs.values()]):
+            inputs = {row: (scheme[1](text),) for row, (text,) in inputs.items()}
+        return super().arrange_inputs(table, inputs, notes)
 
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         return {"Task": f"translation from {corpus.input_columns[0]!r} to {corpus.label_column!r}"}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from torchdrop.data import tags, targets
+from torchdrop.data import several_labels, tags, targets
 from torchdrop.data.columns import choose_roles, match_roles, with_image_files
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import take_examples
 from torchdrop.data.readers import read_table
-from torchdrop.data.table import holds_images
+from torchdrop.data.table import Table, holds_images
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.base import DataSource
 from torchdrop.tasks.common.labelled.kinds import CLASSIFICATION, KINDS, MULTILABEL, REGRESSION
@@ -19,13 +19,13 @@ def read_labelled(source: DataSource) -> Corpus:
     """Read the splits. The training file decides the columns, the modality and the labels' kind."""
     paths, text, labels = source.paths, source.text, source.labels
     kind = next((kind for kind in KINDS if kind.name == source.task), None)
-    first = read_table(paths["train"], [*text, *labels])
+    first = source.train_table
     header = [column.name for column in first.columns]
     flag_columns = labels if len(labels) > 1 else ()
     if flag_columns:
         first, labels = tags.join_flags(first, flag_columns), [str(len(header))]
     roles = choose_roles(first, text, labels[0] if labels else None)
-    first = with_image_files(first, roles.inputs)
+    first = _with_plain_labels(with_image_files(first, roles.inputs), roles.label, source)
     inputs, target = [first.columns[i] for i in roles.inputs], first.columns[roles.label]
     images = holds_images(inputs[0])
     if images and len(inputs) > 1:
@@ -36,6 +36,9 @@ def read_labelled(source: DataSource) -> Corpus:
                 f"{first.path} has several labels a row: leave out --task {source.task}."
             )
         kind = MULTILABEL
+    is_open = kind is None and not source.as_written
+    if is_open and several_labels.has_several_in_a_cell(first, target, bool(source.decimal_mark)):
+        kind = MULTILABEL
 
     tables, places = [first], [roles]
     for path in list(paths.values())[1:]:
@@ -43,6 +46,7 @@ def read_labelled(source: DataSource) -> Corpus:
         if flag_columns:
             table = tags.join_flags(table, flag_columns, target.class_names or ())
         places.append(match_roles(table, first, roles))
+        table = _with_plain_labels(table, places[-1].label, source)
         tables.append(with_image_files(table, places[-1].inputs) if images else table)
     if kind is MULTILABEL:
         labelled = [(t, p.label) for t, p in zip(tables, places, strict=True)]
@@ -59,8 +63,14 @@ def read_labelled(source: DataSource) -> Corpus:
     if kind is None:
         are_amounts = source.decimal_mark or targets.are_amounts(splits["train"], target)
         kind = REGRESSION if are_amounts else CLASSIFICATION
-        if are_amounts and not source.decimal_mark:
-            targets.note_joined_ids(splits["train"], notes)
+    if kind is not REGRESSION and not source.as_written:
+        if not (target.class_names or first.path.is_dir()):
+            splits = targets.merge_spellings(splits, notes)
+        if kind is CLASSIFICATION and is_open:
+            is_spread = several_labels.has_a_row_for_each_label(splits["train"])
+            kind = MULTILABEL if is_spread else kind
+        if kind is MULTILABEL and not flag_columns:
+            splits = several_labels.join_rows(splits, notes)
     splits, classes = kind.parse(splits, target.class_names, source, notes)
     return Corpus(
         splits=splits,
@@ -72,3 +82,7 @@ def read_labelled(source: DataSource) -> Corpus:
         notes=notes,
         strata=kind.strata,
     )
+
+
+def _with_plain_labels(table: Table, label: int, source: DataSource) -> Table:
+    return table if source.as_written else several_labels.without_fasttext_prefix(table, label)
