@@ -236,3 +236,25 @@ def test_predict_reads_the_same_layouts(tmp_path):
     ):
         table, (position,) = find("tokens", "text").read_unlabelled(path, [name], ())
         assert list(table.columns[position].cells) == WORDS
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [
+        ("Zoë left", 3),
+        ("Zoe\u0308 left", 3),
+        ("Zoe\u0308 left", 4),
+        ("  Zoë left", 3),
+        ("Zoë left", 2),
+    ],
+)
+def test_offsets_from_before_the_text_was_saved_again_still_fit(tmp_path, text, end):
+    path = write(tmp_path / "a.jsonl", [{"text": text, "label": [[0, end, "PER"]]}] * 4)
+    assert read(path) == ([["Zoë", "left"]] * 4, [["B-PER", "O"]] * 4)
+
+
+def test_spans_that_mostly_cut_words_are_refused_unless_read_as_written(tmp_path):
+    path = write(tmp_path / "a.jsonl", [{"text": "Londoners left", "label": [[0, 6, "LOC"]]}] * 4)
+    with pytest.raises(TorchdropError, match=r"4 row.*inside a word.*--as-written"):
+        load_corpus(path)
+    assert read(path, task="tokens", as_written=True)[0][0] == ["London", "ers", "left"]

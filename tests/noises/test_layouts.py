@@ -188,3 +188,20 @@ def test_packed_quantised_weights_are_no_site():
     model = families.mlp()
     model[0].weight = nn.Parameter(torch.ones(96, 1, dtype=torch.bfloat16), requires_grad=False)
     assert [site.path for site in td.apply(model, td.DropConnect(target="*")).sites] == ["3"]
+
+
+def test_drop_path_drops_whole_images_where_patches_are_folded_into_the_batch():
+    sizes = {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8] * 7, "num_attention_heads": 2}
+    model = hf.MobileViTModel(hf.MobileViTConfig(**sizes, hidden_dropout_prob=0.0)).train()
+    td.apply(model, td.DropPath(0.5, by_depth=False))
+    outputs = record_outputs(model.encoder.layer[2].transformer.layer[0].output.dense)
+    model(torch.randn(16, 3, 64, 64))
+    dropped = (outputs[-1] == 0).all(-1).view(16, -1)
+    assert len(outputs[-1]) == 64 and dropped.any() and dropped.all(1).equal(dropped.any(1))
+
+
+def test_drop_path_drops_the_attention_of_jetmoe_and_not_its_router():
+    sizes = {"hidden_size": WIDTH, "num_key_value_heads": 2, "kv_channels": 4, "vocab_size": 50}
+    config = hf.JetMoeConfig(**sizes, num_hidden_layers=2, intermediate_size=8, num_local_experts=4)
+    sites = td.apply(hf.JetMoeModel(config), td.DropPath()).sites
+    assert "layers.1.self_attention" in [site.path for site in sites]

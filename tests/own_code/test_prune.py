@@ -128,3 +128,12 @@ def test_a_configs_indices_of_hidden_states_are_refused():
     config = hf.DPTConfig(**sizes, backbone_out_indices=[1, 3, 5, 7], image_size=32)
     with pytest.raises(td.TorchdropError, match=r"'config\.backbone_out_indices' may name"):
         td.prune(hf.DPTForDepthEstimation(config))
+
+
+@pytest.mark.parametrize(
+    "name", ["bart", "whisper", "wav2vec2", "cvt", "clip", "modernbert", "convnext"]
+)
+def test_other_numbers_in_a_published_config_are_not_taken_for_indices(name):
+    with torch.device("meta"):
+        model = hf.AutoModel.from_config(hf.AutoConfig.for_model(name))
+    assert td.prune(model).num_parameters() < model.num_parameters()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.code import attribute_uses, code_of
-from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.anatomy.parts import CONTAINERS, Part
 from torchdrop.engine.torch_internals import buffers_of, children_of, parameters_of
 from torchdrop.errors import TorchdropError, suggest
 
@@ -51,7 +51,7 @@ def around(stack: Stack) -> Iterator[tuple[Part, Belonging]]:
     """Each attribute of the modules that hold a stack, of their other children and of configs."""
     line = [stack.part, *stack.part.ancestors()]
     parts = [*line[1:], *(p for above in line[1:] for p in above.children if p not in line)]
-    for part in parts:
+    for part in (part for part in parts if part.children or part.is_own_code):
         holders = [(part.path, part.module)]
         for path, holder in holders:
             for name, value in _attributes(holder).items():
@@ -82,6 +82,8 @@ def _may_name_layers(part: Part, item: Belonging) -> bool:
     line = [part, *part.ancestors()] if item.holder is part.module else list(part.walk())
     readers = [p.module for p in line if item.name in code_of(p.module).names]
     if type(value) is int:
+        if item.holder is part.module and not part.is_own_code:  # such as the number of a stage
+            return False
         is_index = any("index" in attribute_uses(module)[item.name] for module in readers)
         return is_index and (0 < value <= length or -length - 1 <= value < -left - 1)
     if (indices := _indices(value)) is None or not all(0 <= i <= length for i in indices):
@@ -90,6 +92,9 @@ def _may_name_layers(part: Part, item: Belonging) -> bool:
         isinstance(entry, list | tuple) for entry in value
     ):  # such as Whisper's layers and heads
         return not isinstance(item.holder, nn.Module) and all(len(entry) == 2 for entry in value)
+    stages = (p for p in item.stack.part.ancestors() if isinstance(p.module, CONTAINERS))
+    if not part.is_own_code and any(len(p.children) == len(value) for p in stages):
+        return False  # a setting of each stage
     is_rising = isinstance(value, set) or all(a < b for a, b in pairwise(indices))
     return bool(readers) and is_rising and (max(indices) >= left or part.is_own_code)
 

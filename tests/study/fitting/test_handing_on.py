@@ -26,7 +26,8 @@ def test_the_result_and_the_model_predict_alone_and_hold_no_row(fit, setups, tmp
     shutil.copy(out / "result.json", copy)
     for file in (file for file in copy.rglob("*") if file.is_file()):
         assert b"example.org" not in file.read_bytes()
-    assert "zoé" not in str(stored := json.loads((copy / "result.json").read_bytes()))
+    stored = json.loads((copy / "result.json").read_bytes())
+    assert "zoé" not in str(stored)
     assert main(["predict", str(copy), str(data)]) == main(["report", str(copy)]) == 0
 
     stored["fit"]["finished"] = False

@@ -20,7 +20,7 @@ def as_row(task: dict[str, Any]) -> dict[str, Any]:
 
     The label is a list of spans, a choice or a list of choices, and None if there is no annotation.
     """
-    given = task.get("annotations", task.get("completions"))
+    given = task.get("annotations", task.get("completions", []))
     kept = [one for one in given if isinstance(one, dict) and not one.get("was_cancelled")]
     row = {name: value for name, value in task["data"].items() if name != _LABEL or not kept}
     if not kept:

@@ -88,8 +88,13 @@ def _output(part: Part, qkv: list[Part]) -> Part | None:
     for holder in filter(None, (part, wrapper)):
         rest = [linear for linear in holder.linears(pointwise=True) if linear not in qkv + heads]
         by_name = [linear for linear in rest if named(_OUTPUT, linear.below(holder))]
-        if by_name or len(rest) == 1:
-            return (by_name or rest)[0]
+        if by_name:
+            return by_name[0]
+        if len(rest) == 1:
+            # One that does not return to the input's width is something else, such as a router.
+            widths = {linear.features[0] for linear in qkv if linear.features}
+            is_other = widths and (rest[0].features or (0, 0))[1] < min(widths) / 2
+            return holder if is_other else rest[0]
     return None
 
 

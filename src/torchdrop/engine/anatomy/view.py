@@ -103,6 +103,13 @@ class ModelView:
         ]
 
     @cached_property
+    def may_fold_images(self) -> bool:
+        """Whether unproved layers may fold parts of an image into the batch, as MobileViT's do."""
+        inside = (part.module for layer in self.layers for part in layer.part.walk())
+        reads_images = any(isinstance(part.module, nn.Conv2d) for part in self.root.walk())
+        return reads_images and bool(self.attentions) and not all(map(has_proved_class, inside))
+
+    @cached_property
     def attentions(self) -> list[Attention]:
         """The modules that project their input and take a softmax over keys."""
         return find_attentions(self.root)

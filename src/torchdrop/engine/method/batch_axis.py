@@ -55,8 +55,9 @@ def _place_of(marks: Tensor | None, count: int) -> _Place | None:
 class BatchAxis:
     """Where the examples lie in the tensors of one site.
 
-    The libraries' layouts are known from their structure. In the user's own code, the first pass
-    shows the layout. Call ``watch`` in the site's ``install``, and ``split`` where it drops.
+    The libraries' layouts are known from their structure. In the user's own code, and in an
+    untested image model, the first pass shows the layout. Call ``watch`` in the site's ``install``,
+    and ``split`` where it drops.
 
     Args:
         noise: The noise's name, for errors.
@@ -71,7 +72,8 @@ class BatchAxis:
     def __post_init__(self) -> None:
         holders = [self.part, *self.part.ancestors()]
         coded = (p for p in holders[1:] if not isinstance(p.module, CONTAINERS))
-        self.is_known = not any(p.is_own_code for p in (self.part, next(coded, self.part)))
+        self._is_own = any(p.is_own_code for p in (self.part, next(coded, self.part)))
+        self.is_known = not (self._is_own or self.model.may_fold_images)
         self._presumed = _Place(int(self.model.is_time_first(self.part)))
         self._entrances = [p.module for p in holders if p.called_parts() == [p]]
         self._place: _Place | None = None
@@ -111,7 +113,7 @@ class BatchAxis:
         trace = patch.notes.get("batch axes")
         if trace is not None and trace.followers and not self._saw_several:
             trace.observe(self, x)
-        if self._place is None and self._waited >= _PATIENCE:
+        if self._place is None and self._waited >= _PATIENCE and self._is_own:
             raise self.refusal(x, "it did not run in the first passes")
         axis, shares = self._place or (self._presumed if x.ndim == 3 else _Place(0))
         if shares is None:
@@ -235,6 +237,8 @@ class _Trace:
             self._keep(places.keys() | unreached)
         elif site.part.is_convolution or site.part.is_map_norm or self._is_table(x):
             places = dict.fromkeys(self.followers, _Place(0))
+        elif not site._is_own:
+            places = dict.fromkeys(self.followers, site._presumed)
         else:
             cause = "it does not follow from the input" if unreached else "all its axes are mixed"
             raise site.refusal(x, cause)

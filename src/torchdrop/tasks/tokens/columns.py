@@ -65,7 +65,7 @@ def _as_table(path: Path, named: Collection[str]) -> Table | None:
     if has_sentences and layouts.holds_entities(table, None):
         return table
     if table.separator != "\t":
-        return None if looks_like_conll else table
+        return None if looks_like_conll and not layouts.holds_entities(table, None) else table
     # Without empty lines, a file of tabs needs a column that numbers its sentences.
     has_gaps = any(b > a + 1 for a, b in pairwise(table.numbers))
     return None if has_gaps or not table.has_header else table
@@ -81,14 +81,18 @@ def find_word_column(table: Table, tags: int | None = None) -> int | None:
     return next((i for i, c in columns if not _holds_tags(c) and not _holds_numbers(c)), None)
 
 
-def choose_columns(table: Table, text: str | None, label: str | None) -> tuple[Table, int, int]:
+def choose_columns(
+    table: Table, text: str | None, label: str | None, as_written: bool
+) -> tuple[Table, int, int]:
     """Return the table with a sentence a row, and the positions of its words and of its tags.
 
     Raises:
         TorchdropError: If a column is missing, or the choice is not clear.
     """
     table, words = (
-        (table, None) if table.has_word_rows else layouts.as_sentences(table, text, label)
+        (table, None)
+        if table.has_word_rows
+        else layouts.as_sentences(table, text, label, as_written)
     )
     tags = None if label is None else table.find(label)
     if words is None:

@@ -80,13 +80,15 @@ def holds_entities(table: Table, label: str | None) -> bool:
     return has_words and any(2 * found[OUTSIDE] > found.total() > 0 for found in counts)
 
 
-def as_sentences(table: Table, text: str | None, label: str | None) -> tuple[Table, int | None]:
+def as_sentences(
+    table: Table, text: str | None, label: str | None, as_written: bool
+) -> tuple[Table, int | None]:
     """Return a table with lists of words and tags in each row, and its words' column if known."""
     every = range(len(table.columns))
     candidates = [table.find(label)] if label else every
     if found := [i for i in candidates if spans.holds_spans(table.columns[i])]:
         named = _named(table, _SPAN_NAMES, found)
-        return _from_spans(table, text, found[0] if named is None else named)
+        return _from_spans(table, text, found[0] if named is None else named, as_written)
     table = _with_lists(table)
     if any(isinstance(cell, list) for column in table.columns for cell in _sample(column)[:20]):
         return _with_split_words(table, text), None
@@ -153,7 +155,9 @@ def _text_column(table: Table, taken: Sequence[int]) -> int | None:
     return named if named is not None else max(filled, key=lengths.__getitem__, default=None)
 
 
-def _from_spans(table: Table, text: str | None, position: int) -> tuple[Table, int]:
+def _from_spans(
+    table: Table, text: str | None, position: int, as_written: bool
+) -> tuple[Table, int]:
     lists = [i for i, c in enumerate(table.columns) if any(map(as_list, _sample(c)[:50]))]
     at = table.find(text) if text else _text_column(table, [position, *lists])
     if at is None:
@@ -167,7 +171,7 @@ def _from_spans(table: Table, text: str | None, position: int) -> tuple[Table, i
         own if isinstance(own, str) else cell
         for own, cell in zip(written, column.cells, strict=True)
     ]
-    words, tags = spans.as_words_and_tags(table, texts, position)
+    words, tags = spans.as_words_and_tags(table, texts, position, as_written)
     columns = [
         replace(words, name=column.name) if i == at else tags if i == position else _flat(other)
         for i, other in enumerate(table.columns)
@@ -190,14 +194,12 @@ def _word_column(table: Table) -> int | None:
         for i, column in enumerate(table.columns)
         if name_key(column.name) not in TAG_NAMES and not _holds_tags(column)
     }
-    return max(variety, key=variety.__getitem__, default=None)
+    return max(filter(variety.get, variety), key=variety.__getitem__, default=None)
 
 
 def _sentence_starts(table: Table, words: int) -> set[int]:
-    """Return the rows that start a sentence, by empty rows and by the columns that number them."""
-    starts = {row for row, (a, b) in enumerate(pairwise(table.numbers), 1) if b > a + 1}
-    # JSON that is spread over lines has a gap before every row.
-    starts = starts if 2 * len(starts) < len(table) else set()
+    """Return the rows that start a sentence, by the columns that number them and by empty rows."""
+    starts = set()
     for i, column in enumerate(table.columns):
         filled = [
             (row, cell) for row, cell in enumerate(column.cells) if cell and type(cell) is str
@@ -213,6 +215,10 @@ def _sentence_starts(table: Table, words: int) -> set[int]:
             steps = [int(b[:18]) - int(a[:18]) for (_, a), (_, b) in pairwise(filled)]
             if 2 * steps.count(1) > len(steps):  # each word's position in its sentence
                 starts |= {row for row, step in enumerate(steps, 1) if step <= 0}
+    gaps = {row for row, (a, b) in enumerate(pairwise(table.numbers), 1) if b > a + 1}
+    # A few empty rows are strays, and JSON that is spread over lines has a gap before every row.
+    if len(starts) / 2 < len(gaps) < len(table) / 2:
+        starts |= gaps
     return starts - {0}
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, pairwise, product
-from typing import Any, NamedTuple
+from itertools import accumulate, islice, pairwise, product
+from typing import Any, NamedTuple, cast
 
 from torchdrop.data.literals import as_list
 from torchdrop.data.table import Column, Table, name_key, some_rows
@@ -37,7 +38,7 @@ def _as_span(item: Any) -> Span | None:
         fields = [*item, None]
     else:
         return None
-    start, end, label, text = fields
+    start, end, label, text = cast(list[Any], fields)
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if not all(str(n).removesuffix(".0").isdecimal() for n in (start, end)):
         return None
@@ -49,7 +50,7 @@ def _as_span(item: Any) -> Span | None:
 def holds_spans(column: Column) -> bool:
     """Return whether some of a column's first lists hold spans. Prodigy's tokens have no label."""
     lists = (as_list(cell) for cell in column.filled() if cell != "[]")
-    for _, items in zip(range(_SAMPLE_ROWS), lists, strict=False):
+    for items in islice(lists, _SAMPLE_ROWS):
         if items and (span := _as_span(items[0])):
             return isinstance(items[0], dict) or not span.label.lstrip("-").isdecimal()
     return False
@@ -70,40 +71,79 @@ def _spans_at(table: Table, column: Column, row: int) -> list[Span] | None:
     return [span for span in spans if span]
 
 
-def _recounted(text: str, spans: list[Span], utf16: bool, crlf: bool) -> list[Span]:
-    """Recount spans in which an emoji, or a line end, counted as two characters."""
-    if not ((utf16 and not text.isascii()) or (crlf and "\n" in text)):
-        return spans
-    widths = (1 + (utf16 and ord(c) > 0xFFFF) + (crlf and c == "\n") for c in text)
-    offsets = list(accumulate(widths, initial=0))
-    return [
-        span._replace(start=bisect_left(offsets, span.start), end=bisect_left(offsets, span.end))
-        for span in spans
-    ]
+class _Count(NamedTuple):
+    """How a tool counted its offsets, or what has happened to the text since."""
+
+    utf16: bool
+    crlf: bool
+    composed: bool
+    stripped: bool
+    inclusive: bool
+
+    def applied(self, text: str, spans: list[Span]) -> tuple[str, list[Span]]:
+        """Return the text, and the spans in Python's characters of it."""
+        text = unicodedata.normalize("NFC", text) if self.composed else text
+        text = text.strip() if self.stripped else text
+        spans = [span._replace(end=span.end + 1) for span in spans] if self.inclusive else spans
+        if not ((self.utf16 and not text.isascii()) or (self.crlf and "\n" in text)):
+            return text, spans
+        widths = (1 + (self.utf16 and ord(c) > 0xFFFF) + (self.crlf and c == "\n") for c in text)
+        offsets = list(accumulate(widths, initial=0))
+        ends = ([bisect_left(offsets, at) for at in span[:2]] for span in spans)
+        return text, [Span(a, b, *span[2:]) for (a, b), span in zip(ends, spans, strict=True)]
+
+
+_COUNTS = sorted((_Count(*flags) for flags in product((False, True), repeat=5)), key=sum)
+_Row = tuple[str, list[Span]]
+
+
+def _recounted(rows: dict[int, _Row]) -> dict[int, _Row]:
+    """Return the rows under the count that fits the file, or else under one that fits the row."""
+    doubtful = [row for row in rows.values() if _misfits(*row)][:_SAMPLE_ROWS]
+    if not doubtful:
+        return rows
+    sample = [*islice(rows.values(), _SAMPLE_ROWS), *doubtful]
+    usual = min(_COUNTS, key=lambda count: sum(_misfits(*count.applied(*row)) for row in sample))
+    counts = [usual, *(count for count in _COUNTS if count.inclusive == usual.inclusive)]
+
+    def best(row: _Row) -> _Row:
+        tried = (count.applied(*row) for count in counts)
+        return next((one for one in tried if not _misfits(*one)), None) or usual.applied(*row)
+
+    return {number: best(row) for number, row in rows.items()}
+
+
+def _is_in_a_word(text: str, at: int) -> bool:
+    """From U+0E00 on lie scripts without spaces, and Korean, whose particles follow a name."""
+    pair = text[at - 1 : at + 1] if 0 < at < len(text) else " "
+    return all((c.isalnum() or unicodedata.combining(c)) and c < "\u0e00" for c in pair)
 
 
 def _misfits(text: str, spans: list[Span]) -> int:
     """Count the signs that spans are out of place."""
 
-    def is_in_a_word(at: int) -> bool:
-        return 0 < at < len(text) and text[at - 1].isalnum() and text[at].isalnum()
-
     def misfits(span: Span) -> int:
         found = text[span.start : span.end]
         if span.end > len(text) or (span.text is not None and not _says(span, text)):
             return 10
-        return is_in_a_word(span.start) + is_in_a_word(span.end) + (found != found.strip())
+        is_cut = _is_in_a_word(text, span.start) or _is_in_a_word(text, span.end)
+        return 0 if span.text is not None else is_cut + (found != found.strip())
 
     return sum(map(misfits, spans))
 
 
 def _says(span: Span, text: str) -> bool:
     # Label Studio spells a line break in a span's text as a backslash and an n.
-    written = (span.text or "").replace("\\n", " ")
-    return written.split() == text[span.start : span.end].replace("\\n", " ").split()
+    said, found = (
+        unicodedata.normalize("NFC", one).replace("\\n", " ").split()
+        for one in (span.text or "", text[span.start : span.end])
+    )
+    return said == found
 
 
-def as_words_and_tags(table: Table, texts: Sequence[Any], spans: int) -> tuple[Column, Column]:
+def as_words_and_tags(
+    table: Table, texts: Sequence[Any], spans: int, as_written: bool
+) -> tuple[Column, Column]:
     """Return a column of words and one of tags. A row that has not been labelled gets no tags.
 
     Args:
@@ -117,41 +157,36 @@ def as_words_and_tags(table: Table, texts: Sequence[Any], spans: int) -> tuple[C
     rows = {}
     for row, text in enumerate(texts):
         found = _spans_at(table, column, row)
-        if isinstance(text, str) and (found is not None or any(cells[row] for cells in seen)):
+        if (
+            isinstance(text, str)
+            and text.strip()
+            and (found is not None or any(cells[row] for cells in seen))
+        ):
             rows[row] = (text, found or [])
-    ways = [
-        {row: _recounted(text, found, utf16, crlf) for row, (text, found) in rows.items()}
-        for utf16, crlf in product((False, True), repeat=2)
-    ]
-    best = min(ways, key=lambda way: sum(_misfits(rows[row][0], way[row]) for row in way))
     words: list[Any] = [None] * len(table)
     tags: list[Any] = [None] * len(table)
     cut = []
-    for row, (text, _) in rows.items():
-        places = _word_places(text, _checked(table.where(row), text, best[row]))
+    for row, (text, found) in _recounted(rows).items():
+        places = _word_places(text, _checked(table.where(row), text, found))
         starts = [start for start, _ in places]
         entities = [
             Entity(bisect_left(starts, span.start), bisect_left(starts, span.end), span.label)
-            for span in best[row]
+            for span in found
             if text[span.start : span.end].strip()
         ]
         words[row] = [text[start:end] for start, end in places]
         tags[row] = list(as_iob2(entities, len(places)))
-        if _cuts_a_word(text, best[row]):
+        if any(_is_in_a_word(text, at) for span in found if not span.text for at in span[:2]):
             cut.append(table.numbers[row])
-    if cut:
-        table.notes.append(
-            f"{table.path}: in {len(cut):,} row(s) a span starts or ends inside a word, which is "
-            f"split there ({some_rows(cut)})."
+    where = f"in {len(cut):,} row(s) a span starts or ends inside a word ({some_rows(cut)})"
+    if len(cut) > max(2, len(rows) / 5) and not as_written:
+        raise TorchdropError(
+            f"{table.path}: {where}, so its offsets seem not to be those of its texts. Export it "
+            "again, or pass --task tokens --as-written if the spans are meant so."
         )
+    if cut:
+        table.notes.append(f"{table.path}: {where}. The word is split there.")
     return Column("", words), Column(column.name, tags)
-
-
-def _cuts_a_word(text: str, spans: list[Span]) -> bool:
-    edges = (at for span in spans for at in span[:2] if 0 < at < len(text))
-    return any(
-        pair.isascii() and pair.isalnum() for pair in (text[at - 1 : at + 1] for at in edges)
-    )
 
 
 def _checked(where: str, text: str, spans: list[Span]) -> list[Span]:

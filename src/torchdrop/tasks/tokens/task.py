@@ -90,7 +90,7 @@ class TokensTask(Task):
     @staticmethod
     def _choose_columns(table: Table, source: DataSource) -> tuple[Table, int, int]:
         text, label = (next(iter(named), None) for named in (source.text, source.labels))
-        return columns.choose_columns(table, text, label)
+        return columns.choose_columns(table, text, label, source.as_written)
 
     def read_unlabelled(
         self, path: Path, trained: Sequence[str], text: Sequence[str]
