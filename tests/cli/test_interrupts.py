@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PRESS = "import signal; signal.raise_signal(signal.SIGINT)"
-WAIT = "import time; time.sleep(20)"
+WAIT = "import time; time.sleep(20); print('not interrupted')"
 MOMENTS = {
     "plainly": f"{PRESS}; {WAIT}",
     "in an import, which is let finish": f"import slow; assert slow.is_whole; {WAIT}",
@@ -14,7 +14,10 @@ MOMENTS = {
     "where a library raises another error": (
         f"try: exec({PRESS!r})\nexcept KeyboardInterrupt: raise RuntimeError('failed')"
     ),
-    "twice": f"try: exec({PRESS!r})\nfinally: exec({PRESS!r}); {WAIT}",
+    "and at once again": f"try: exec({PRESS!r})\nfinally: exec({PRESS!r})",
+    "and again later": (
+        f"import time\ntry: exec({PRESS!r})\nfinally: time.sleep(1); {PRESS}; {WAIT}"
+    ),
 }
 
 

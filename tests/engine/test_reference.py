@@ -51,3 +51,5 @@ def test_a_frozen_copy_is_dense_and_a_frozen_original_keeps_its_noise():
         assert not logits(reference).equal(logits(reference))
     model.requires_grad_(False)
     assert not logits(model).equal(logits(model))
+    backbone = copy.deepcopy(model)
+    assert not logits(backbone).equal(logits(backbone))

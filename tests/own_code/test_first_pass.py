@@ -234,3 +234,14 @@ def test_a_dropout_that_a_checkpoint_would_repeat_with_other_masks_is_refused(re
     td.apply(model, td.Dropout(0.2))
     with pytest.raises(td.TorchdropError, match="Make that function a method of Checkpointed"):
         model(torch.randn(3, 4))
+
+
+def test_lazy_modules_get_their_weights_from_the_real_call():
+    model = Rated(*RATES["keep, through torch"])
+    model.wide = nn.Sequential(nn.LazyLinear(2000), nn.LazyBatchNorm1d())
+    td.apply(model, td.Dropout(0.1), td.DropPath(0.1, target="out"))
+    seen = []
+    model.out.register_forward_pre_hook(lambda _, args: seen.append((args[0] == 0).float().mean()))
+    for _ in range(2):
+        model(torch.randn(16, 4))
+    assert float(seen[-1]) == pytest.approx(0.1, abs=0.01)

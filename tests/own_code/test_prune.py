@@ -60,8 +60,31 @@ class Literal(Plain):
         return x
 
 
-def test_a_plain_loop_is_pruned_without_a_question():
-    model = Plain()
+class Counted(Plain):
+    def forward(self, x):
+        for i in range(len(self.layers)):
+            x = self.layers[i](x)
+        return x
+
+
+class Sliced(Plain):
+    def forward(self, x):
+        for layer in self.layers[:3]:
+            x = layer(x)
+        return x
+
+
+class Collected(Plain):
+    def forward(self, x):
+        outputs = []
+        for layer in self.layers:
+            outputs.append(x := layer(x))
+        return x + outputs[1]
+
+
+@pytest.mark.parametrize("build", [Plain, Counted])
+def test_a_loop_that_only_runs_each_layer_is_pruned_without_a_question(build):
+    model = build()
     assert_same(td.prune(model)(X), model.layers[2](model.layers[0](X)))
 
 
@@ -71,7 +94,7 @@ def test_a_plain_loop_is_pruned_without_a_question():
         (Zipped, "'extras' has about one item for each layer, and 'gates'"),
         (lambda: Tapped([1, 2]), "'taps' may name layers"),
         (lambda: Tapped(2), "'taps' may name layers"),
-        (Literal, "the code of Literal may use the layers' positions"),
+        *((build, "may use the layers' positions") for build in (Literal, Sliced, Collected)),
         (lambda: nn.Sequential(*map(Block, range(4))), "each layer holds its position in 'depth'"),
     ],
 )

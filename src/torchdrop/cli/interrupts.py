@@ -6,13 +6,14 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 STATUS = 130
-_SECONDS_BETWEEN_TRIES = 0.05
+_SECONDS_BETWEEN_TRIES, _SECONDS_OF_ECHO = 0.05, 0.5
 
 
 class _Interrupts:
@@ -24,13 +25,18 @@ class _Interrupts:
 
     def __init__(self) -> None:
         self.was_pressed = self.was_reported = self._is_retrying = False
+        self._pressed_at = 0.0
 
     def __call__(self, _signal: int, frame: FrameType | None) -> None:
-        is_repeat, self._is_retrying = self.was_pressed and not self._is_retrying, False
-        self.was_pressed = True
-        if is_repeat:
-            report()
-            os._exit(STATUS)
+        is_retry, self._is_retrying = self._is_retrying, False
+        if self.was_pressed and not is_retry:
+            # A launcher passes on the signal that its workers have had already.
+            if time.monotonic() - self._pressed_at > _SECONDS_OF_ECHO:
+                report()
+                os._exit(STATUS)
+            return
+        if not is_retry:
+            self.was_pressed, self._pressed_at = True, time.monotonic()
         files = (one.f_code.co_filename for one, _ in traceback.walk_stack(frame))
         if not any("importlib._bootstrap" in name for name in files):
             raise KeyboardInterrupt
@@ -39,7 +45,11 @@ class _Interrupts:
     def _try_again(self) -> None:
         def press() -> None:
             self._is_retrying = True
-            signal.raise_signal(signal.SIGINT)
+            if signal.getsignal(signal.SIGINT) is self:
+                if sys.platform == "win32":
+                    signal.raise_signal(signal.SIGINT)
+                else:  # which also wakes a main thread that waits
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
         timer = threading.Timer(_SECONDS_BETWEEN_TRIES, press)
         timer.daemon = True
@@ -57,7 +67,7 @@ _handler = _Interrupts()
 
 def report(advice: str = "") -> None:
     """Print the one line. On a terminal it goes below the ^C."""
-    if not (_handler.was_pressed and _handler.was_reported):
+    if os.environ.get("RANK", "0") == "0" and not (_handler.was_pressed and _handler.was_reported):
         _handler.was_reported = True
         print("\n" * sys.stderr.isatty() + f"Interrupted.{advice}", file=sys.stderr, flush=True)
 
@@ -73,15 +83,15 @@ def as_the_process(command: Callable[[], int]) -> int:
         return command()  # it is ignored, as in a shell's background job
     signal.signal(signal.SIGINT, _handler)
     sys.unraisablehook = _handler.on_unraisable
+    status = STATUS
     try:
         status = command()
-        # Python takes a second to unload torch, and the work is done.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
     except BaseException:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
         if not _handler.was_pressed:
             raise
-        status = STATUS
-    if status == STATUS and os.environ.get("RANK", "0") == "0":
+    finally:
+        # Python takes a second to unload torch, and the work is over.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(status))
+    if status == STATUS:
         report()
     return status

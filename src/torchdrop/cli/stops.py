@@ -11,7 +11,6 @@ import typer
 
 from torchdrop.cli import interrupts
 from torchdrop.errors import TorchdropError
-from torchdrop.training import distributed
 
 
 @contextmanager
@@ -21,8 +20,7 @@ def explain_stops(out: Path | None) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt) or interrupts.was_pressed():
-            if distributed.is_writer():
-                interrupts.report(_how_to_resume(out))
+            interrupts.report(_how_to_resume(out))
             raise typer.Exit(interrupts.STATUS) from None
         if isinstance(error, TorchdropError):
             raise

@@ -55,7 +55,9 @@ def has_several_in_a_cell(table: Table, column: Column, are_numbers: bool) -> bo
     ):
         return False
     for mark in (*SEPARATORS, *OTHER_SEPARATORS):
-        if joined := joins_labels(texts, mark):
+        joined = joins_labels(texts, mark)
+        # Among many names, one such as "table tennis" is made of two others by chance.
+        if joined and (mark != " " or 10 * len(joined) >= len(texts)):
             if mark in SEPARATORS and len(joined) > 1:
                 return True
             flag = "--task multilabel" if mark in SEPARATORS else f"--label-separator {mark!r}"

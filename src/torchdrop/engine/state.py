@@ -41,6 +41,7 @@ class State:
         memory: The objective's state between steps.
         site_memory: Each site's, by its kind and module. Those outlast a new placement.
         head_path: The last linear layer, if a pass showed that the guess was wrong.
+        is_copy_of_learner: Whether the model was copied from one that had weights to train.
     """
 
     def __init__(self, placement: Placement, loss_fn: LossFn | None) -> None:
@@ -48,7 +49,7 @@ class State:
         self.noises, self.objective = placement.noises, placement.objective
         self.labels = LabelReader(loss_fn)
         self.progress, self.strength = 0.0, 1.0
-        self.shortcuts, self.is_copy = placement.view.shortcuts, False
+        self.shortcuts, self.is_copy_of_learner = placement.view.shortcuts, False
         self.memory: dict[str, Any] = {}
         self.site_memory: dict[tuple[str, nn.Module], dict[str, Any]] = {}
         self.metrics: dict[str, Tensor | float] = {}
@@ -68,13 +69,14 @@ class State:
                 "The model cannot be copied or pickled during a pass, since the copy would keep "
                 "that pass's rates. Do it outside handle.dense(), handle.noisy() and handle.loss()."
             )
-        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+        state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+        return state | {"is_copy_of_learner": any(p.requires_grad for p in self.model.parameters())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.site_memory, self.loop_checks, self.strength = {}, LoopChecks(), 1.0
+        self.shortcuts, self.is_copy_of_learner = None, False
         self.loop_checks.progress_was_set = state.get("progress_was_set", False)
         vars(self).update({_RENAMED.get(name, name): value for name, value in state.items()})
-        self.shortcuts, self.is_copy = state.get("shortcuts"), True
         self.switch, self.lock, self._placement = PatchSwitch(self.model), ModelLock(), None
         self.backward_order = BackwardOrder()
         self._bypass_hook.arm(self.model, self.switch)
@@ -118,7 +120,7 @@ class State:
             self._bypass_handles.append(module.register_forward_pre_hook(self._bypass_hook))
         self.first_passes = FirstPassChecks(placement)
         self.own_rates = OwnRates(placement)
-        self.references = ReferenceCalls(placement.view, self.is_copy)
+        self.references = ReferenceCalls(placement.view, self.is_copy_of_learner)
         self._placement = placement
 
     def patch(self, step: Pass, *, updates_statistics: bool, forced: bool = False) -> Patch:

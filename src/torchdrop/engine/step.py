@@ -115,12 +115,14 @@ class Step:
             found = running_statistics(norms) if norms else []
             self._statistics = [(buffer, buffer.clone()) for _, _, buffer in found]
         patch = self._patch = state.patch(step, updates_statistics=updates)
-        if self._carried is not None and not updates:
-            self._carried.lend(patch)
         if step.shares_backbone:
             self._share_backbone(patch, step)
         elif self._common is not None:
             self._common.install(patch, placement.quiet_parts, updates_statistics=updates)
+        is_returned = step.grad and self._output is None
+        is_replay = self._recording is not None and self._recording.is_replayed
+        if self._carried is not None and not (is_returned or is_replay):
+            self._carried.lend(patch)
         if not step.grad:
             self._contexts.enter_context(without_graph())
         needs_seed = step.noisy and not placement.changes_nothing

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from torchdrop.extend import (
     BatchAxis,
@@ -46,6 +48,10 @@ def _unless_as_maps(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("output_fmt", "NCHW") != "NLC":
         raise _needs_grid("forward_intermediates puts them back on their grid")
     return method(*args, **kwargs)
+
+
+def _shapes(output: Any) -> list[tuple[int, ...]]:
+    return [tuple(x.shape) for x in tensors.tensors_in(output)]
 
 
 def _needs_grid(cause: str) -> TorchdropError:
@@ -94,27 +100,33 @@ class _PatchSite(Site):
         self, patch: Patch, part: Part, forward: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         """Compare the outermost call with a dry run on all patches."""
-        waiting, self.unchecked = self.unchecked, []
-        if not waiting:
+        waiting = self.unchecked
+        if not waiting or any(map(is_lazy, part.module.parameters())):
             return forward(*args, **kwargs)
+        wanted = None
+        with patch.suspended(), patch.dry_run(part.module, isolated=True), suppress(Exception):
+            wanted = _shapes(part.module.forward(*args, **kwargs))
         try:
-            with patch.suspended(), patch.dry_run(part.module, isolated=True):
-                wanted = [tuple(x.shape) for x in tensors.tensors_in(part.module(*args, **kwargs))]
-            try:
-                output = forward(*args, **kwargs)
-            except (RuntimeError, IndexError, ValueError, AssertionError) as error:
-                if isinstance(error, torch.OutOfMemoryError):
-                    raise
-                raise _needs_grid(f"{part.class_name} then fails with {error!r}") from error
-            got = [tuple(x.shape) for x in tensors.tensors_in(output)]
-            if len(got) != len(wanted) or not all(map(self._is_harmless, got, wanted)):
-                raise _needs_grid(
-                    f"{part.class_name} then returns the shapes {got} in place of {wanted}. If "
-                    "that is meant, pass check_shapes=False"
-                )
-        except BaseException:
+            self.unchecked = []
+            output = forward(*args, **kwargs)
+        except (RuntimeError, IndexError, ValueError, AssertionError) as error:
+            if wanted is None or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise _needs_grid(f"{part.class_name} then fails with {error!r}") from error
+        finally:
             self.unchecked = waiting
-            raise
+        got = _shapes(output)
+        if (
+            wanted is None
+            or len(got) != len(wanted)
+            or not all(map(self._is_harmless, got, wanted))
+        ):
+            others = f"in place of {wanted}" if wanted else "and no dry run could confirm them"
+            raise _needs_grid(
+                f"{part.class_name} then returns the shapes {got} {others}. If they are meant, "
+                "pass check_shapes=False"
+            )
+        self.unchecked = []
         return output
 
     def _is_harmless(self, got: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

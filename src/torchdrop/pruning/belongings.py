@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from torchdrop.engine.anatomy.code import attribute_uses, code_of
+from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONTAINERS, Part
 from torchdrop.engine.torch_internals import buffers_of, children_of, parameters_of
 from torchdrop.errors import TorchdropError, suggest
+from torchdrop.pruning.positions import is_used_as_index, uses_positions
 
 
 class Stack(NamedTuple):
@@ -84,7 +85,7 @@ def _may_name_layers(part: Part, item: Belonging) -> bool:
     if type(value) is int:
         if item.holder is part.module and not part.is_own_code:  # such as the number of a stage
             return False
-        is_index = any("index" in attribute_uses(module)[item.name] for module in readers)
+        is_index = any(is_used_as_index(module, item.name) for module in readers)
         return is_index and (0 < value <= length or -length - 1 <= value < -left - 1)
     if (indices := _indices(value)) is None or not all(0 <= i <= length for i in indices):
         return False
@@ -116,7 +117,7 @@ def suspects(stack: Stack, mended: set[tuple[int, str]]) -> list[str]:
         elif _may_name_layers(part, item) and not is_a_count:
             found.append(f"{item.path!r} may name layers by their index")
     for holder in stack.part.ancestors():
-        if holder.is_own_code and attribute_uses(holder.module)[stack.part.name] - {"loop"}:
+        if holder.is_own_code and uses_positions(holder.module, stack.part.name):
             found.append(f"the code of {holder.class_name} may use the layers' positions")
     found += [f"each layer holds its position in {name!r}" for name in _own_positions(stack)]
     return found

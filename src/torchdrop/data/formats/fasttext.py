@@ -14,7 +14,7 @@ from torchdrop.errors import TorchdropError
 PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){PREFIX}\S+")
 _AT_AN_END = re.compile(rf"\A\s*(?:{PREFIX}[^\s,;]+\s+)++(?!{PREFIX})\S|\s{PREFIX}[^\s,;\"]+\s*\Z")
-_SAMPLE_LINES = 300
+_SAMPLE_LINES, _START_BYTES = 300, 100_000
 
 
 def holds_fasttext(text: str, may_be_table: bool = True) -> bool:
@@ -31,8 +31,12 @@ def holds_fasttext(text: str, may_be_table: bool = True) -> bool:
 
 def is_fasttext_file(path: Path) -> bool:
     """Return whether a file of any ending, such as fastText's usual .train, holds its lines."""
-    with suppress(TorchdropError):
-        return path.is_file() and holds_fasttext(read_text(path, []), may_be_table=False)
+    if not path.is_file():
+        return False
+    with path.open("rb") as file, suppress(TorchdropError):
+        start = file.read(_START_BYTES).replace(b"\x00", b"")
+        if PREFIX.encode() in start or path.suffix == ".gz":  # or any archive would be read whole
+            return holds_fasttext(read_text(path, []), may_be_table=False)
     return False
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -129,17 +128,10 @@ def values_named_by(cls: type) -> Iterator[object]:
                 yield cell.cell_contents
 
 
-def attribute_uses(module: nn.Module) -> dict[str, set[str]]:
-    """How the code uses each attribute that it does not call: as "loop", "index" or "other"."""
-    uses = defaultdict(set)
-    for code in (c for _, method in _methods(type(module)) for c in _with_helpers(method, set())):
-        for op, after in pairwise(dis.get_instructions(code)):
-            # From Python 3.12 on, a flag marks the attributes that are called.
-            if op.opname == "LOAD_ATTR" and "NULL" not in op.argrepr:
-                is_index = after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
-                use = "loop" if after.opname == "GET_ITER" else "index" if is_index else "other"
-                uses[op.argval].add(use)
-    return uses
+def instructions_of(module: nn.Module) -> Iterator[list[dis.Instruction]]:
+    """The bytecode of each of a module's methods, and of the functions that they name."""
+    for _, method in _methods(type(module)):
+        yield from (list(dis.get_instructions(code)) for code in _with_helpers(method, set()))
 
 
 def code_of(module: nn.Module) -> Code:

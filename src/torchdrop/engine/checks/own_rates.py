@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from torchdrop.engine.anatomy.own_noise import Meaning, RateAttribute
@@ -160,7 +161,8 @@ class OwnRates:
     def _call(
         self, patch: Patch, part: Part, progress: float, forward: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        if part in self._unconfirmed:
+        # Only a real call gives a lazy module its weights.
+        if part in self._unconfirmed and not any(map(is_lazy, part.module.parameters())):
             self._confirm(patch, part, progress, (args, kwargs))
             forward = part.module.forward  # which may now have one more wrapper
         return forward(*args, **kwargs)

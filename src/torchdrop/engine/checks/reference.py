@@ -20,8 +20,8 @@ def _is_called_by_trl() -> bool:
 class ReferenceCalls:
     """Knows the calls in training mode that a loss is measured against, and that must be dense."""
 
-    def __init__(self, view: ModelView, is_copy: bool) -> None:
-        self._model, self._is_copy = view.root.module, is_copy
+    def __init__(self, view: ModelView, is_copy_of_learner: bool) -> None:
+        self._model, self._is_copy = view.root.module, is_copy_of_learner
         modules = (part.module for part in view.parts.values())
         # peft's layers have this property. Its whole models have a method of the same name.
         layers = (m for m in modules if isinstance(getattr(m, "disable_adapters", None), bool))

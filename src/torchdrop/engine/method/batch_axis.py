@@ -191,7 +191,11 @@ class _Trace:
                 if x is main or (x.ndim > 1 and x.shape[axis] == count and not is_mask):
                     dependence.mark(x.narrow(axis, 0, 1), True)
         restore = self._patch.saving(filter(is_own_code, module.modules()))
-        statistics = [(buffer, buffer.clone()) for buffer in module.buffers()]
+        statistics = [
+            (buffer, buffer.clone())
+            for buffer in module.buffers()
+            if not nn.parameter.is_lazy(buffer)
+        ]
         following = Following(self.followers)
         with following:
             output = call()

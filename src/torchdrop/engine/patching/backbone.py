@@ -31,7 +31,7 @@ class BackboneRecording:
     def __init__(self, head: Part, unproved: list[nn.Module]) -> None:
         self.head, self._unproved = head, unproved
         self._state: Snapshot | None = None
-        self._has_side_outputs = False
+        self._has_side_outputs = self.is_replayed = False
         line = {head, *head.ancestors()}
         siblings = [c for above in head.ancestors() for c in above.children if c not in line]
         self._modules = [part.module for sibling in siblings for part in sibling.called_parts()]
@@ -47,13 +47,14 @@ class BackboneRecording:
         patch.wrap(self.head.module, self._record_features, in_backward=False)
 
     def replay(self, patch: Patch) -> bool:
-        """False if the model wrote into a recorded tensor, and would do so a second time."""
+        """Reuse the calls, if that is exact. False if the model wrote into a recorded tensor."""
         self._check()
         if self._overwritten or self._has_side_outputs:
             return self._has_side_outputs
         for module in self._modules:
             patch.wrap(module, partial(self._replay, module), in_backward=False)
         patch.wrap(self.head.module, self._replay_features, in_backward=False)
+        self.is_replayed = True
         return True
 
     @uncompiled

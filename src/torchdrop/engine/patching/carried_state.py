@@ -1,7 +1,7 @@
 """Tensors that the user's own modules carry from call to call, such as an RNN's hidden state.
 
-They are treated as BatchNorm's statistics are: one pass of a step moves them, and the others run
-on copies of what the step began with.
+They are treated as BatchNorm's statistics are: the pass whose output is returned moves them, and
+the others run on copies of what the step began with.
 """
 
 from __future__ import annotations

@@ -207,7 +207,8 @@ class Patch:
             for inner in module.modules() if isolated else ():
                 vars(inner).update({name: {} for name in torch_internals.HOOKS})
                 for name, buffer in inner.named_buffers(recurse=False):
-                    frozen.set(torch_internals.buffers_of(inner), name, buffer.clone())
+                    if not nn.parameter.is_lazy(buffer):
+                        frozen.set(torch_internals.buffers_of(inner), name, buffer.clone())
             with without_graph(), randomness.forked(module):
                 yield
         finally:

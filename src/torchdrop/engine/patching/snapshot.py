@@ -15,6 +15,8 @@ from torchdrop.engine.anatomy.origin import own_classes, package_of
 from torchdrop.engine.tensors import tensors_in
 
 _CONTAINERS = (dict, list, set, deque)
+_MOST_COPIED, _MOST_OPENED = 10_000, 100
+"""A longer container is data, such as a vocabulary or a data set, and not state."""
 _TORCHS_OWN = frozenset(name for name, v in vars(nn.Module()).items() if isinstance(v, dict | set))
 
 
@@ -50,10 +52,11 @@ class Snapshot:
             if isinstance(value, SimpleNamespace) or package_of(type(value)) in self._packages:
                 waiting.append(getattr(value, "__dict__", None))
             if isinstance(value, tuple):
-                waiting += value
+                waiting += value[:_MOST_OPENED]
             elif isinstance(value, _CONTAINERS) and id(value) not in self._copies:
-                self._copies[id(value)] = (value, copy.copy(value))
-                waiting += _items(value)
+                if len(value) <= _MOST_COPIED:
+                    self._copies[id(value)] = (value, copy.copy(value))
+                waiting += _items(value) if len(value) <= _MOST_OPENED else ()
 
     def _changed(self) -> Iterator[tuple[Any, Any]]:
         for now, before in self._copies.values():
