@@ -56,6 +56,7 @@ def apply_then_move(model, *specs, **keywords):
             parameter.mul_(0.9)
     handle = td.apply(model, *specs, **keywords)
     model.load_state_dict(weights)
+    handle.load_state_dict(handle.state_dict() | {"sites": {}})
     return handle
 
 

@@ -258,3 +258,29 @@ def test_spans_that_mostly_cut_words_are_refused_unless_read_as_written(tmp_path
     with pytest.raises(TorchdropError, match=r"4 row.*inside a word.*--as-written"):
         load_corpus(path)
     assert read(path, task="tokens", as_written=True)[0][0] == ["London", "ers", "left"]
+
+
+@pytest.mark.parametrize("spell", [repr, ",".join])
+def test_a_sentence_beside_its_parts_of_speech_and_its_tags(tmp_path, spell):
+    rows = [
+        {
+            "Sentence #": f"Sentence: {i}",
+            "Sentence": text,
+            "POS": repr(["NN"] * len(tags)),
+            "Tag": spell(tags),
+        }
+        for i, (text, tags) in enumerate(zip(TEXTS, TAGS, strict=True))
+    ]
+    assert read(write(tmp_path / "a.csv", rows)) == (WORDS, TAGS)
+
+
+def test_tags_that_are_numbers_are_refused_in_a_csv_file_too(tmp_path):
+    rows = [{"tokens": repr(words), "ner_tags": repr(list(range(len(words))))} for words in WORDS]
+    with pytest.raises(TorchdropError, match="are numbers"):
+        load_corpus(write(tmp_path / "a.csv", rows))
+
+
+def test_spans_that_were_accepted_one_by_one_are_joined(tmp_path):
+    rows = [prodigy(TEXTS[0], [span]) for span in [(4, 17, "X"), *SPANS[0]]]
+    rows[0]["answer"] = "reject"
+    assert read(write(tmp_path / "a.jsonl", rows)) == (WORDS[:1], TAGS[:1])

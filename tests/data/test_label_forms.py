@@ -42,7 +42,7 @@ def test_fasttexts_lines(tmp_path, name, line):
     "join",
     [
         *(mark.join for mark in ("|", ";", ",", ", ")),
-        lambda labels: repr(list(labels)),
+        *(lambda labels, kind=kind: repr(kind(labels)) for kind in (list, tuple, set)),
         lambda labels: " ".join(f"__label__{label}" for label in labels),
         lambda labels: json.dumps({"choices": labels}) if labels[1:] else labels[0],
     ],
@@ -68,6 +68,35 @@ def test_label_studios_full_export_of_choices(tmp_path):
     ]
     tasks.append({"data": {"text": "not labelled yet"}, "annotations": []})
     assert read(tmp_path / "a.json", json.dumps(tasks)) == ("multilabel", TEXTS, SETS)
+
+
+def test_lists_of_one_label_are_classes_and_empty_ones_are_asked_about(tmp_path):
+    path, firsts = tmp_path / "a.json", [labels[0] for labels in SETS]
+    rows = [
+        {"text": t, "accept": [x], "answer": "accept", "score": 0.5}
+        for t, x in zip(TEXTS, firsts, strict=True)
+    ]
+    assert read(path, json.dumps(rows)) == ("classification", TEXTS, firsts)
+    text = json.dumps([*rows, {"text": "not labelled", "accept": [], "answer": "accept"}])
+    with pytest.raises(TorchdropError, match=r"--task classification.*--task multilabel"):
+        read(path, text)
+    assert read(path, text, task="classification")[2] == firsts
+    assert read(path, text, task="multilabel")[2] == [*zip(firsts), ()]
+
+
+def test_each_question_of_label_studio_is_a_column(tmp_path):
+    def task(i):
+        answers = {"topic": {"choices": ["ab"[i % 2]]}, "stars": {"rating": i % 3}} if i else {}
+        result = [{"from_name": name, "value": value} for name, value in answers.items()]
+        return {"data": {"text": TEXTS[i]}, "annotations": [{"result": result}]}
+
+    text = json.dumps(list(map(task, range(5))))
+    assert read(tmp_path / "a.json", text, label="topic") == (
+        "classification",
+        TEXTS[1:5],
+        [*"baba"],
+    )
+    assert read(tmp_path / "a.json", text, label="stars")[2] == [*"1201"]
 
 
 def test_one_row_for_each_label(tmp_path):
@@ -129,7 +158,15 @@ def test_spellings_of_one_label_are_one_class_unless_read_as_written(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "split", ["un@@ usual wor@@ ds .", "▁un usual ▁wor ds ▁.", "un ##usual wor ##ds ."]
+    "split",
+    [
+        "un@@ usual wor@@ ds .",
+        "▁un usual ▁wor ds ▁.",
+        "un ##usual wor ##ds .",
+        "un\uffed usual wor \uffedds .",
+        "un usual \u0120wor ds \u0120.",
+        "un usual</w> wor ds</w> .</w>",
+    ],
 )
 def test_subwords_are_joined_for_training_scoring_and_predicting(tmp_path, split):
     for language in ("de", "en"):

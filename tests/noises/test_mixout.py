@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -68,7 +69,7 @@ def test_a_resumed_model_trains_alike_if_the_method_is_applied_before_the_weight
     td.apply(model, "mixout")
     step(model, batch)
     torch.optim.SGD(model.parameters(), 0.1).step()
-    td.apply(resumed, "mixout")
+    td.apply(resumed, "mixout:anchor=applied")
     resumed.load_state_dict(model.state_dict())
     torch.testing.assert_close(step(resumed, batch), step(model, batch), rtol=0, atol=0)
 
@@ -110,3 +111,29 @@ def test_a_handles_state_keeps_the_anchor_however_far_training_went():
     nn.init.normal_(model[0].weight)
     resumed.load_state_dict(model.state_dict())
     assert 5 < resumed(torch.eye(40)).isclose(start.T).all(1).sum() < 35
+
+
+def test_a_fine_tuned_checkpoint_may_be_a_new_start_or_a_resume_so_it_is_asked_about():
+    tuned, x = nn.Sequential(nn.Linear(40, 40)), torch.randn(4, 40)
+    model = copy.deepcopy(tuned)
+    tuned[0].weight.data += 0.01 * torch.randn(40, 40)
+    for spec in ("mixout", "mixout:anchor=loaded"):
+        td.apply(twin := copy.deepcopy(model), spec)
+        twin.load_state_dict(tuned.state_dict())
+        if spec == "mixout":
+            with pytest.raises(td.TorchdropError, match=r"anchor='applied'.*anchor='loaded'"):
+                twin(x)
+    assert_same(twin(x), tuned(x))
+
+
+def test_a_trainer_resumes_exactly_without_a_callback(tmp_path):
+    batch = families.batch("bert")
+    rows = [{name: values[i] for name, values in batch.items()} for i in range(4)]
+    args = hf.TrainingArguments(
+        tmp_path, max_steps=2, save_steps=1, learning_rate=0.01, use_cpu=True
+    )
+    models = [families.build("bert") for _ in range(2)]
+    for model, checkpoint in zip(models, (None, str(tmp_path / "checkpoint-1")), strict=True):
+        td.apply(model, "mixout")
+        hf.Trainer(model, args, train_dataset=rows).train(checkpoint)
+    assert_same(*(model.state_dict() for model in models))

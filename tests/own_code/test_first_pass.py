@@ -1,5 +1,7 @@
 """What the first real pass confirms of a model's own code: axes, rates and shapes."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchdrop as td
-from tests.helpers import assert_same, record_outputs, step
+from tests.helpers import assert_same, record_calls, record_outputs, step
 
 
 class Block(nn.Module):
@@ -245,3 +247,110 @@ def test_lazy_modules_get_their_weights_from_the_real_call():
     for _ in range(2):
         model(torch.randn(16, 4))
     assert float(seen[-1]) == pytest.approx(0.1, abs=0.01)
+
+
+class Residual(nn.Module):
+    """Its modules are defined in the given order."""
+
+    def __init__(self, order, branch, shortcut=lambda m, x: x):
+        super().__init__()
+        self.branch, self.shortcut = branch, shortcut
+        for name in order.split():
+            self.add_module(
+                name, nn.BatchNorm2d(4) if "bn" in name else nn.Conv2d(4, 4, 3, padding=1)
+            )
+
+    def forward(self, x):
+        return self.branch(self, x) + self.shortcut(self, x)
+
+
+BLOCKS = {
+    "a projection defined last": (
+        "conv1 conv2 bn1 conv3",
+        lambda m, x: m.bn1(m.conv2(m.conv1(x).relu())),
+        lambda m, x: m.conv3(x),
+    ),
+    "norms defined last": ("conv1 conv2 bn1", lambda m, x: m.conv2(m.bn1(m.conv1(x)).relu())),
+    "norms defined first": ("bn1 conv1 conv2", lambda m, x: m.bn1(m.conv2(m.conv1(x).relu()))),
+    "a gate": ("conv3 conv1 conv2", lambda m, x: m.conv3(F.silu(m.conv1(x)) * m.conv2(x))),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_drop_path_drops_the_branch_whatever_order_its_modules_were_defined_in(name, checkpoints):
+    model, x = nn.Sequential(*(Residual(*BLOCKS[name]) for _ in range(2))), torch.randn(32, 4, 3, 3)
+    block = model[0]
+    shortcut, whole = block.shortcut(block, x), block.branch(block, x)
+    outputs = record_outputs(block)
+    handle = td.apply(model, td.DropPath(0.5, by_depth=False))
+
+    def loss():
+        return sum(checkpoint(one, x, use_reentrant=False).sum() for one in model)
+
+    for _ in range(2):
+        outputs.clear()
+        (handle.loss(loss) if checkpoints else model(x).sum()).backward()
+        kept = (outputs[0] != shortcut).flatten(1).any(1)
+        assert 6 < kept.sum() < 26
+        assert_same(outputs[0], shortcut + 2 * kept[:, None, None, None] * whole)
+
+
+class ByHand(nn.Module):
+    def __init__(self, style):
+        super().__init__()
+        self.style, self.survival, self.dropout, self.gain = style, 0.8, 0.2, 0.5
+        self.settings = SimpleNamespace(share=0.2)
+        self.wide, self.out = nn.Linear(4, 2000), nn.Linear(2000, 2)
+        if style != "guarded":
+            del self.dropout
+
+    def forward(self, x):
+        h = self.wide(x) * self.gain
+        if not self.training or (self.style == "guarded" and not self.dropout):
+            return self.out(h)
+        keep = {"config": 1 - self.settings.share, "literal": 0.8}.get(self.style, self.survival)
+        if self.style == "floor":
+            return self.out(h / keep * (keep + torch.rand_like(h)).floor())
+        return self.out(h * torch.bernoulli(torch.full_like(h, keep)) / keep)
+
+
+@pytest.mark.parametrize("style", ["attribute", "config", "guarded", "floor", "literal"])
+def test_a_hand_made_mask_is_found_whatever_its_rate_is_called(style):
+    model, x, seen = ByHand(style), torch.randn(16, 4), []
+    wanted = model.eval()(x)
+    with td.apply(model.train(), "none"):
+        assert_same([model(x), model(x)], [wanted, wanted])
+    model.out.register_forward_hook(lambda m, args, y: seen.append((args[0], y)))
+    handle = td.apply(model, td.Dropout(0.4))
+    if style == "literal":
+        with pytest.raises(td.TorchdropError, match="of ByHand cannot be set"):
+            model(x)
+        return
+    for _ in range(2):
+        model(x)
+        h, y = seen[-1]
+        assert float((h == 0).float().mean()) == pytest.approx(0.4, abs=0.02)
+        assert_same(y, F.linear(h, model.out.weight, model.out.bias))
+    assert {site.kind for site in handle.sites} == {"dropout"}
+    assert (model.survival, model.gain) == (0.8, 0.5)
+
+
+@pytest.mark.parametrize("at", [0, -1])
+def test_patch_dropout_keeps_the_class_token_at_either_end(at):
+    class Vit(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.patch_embed, self.extra = nn.Conv2d(3, 8, 4, 4), nn.Parameter(torch.ones(8))
+            layers = (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True) for _ in range(2))
+            self.layers = nn.Sequential(*layers)
+
+        def forward(self, x):
+            tokens = [self.extra.expand(len(x), 1, 8), self.patch_embed(x).flatten(2).mT]
+            return self.layers(torch.cat(tokens[:: at or 1], 1))[:, at]
+
+    model = Vit()
+    calls = record_calls(model.layers[0])
+    td.apply(model, td.PatchDropout(0.5))
+    model(torch.randn(20, 3, 16, 16))
+    assert calls[-1][0].shape == (20, 9, 8) and (calls[-1][0][:, at] == 1).all()

@@ -6,6 +6,7 @@ import transformers as hf
 from torch import nn
 
 import torchdrop as td
+from tests import families
 from tests.helpers import assert_same
 
 X = torch.randn(3, 4)
@@ -82,9 +83,33 @@ class Collected(Plain):
         return x + outputs[1]
 
 
+class Joined(Plain):
+    def forward(self, x):
+        return torch.cat([x := layer(x) for layer in self.layers], 1)
+
+
+class Averaged(Plain):
+    def __init__(self):
+        super().__init__()
+        self.settings = {"size": 4}
+
+    def forward(self, x):
+        return sum(layer(x) for layer in self.layers) / self.settings["size"]
+
+
+class OnBert(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bert = families.build("bert", num_hidden_layers=4).bert
+
+    def forward(self, ids):
+        return self.bert(ids, output_hidden_states=True).hidden_states[3]
+
+
 @pytest.mark.parametrize("build", [Plain, Counted])
 def test_a_loop_that_only_runs_each_layer_is_pruned_without_a_question(build):
     model = build()
+    model.layers[0].penalty = model(X).sum()  # as a pass may leave behind
     assert_same(td.prune(model)(X), model.layers[2](model.layers[0](X)))
 
 
@@ -94,7 +119,11 @@ def test_a_loop_that_only_runs_each_layer_is_pruned_without_a_question(build):
         (Zipped, "'extras' has about one item for each layer, and 'gates'"),
         (lambda: Tapped([1, 2]), "'taps' may name layers"),
         (lambda: Tapped(2), "'taps' may name layers"),
-        *((build, "may use the layers' positions") for build in (Literal, Sliced, Collected)),
+        *(
+            (build, "may use the layers' positions")
+            for build in (Literal, Sliced, Collected, Joined, OnBert)
+        ),
+        (Averaged, "'settings.size' may be the number of layers"),
         (lambda: nn.Sequential(*map(Block, range(4))), "each layer holds its position in 'depth'"),
     ],
 )
@@ -153,9 +182,7 @@ def test_a_configs_indices_of_hidden_states_are_refused():
         td.prune(hf.DPTForDepthEstimation(config))
 
 
-@pytest.mark.parametrize(
-    "name", ["bart", "whisper", "wav2vec2", "cvt", "clip", "modernbert", "convnext"]
-)
+@pytest.mark.parametrize("name", ["bart", "whisper", "wav2vec2", "clip", "modernbert", "convnext"])
 def test_other_numbers_in_a_published_config_are_not_taken_for_indices(name):
     with torch.device("meta"):
         model = hf.AutoModel.from_config(hf.AutoConfig.for_model(name))

@@ -223,6 +223,7 @@ NOISES += ["mixout", "drophead", "unidrop", "featuredropout", "spatialdropout:ta
 
 @pytest.mark.filterwarnings("ignore::torchdrop.TorchdropWarning")
 @settings(seeded, max_examples=40)
+@example(Design(side_output="attribute"), "layerdrop:p=0.9")
 @given(
     DESIGNS,
     st.sampled_from([f"{n}{o}" for n in NOISES for o in ("", "+moredrop")] + ["moredropl"] * 4),

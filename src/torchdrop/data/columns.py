@@ -16,8 +16,6 @@ from torchdrop.errors import TorchdropError
 
 # "ticket_id", "Ticket No.", "ticketId" and "UUID", but not "paid".
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr|number|ref)\.?$)|[a-z]I[Dd]$|#$")
-_HEADINGS = ("subject", "title", "headline", "summary")
-_BODIES = ("text", "body", "description", "content", "message", "abstract", "review")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?")
 _WORD = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")
 # Codes and addresses, and what stands between the numbers of a date or a time.
@@ -135,6 +133,7 @@ def _label_by_name(table: Table, candidates: list[int]) -> int | None:
     keys = {i: name_key(table.columns[i].name) for i in candidates}
     for matches in (
         [i for i in candidates if keys[i] in names.LABELS],
+        [i for i in candidates if keys[i] == "accept" and "answer" in keys.values()],  # Prodigy's
         [
             i
             for i in candidates
@@ -152,7 +151,7 @@ def _heading_and_body(table: Table, candidates: list[int], has_label: bool) -> t
     """Return two columns such as subject and body, if the table has them beside its label."""
     headings, bodies = (
         [i for i in candidates if name_key(table.columns[i].name) in kind]
-        for kind in (_HEADINGS, _BODIES)
+        for kind in (names.HEADINGS, names.BODIES)
     )
     if len(headings) != 1 or len(bodies) != 1 or not _is_prose(table.columns[bodies[0]]):
         return ()
@@ -207,7 +206,7 @@ def holds_words(column: Column) -> bool:
 
 
 def is_named_as_text(column: Column) -> bool:
-    return name_key(column.name) in (*names.INPUTS, *_HEADINGS, *_BODIES)
+    return name_key(column.name) in (*names.INPUTS, *names.HEADINGS, *names.BODIES)
 
 
 def _varies(column: Column) -> bool:

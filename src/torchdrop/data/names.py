@@ -12,6 +12,8 @@ PAIRS = (
     ("question", "sentence"),
 )
 TEXTS = ("text", "sentence")
+HEADINGS = ("subject", "title", "headline", "summary")
+BODIES = ("text", "body", "description", "content", "message", "abstract", "review")
 IDS = ("id", "idx", "index", "unnamed:0", "indexlevel0")
 INPUTS = (*TEXTS, *(name for pair in PAIRS for name in pair))
 KNOWN = frozenset((*LABELS, *CLASSES, *TARGETS, *IDS, *INPUTS))

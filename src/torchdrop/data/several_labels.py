@@ -17,7 +17,9 @@ from torchdrop.errors import TorchdropError
 
 _IDS = re.compile(r"(0|[1-9]\d*)(, ?(0|[1-9]\d*))*")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
-_LIST = re.compile(r"""\[\s*(['"].*['"]|[\d\s,]*)\s*\]|\{\s*"choices".*\}""", re.DOTALL)
+_LIST = re.compile(
+    r"""\[\s*(['"].*['"]|[\d\s,]*)\s*\]|\{\s*"choices".*\}|[({]'[^:]*',?[)}]""", re.DOTALL
+)
 _FEWEST_TO_TELL = 10
 
 
@@ -30,6 +32,32 @@ def without_fasttext_prefix(table: Table, position: int) -> Table:
     are_single = all(len(names) == 1 for names in lists if names)
     cells = [names and names[0] for names in lists] if are_single else lists
     columns = list(table.columns)
+    columns[position] = replace(column, cells=cells)
+    return replace(table, columns=columns)
+
+
+def has_lists_of_one(table: Table, column: Column, task: str | None) -> bool:
+    """Return whether a column's lists hold one class at most, as doccano exports single labels.
+
+    Raises:
+        TorchdropError: If an empty list could be a row without a class, or one without a label.
+    """
+    lists = [cell for cell in column.cells if isinstance(cell, list | dict)]
+    if not lists or any(isinstance(cell, dict) or len(cell) > 1 for cell in lists):
+        return False
+    if task is None and not all(lists):
+        raise TorchdropError(
+            f"{table.where(list(column.cells).index([]))}: no row has several labels, and this one "
+            "has none. Pass --task classification if such rows have not been labelled, or --task "
+            "multilabel if no class fits them."
+        )
+    return True
+
+
+def without_lists_of_one(table: Table, position: int) -> Table:
+    """Put each list's only class in place of the list."""
+    column, columns = table.columns[position], list(table.columns)
+    cells = [next(iter(c), None) if isinstance(c, list) and len(c) < 2 else c for c in column.cells]
     columns[position] = replace(column, cells=cells)
     return replace(table, columns=columns)
 

@@ -306,15 +306,29 @@ class Placement:
     ) -> None:
         """Take in a functional dropout that a pass has just met, for that pass and later ones."""
         self.view.own_noise.add_observed(part, methods, elementwise)
-        known = {(site.kind, site.path) for site in self.sites}
-        again = Placement(self.view, self.noises, self.objective)
-        new = [s for s in again.sites if s.is_own_noise and (s.kind, s.path) not in known]
-        self.sites += new
-        self.set_strength(self._strength)
-        self._in_install_order[:0] = new
         interception = patch.intercept(part.module, methods=methods)
+        self.take_in(part, patch, progress)
+        if not patch.own_dropout.enabled:
+            interception.rate = 0.0
+
+    def take_in(self, part: Part, patch: Patch, progress: float) -> list[Site]:
+        """Place the noises again, now that a module has shown noise of its own.
+
+        Returns:
+            The new sites, which act in this pass already.
+        """
+        known = {(site.kind, site.path) for site in self.sites}
+        again = Placement(self.view, self.noises, self.objective).sites
+        new = [s for s in again if s.is_own_noise and (s.kind, s.path) not in known]
+        # Dropout that was added since the model seemed to have none must not stay on top of it.
+        wanted = {(site.kind, site.path) for site in again}
+        for site in self.sites:
+            if (site.kind, site.path) not in wanted:
+                site.is_withdrawn = site.fired = True
+        self.sites = [site for site in self.sites if not site.is_withdrawn] + new
+        self._in_install_order = new + [s for s in self._in_install_order if not s.is_withdrawn]
+        self.set_strength(self._strength)
         if patch.own_dropout.enabled:
             self._install(new, patch, progress, forced=True)
             self._hold_mode(patch, [part] if patch.is_forced else [], training=True)
-        else:
-            interception.rate = 0.0
+        return new

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import inspect
 import re
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from torchdrop.extend import (
@@ -18,9 +21,12 @@ from torchdrop.extend import (
     Patch,
     Rate,
     Site,
+    TorchdropError,
     tensors,
+    uncompiled,
     validate,
 )
+from torchdrop.noises.branch_ends import LayerGraph
 from torchdrop.noises.examples import ExampleSite, Layout
 from torchdrop.noises.kept_rows import KEPT_ROWS, KeptRows, obstacle
 
@@ -32,18 +38,51 @@ class _BranchSite(ExampleSite):
     Args:
         kept_rows: What runs the branch on the kept rows. Without it, the site masks.
         caching_model: A model that builds a key-value cache unless it is told not to.
+        unconfirmed: The user's own layer, until a call has shown where its branch ends.
     """
 
     kept_rows: KeptRows | None = None
     caching_model: nn.Module | None = None
+    unconfirmed: Part | None = None
 
     def install(self, patch: Patch, rate: float) -> None:
+        if self.unconfirmed is not None and self.examples is not None:
+            self.examples.watch(patch)
+            confirm = partial(self._before_layer, patch, rate)
+            patch.wrap(self.unconfirmed.module, confirm, in_backward=False, outermost=True)
+            return
         super().install(patch, rate)
         if self.kept_rows is not None and rate and self.examples and self.examples.is_first:
             self.kept_rows.install(patch, self, rate)
             if self.caching_model is not None and not patch.notes.get("without cache"):
                 patch.notes["without cache"] = True
                 patch.wrap(self.caching_model, _without_unused_cache)
+
+    def _before_layer(
+        self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self.unconfirmed is not None:
+            self._confirm(patch, rate, self.unconfirmed, args, kwargs)
+        return forward(*args, **kwargs)
+
+    @uncompiled
+    def _confirm(self, patch: Patch, rate: float, layer: Part, args: Any, kwargs: Any) -> None:
+        """Move the site to the true end of its branch, and only then put it in the patch."""
+        is_lazy = any(map(nn.parameter.is_lazy, layer.module.parameters()))
+        with patch.suspended():
+            end: Part | None = self.part
+            # A dry run may fail where hooks gather the weights, as under FSDP.
+            with suppress(Exception):
+                if not (is_lazy or torch.is_inference_mode_enabled()):
+                    end = LayerGraph(layer, patch, args, kwargs).end_for(self.part)
+            if end is None:
+                raise TorchdropError(
+                    f"DropPath took {self.path!r} for the end of a residual branch of "
+                    f"{layer.class_name}, which it is not. Name the module whose output is added "
+                    "to the shortcut, with target=."
+                )
+            self.part, self.unconfirmed = end, None
+            patch.wrap(end.module, partial(self.call, patch, rate))
 
     def drop_examples(self, x: Tensor, p: float, patch: Patch) -> Tensor:
         call = self.kept_rows and self.kept_rows.call
@@ -141,6 +180,7 @@ class DropPath(Noise):
         layout, caching_model = Layout(), _caching_model(model)
         kept_rows = KeptRows(layer, trusts_hooks=bool(model.shortcuts))
         own = [part for part in layer.part.walk() if _is_drop_path(part)]
+        is_guess = self.target is None and any(part.is_own_code for part in layer.part.walk())
         sites: list[Site] = []
         for part in own or layer.branch_outputs:
             why = self._why_masked(model, layer, part)
@@ -154,6 +194,7 @@ class DropPath(Noise):
                 examples=BatchAxis(model, part, "DropPath", self.batch_axis),
                 kept_rows=None if why else kept_rows,
                 caching_model=caching_model,
+                unconfirmed=layer.part if is_guess and not own else None,
             )
             sites.append(site)
         return sites

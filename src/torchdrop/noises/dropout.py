@@ -61,7 +61,7 @@ class _HiddenSite(Site):
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         def drop(x: Any) -> Any:
-            if isinstance(x, Tensor) and x.is_floating_point():
+            if isinstance(x, Tensor) and x.is_floating_point() and not self.is_withdrawn:
                 self.fired = True
                 return patch.dropout(x, rate)
             if type(x) is dict:

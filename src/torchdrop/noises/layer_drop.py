@@ -75,6 +75,12 @@ def _is_same(output: Any, argument: Any) -> bool:
 
 class _LayerSite(Site):
     _form: _OutputForm | None = None
+    _keeps_values = False
+    """Whether a call stores a tensor, which would be an earlier step's if the layer did not run."""
+
+    def _stored(self) -> dict[int, Tensor]:
+        own = (vars(part.module).values() for part in self.part.walk() if part.is_own_code)
+        return {id(x): x for values in own for x in values if isinstance(x, Tensor)}
 
     def prepare(self, patch: Patch) -> None:
         # A skipped layer fills no cache, so none is built unless the caller asks for one. Dense
@@ -123,10 +129,12 @@ class _LayerSite(Site):
         self.fired = True
         key, hidden = found
         observed = self._is_observed(patch, args, kwargs)
+        stored = self._stored() if self._form is None else None
         if self._form is None and skip and not observed:
             trial_args, trial_kwargs = tensors.with_input(args, kwargs, key, hidden.clone())
             with patch.dry_run(self.part.module):  # only to learn what the layer returns
                 self._learn(forward(*trial_args, **trial_kwargs), trial_args, trial_kwargs)
+                observed = self._keeps_values = bool(self._stored().keys() - (stored or {}).keys())
         form = self._form
         if skip and not observed and form and form.same_shape and form.extras is not None:
             arguments = dict(enumerate(args)) | kwargs
@@ -135,6 +143,8 @@ class _LayerSite(Site):
             return kept if form.container is None else form.container([kept, *extras])
         kept = self._bypass(hidden, args, kwargs) if skip else hidden
         output = forward(*args, **kwargs)
+        if stored is not None:
+            self._keeps_values = bool(self._stored().keys() - stored.keys())
         form = self._form or self._learn(output, args, kwargs)
         return tensors.map_output(lambda _: kept, output) if skip and form.same_shape else output
 
@@ -144,8 +154,8 @@ class _LayerSite(Site):
         return _Bypass.apply(hidden, *(x for x in unused if x.requires_grad))
 
     def _is_observed(self, patch: Patch, args: Any, kwargs: Any) -> bool:
-        """Whether the layer must run even when skipped, to fill a cache or a list of outputs."""
-        if any(
+        """Whether the layer must run even when skipped, to fill a cache or other outputs."""
+        if self._keeps_values or any(
             tensors.is_cache(value) or type(value) is dict for value in (*args, *kwargs.values())
         ):
             return True

@@ -33,13 +33,13 @@ _EXTRA_TOKENS = r"(^|\.)(cls|class|dist|reg|register)(_tokens?|_embedding)?$"
 _WAY_OUT = "TokenDropout zeroes patches, and leaves them in place."
 
 
-def keep_patches(x: Tensor, extra: int, p: float) -> Tensor:
-    """Keep the first ``extra`` tokens, and in each row a random ``1 - p`` of the others."""
-    patches = x.shape[1] - extra
+def keep_patches(x: Tensor, extra: int, p: float, trailing: int = 0) -> Tensor:
+    """Keep ``extra`` tokens at the start, some at the end, and a random ``1 - p`` of the others."""
+    patches = x.shape[1] - extra - trailing
     count = max(1, round(patches * (1 - p)))
     chosen = torch.rand(len(x), patches, device=x.device).topk(count).indices.sort().values
-    first = torch.arange(extra, device=x.device).expand(len(x), -1)
-    index = torch.cat([first, chosen + extra], dim=1)
+    places = torch.arange(x.shape[1], device=x.device).expand(len(x), -1)
+    index = torch.cat([places[:, :extra], chosen + extra, places[:, extra + patches :]], dim=1)
     return x.gather(1, index[..., None].expand(-1, -1, x.shape[2]))
 
 
@@ -76,6 +76,7 @@ class _PatchSite(Site):
     _extra: int | None = None
     _patches: int = 0
     _width: int = 0
+    _trailing: int = 0
 
     acts_at_zero = True
 
@@ -134,6 +135,13 @@ class _PatchSite(Site):
         is_hidden = len(wanted) == 3 and wanted[2] == self._width
         return got == wanted or (is_hidden and len(got) == 3 and got[::2] == wanted[::2])
 
+    def _find_extra_tokens(self, is_patch: list[bool]) -> None:
+        """Class and register tokens are those that do not depend on the image."""
+        if any(is_patch) and not all(is_patch):
+            self._extra, self._trailing = is_patch.index(True), is_patch[::-1].index(True)
+            if self._extra + self._trailing < is_patch.count(False):
+                raise _needs_grid(f"{self.path!r} has other tokens between them")
+
     def _count_patches(self, embedding: Part, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         output = forward(*args, **kwargs)
         is_map = embedding.is_convolution
@@ -154,10 +162,12 @@ class _PatchSite(Site):
             other is not given and other.ndim > 1 for other in tensors.tensors_in([args, kwargs])
         ):
             raise _needs_grid(f"{self.path!r} also takes a mask or positions for all of them")
+        if (reached := self.examples.from_input(given, patch)) is not None:
+            self._find_extra_tokens(reached.any(2).any(int(is_turned)).tolist())
         if self._extra is None:
             self._extra = x.shape[1] - self._patches
         self.fired, self._width = True, x.shape[2]
-        x = keep_patches(x, self._extra, rate)
+        x = keep_patches(x, self._extra, rate, self._trailing)
         args, kwargs = tensors.with_input(args, kwargs, key, x.transpose(0, 1) if is_turned else x)
         return forward(*args, **kwargs)
 

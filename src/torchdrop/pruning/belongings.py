@@ -16,7 +16,7 @@ from torchdrop.engine.anatomy.code import code_of
 from torchdrop.engine.anatomy.parts import CONTAINERS, Part
 from torchdrop.engine.torch_internals import buffers_of, children_of, parameters_of
 from torchdrop.errors import TorchdropError, suggest
-from torchdrop.pruning.positions import is_used_as_index, uses_positions
+from torchdrop.pruning.positions import is_used_as_index, names_beside, uses_positions
 
 
 class Stack(NamedTuple):
@@ -119,8 +119,23 @@ def suspects(stack: Stack, mended: set[tuple[int, str]]) -> list[str]:
     for holder in stack.part.ancestors():
         if holder.is_own_code and uses_positions(holder.module, stack.part.name):
             found.append(f"the code of {holder.class_name} may use the layers' positions")
+        if holder.is_own_code:
+            counts = _stale_counts(holder, stack, mended)
+            found += [f"{path!r} may be the number of layers" for path in counts]
     found += [f"each layer holds its position in {name!r}" for name in _own_positions(stack)]
     return found
+
+
+def _stale_counts(part: Part, stack: Stack, mended: set[tuple[int, str]]) -> Iterator[str]:
+    """The numbers that equal a stack's length, and are read in the code that runs it."""
+    names = names_beside(part.module, stack.part.name)
+    inner = {f"{k}.": v for k, v in vars(part.module).items() if k in names}
+    for prefix, holder in {"": part.module, **inner}.items():
+        values = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+        for name in names & values.keys():
+            is_count = type(values[name]) is int and values[name] == stack.length
+            if is_count and (id(holder), name) not in mended:
+                yield part.path_to(f"{prefix}{name}")
 
 
 def _own_positions(stack: Stack) -> dict[str, list[nn.Module]]:

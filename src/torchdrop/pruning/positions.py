@@ -45,7 +45,20 @@ def is_used_as_index(module: nn.Module, attribute: str) -> bool:
 
 def uses_positions(module: nn.Module, stack: str) -> bool:
     """Whether the code does more with a list of layers than run each in turn."""
-    return any(_uses_positions(code, stack) for code in instructions_of(module))
+    codes = list(instructions_of(module))
+    # A Hugging Face model returns each layer's output there.
+    reads_outputs = any(
+        op.argval == "hidden_states" and op.opname in ("LOAD_ATTR", "LOAD_CONST")
+        for code in codes
+        for op in code
+    )
+    return reads_outputs or any(_uses_positions(code, stack) for code in codes)
+
+
+def names_beside(module: nn.Module, stack: str) -> set[object]:
+    """The attributes and keys that the methods which use the stack read."""
+    codes = (code for code in instructions_of(module) if any(_loads(op, stack) for op in code))
+    return {op.argval for code in codes for op in code if isinstance(op.argval, str)}
 
 
 def _uses_positions(code: list[Instruction], stack: str) -> bool:
@@ -57,6 +70,13 @@ def _uses_positions(code: list[Instruction], stack: str) -> bool:
     outputs = {
         name for op, after, _ in triples if after.argval == "append" for name in _variables(op)
     }
+    is_collecting = outputs or any(
+        "listcomp" in op.argrepr or op.opname == "LIST_APPEND" for op in code
+    )
+    if is_collecting and any(
+        op.argval in ("cat", "concat", "concatenate", "hstack") for op in code
+    ):
+        return True
     for op, after, last in triples:
         if (
             outputs.intersection(_variables(op))

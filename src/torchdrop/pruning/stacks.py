@@ -18,6 +18,7 @@ from torchdrop.engine.anatomy.parts import Part, named
 from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.handle import handles_in
 from torchdrop.engine.method import validate
+from torchdrop.engine.tensors import tensors_in
 from torchdrop.engine.torch_internals import children_of
 from torchdrop.errors import TorchdropError
 from torchdrop.pruning.belongings import Stack, suspects, take_along
@@ -57,7 +58,9 @@ def prune(model: _Model, keep: float = 0.5, *, along: str | Sequence[str] | None
             "prune needs a plain model, and this one has peft adapters. Call handle.remove() and "
             "model.merge_and_unload() first."
         )
-    pruned: Any = copy.deepcopy(original)
+    # Tensors that a module keeps from its last pass are in a graph, which cannot be copied.
+    kept = tensors_in([vars(module) for module in original.modules()])
+    pruned: Any = copy.deepcopy(original, {id(x): x.detach().clone() for x in kept if x.grad_fn})
     for handle in handles_in(pruned):
         handle.remove()
     view = ModelView(pruned)

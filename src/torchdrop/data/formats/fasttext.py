@@ -52,7 +52,8 @@ def table_of_lines(path: Path, text: str, notes: list[str]) -> Table:
     # fastText's own scripts leave the comma of the CSV file that they convert.
     texts = [clean(_LABEL.sub("", line).strip().removeprefix(", ")) for _, line in rows]
     columns = [Column("label", labels), Column("text", texts)]
-    return Table(path, columns, [number for number, _ in rows], notes=notes)
+    numbers = [number for number, _ in rows]
+    return Table(path, columns, numbers, notes=notes, extent=range(1, numbers[-1] + 1))
 
 
 def label_names(cell: object) -> list[str] | None:

@@ -43,17 +43,17 @@ def read_jsonl(
     holds_rows = holds_rows and not label_studio.is_task(values[0][1])
     if holds_rows and (inner := _rows_within(path, values[0][1], expected)) is not None:
         values = list(enumerate(inner, 1))
-    for number, record in values:
+    flat = label_studio.flattened([record for _, record in values])
+    for (number, _), record in zip(values, flat, strict=True):
         if not isinstance(record, dict):
             raise TorchdropError(
                 f'{path}, row {number}: expected an object such as {{"text": ..., "label": ...}}.'
             )
-        row = label_studio.as_row(record) if label_studio.is_task(record) else record
         cells = {
             spellings.setdefault(name_key(name), name.strip()): _cell(value, trim)
-            for name, value in row.items()
+            for name, value in record.items()
         }
-        if len(cells) < len(row):
+        if len(cells) < len(record):
             raise TorchdropError(
                 f"{path}, row {number}: two of its keys differ only in case or spacing: "
                 f"{', '.join(map(repr, record))}. Rename one."
@@ -61,7 +61,7 @@ def read_jsonl(
         for name, cell in cells.items():
             present.setdefault(name, {})[len(records)] = cell
         numbers.append(number)
-        records.append(row)
+        records.append(record)
     columns = [_column(name, cells, len(records)) for name, cells in present.items()]
     return Table(path, columns, numbers, notes=notes, as_written=partial(_as_written, records))
 

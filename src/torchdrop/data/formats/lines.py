@@ -53,6 +53,7 @@ def read_table_or_lines(path: Path, expected: Collection[str], is_txt: bool) -> 
         return read_plain_lines(path, expected)
     top = [name_key(line.strip('" ')) for line in lines[: 1 if is_plain else MAX_TITLE_ROWS]]
     header_line = next((n for n, key in enumerate(top, 1) if key in text_names), 0)
+    header_line = header_line or int(top[0] in (*names.HEADINGS, *names.BODIES))
     if not header_line:
         table = table_from_rows(path, split_rows(path, text), expected, [*notes], labelled=False)
         if _has_several_columns(table, lines, text_names, notes):

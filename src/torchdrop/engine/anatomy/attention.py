@@ -15,7 +15,7 @@ _QKV = (
     rf"^((to|w|lin|linear|proj|projection|fc)_?)?({_ONE}_?){{1,3}}"
     r"(_?(b_)?(proj|projection|lin|linear|layer|head|attn|net|w))?$|^(c_attn|in_proj)$"
 )
-_OUTPUT = r"^(w_?o|o|o_proj|c_proj|proj|projection|dense|to_out|fc|post_proj)(\.|$)|out"
+_OUTPUT = r"^(w_?o|o|o_proj|c_proj|proj|projection|dense|to_out|fc|post_proj)(\.|$)|(?<!r)out"
 
 
 @dataclass(frozen=True)

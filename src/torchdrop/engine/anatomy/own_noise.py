@@ -16,6 +16,7 @@ from torchdrop.engine.torch_internals import DropoutModule, buffers_of, paramete
 _RATE = r"drop|mask_\w*prob|jitter"
 _STRUCTURAL = r"layer_?drop|path|block|connect|patch|token|jitter|mask|depth|\dd$|feature"
 _DRAWS = r"\b(bernoulli|rand|normal_|uniform_)"
+MASK_DRAWS = frozenset({"bernoulli", "bernoulli_", "Bernoulli", "rand", "rand_like", "uniform_"})
 _NOISE_CLASS = r"drop|stochastic|noise|rrelu|masking"
 
 
@@ -84,6 +85,20 @@ def _rate_attributes(part: Part) -> Iterator[RateAttribute]:
             if _is_rate(value) and key in names and not copied and named(_RATE, key):
                 structural = named(_STRUCTURAL, f"{key} {part.class_name if is_noise else ''}")
                 yield RateAttribute(part, part.path_to(prefix + key), owner, key, not structural)
+
+
+def possible_rates(part: Part) -> list[RateAttribute]:
+    """The numbers from 0 to 1 that a module's code reads, whatever their names."""
+    names, own = code_of(part.module).names, vars(part.module)
+    holders = {f"{name}.": value for name, value in own.items() if name in names} | {
+        "": part.module
+    }
+    return [
+        RateAttribute(part, part.path_to(prefix + name), owner, name, True, Meaning.NO_RATE)
+        for prefix, owner in holders.items()
+        for name, value in getattr(owner, "__dict__", {}).items()
+        if name in names and type(value) is float and 0 <= value <= 1
+    ]
 
 
 def _is_placeholder(part: Part) -> bool:
@@ -158,6 +173,12 @@ class OwnNoise:
                 parts.append(part)
         if elementwise:
             self.hard_coded_elementwise.append(part)
+
+    def add_rate(self, rate: RateAttribute) -> None:
+        """Add an attribute that a dry run has shown to be the rate of a hand-made dropout."""
+        self.rates.append(rate)
+        if rate.part not in self.readers:
+            self.readers.append(rate.part)
 
     @property
     def is_active(self) -> bool:

@@ -13,15 +13,13 @@ from itertools import product
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import is_lazy
-from torch.overrides import TorchFunctionMode
 
-from torchdrop.engine.anatomy.own_noise import Meaning, RateAttribute
+from torchdrop.engine.anatomy.own_noise import MASK_DRAWS, Meaning, RateAttribute, possible_rates
 from torchdrop.engine.anatomy.parts import Part
+from torchdrop.engine.checks.noise_calls import NoiseCalls
 from torchdrop.engine.patching import randomness
-from torchdrop.engine.patching.intercept import DROPOUTS, ELEMENTWISE_DROPOUTS, sdpa_arguments
 from torchdrop.engine.patching.patch import Patch
 from torchdrop.engine.placement import Placement
 from torchdrop.engine.tensors import tensors_in
@@ -32,30 +30,6 @@ _Values = dict[RateAttribute, float]
 _MOST_RUNS = 27
 
 
-class _WithoutDropout(TorchFunctionMode):
-    """Skips torch's dropouts, and keeps the rates that they were called with."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rates: set[tuple[float, bool]] = set()
-        """Each rate, and whether it was that of element-wise dropout."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func in DROPOUTS:
-            p = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
-            is_on = args[2] if len(args) > 2 else kwargs.get("training", kwargs.get("train", True))
-            if is_on and p:
-                self.rates.add((float(p), func in ELEMENTWISE_DROPOUTS))
-            return args[0]
-        if func is F.scaled_dot_product_attention:
-            call = sdpa_arguments(args, kwargs)
-            if p := call.pop("dropout_p", 0):
-                self.rates.add((float(p), True))
-            return func(**call)
-        return func(*args, **kwargs)
-
-
 class _Experiment:
     """Dry runs of one module on one input, with the modules inside it in eval mode.
 
@@ -63,16 +37,17 @@ class _Experiment:
         drew: Whether the latest run drew random numbers.
         draws_when_off: Whether the module draws them at a rate of 0 too, to no effect.
         unexplained: The calls of torch's dropouts whose rate was no attribute's.
+        has_fixed_mask: Whether it draws a dropout mask by hand, at a rate that is no attribute's.
     """
 
     def __init__(self, patch: Patch, part: Part, arguments: Any) -> None:
         self._patch, self._module, self._arguments = patch, part.module, arguments
-        self.drew, self.draws_when_off = False, False
+        self.drew = self.draws_when_off = self.has_fixed_mask = False
         self.unexplained: set[tuple[float, bool]] = set()
 
-    def run(self, values: _Values, training: bool = True) -> tuple[Tensor | None, Any]:
-        """Return the main output, or None after an error, and the rates given to torch."""
-        module, mode = self._module, _WithoutDropout()
+    def run(self, values: _Values, training: bool = True) -> tuple[Tensor | None, NoiseCalls]:
+        """Return the main output, or None after an error, and the noise that was asked for."""
+        module, mode = self._module, NoiseCalls()
         before = {rate: rate.value for rate in values}
         with self._patch.dry_run(module, isolated=True):
             args, kwargs = map_tensors(Tensor.clone, self._arguments)
@@ -90,25 +65,40 @@ class _Experiment:
             self.drew = randomness.drew_since(module, states)
         is_random = self.drew and not training
         floats = [x for x in outputs if x.is_floating_point() and not is_random]
-        return next(iter(floats), None), mode.rates
+        return next(iter(floats), None), mode
 
-    def meanings(self, rates: list[RateAttribute]) -> Iterator[tuple[RateAttribute, Meaning]]:
-        """Tell each attribute's meaning by the rate that torch gets, or else by the output."""
-        tried = {rate: 0.1 + index / 71 for index, rate in enumerate(rates)}
-        self.unexplained = self.run(tried)[1]
-        left = []
-        for rate, value in tried.items():
-            for meaning, p in ((Meaning.DROP, value), (Meaning.KEEP, 1 - value)):
-                if calls := {call for call in self.unexplained if math.isclose(call[0], p)}:
-                    self.unexplained -= calls
+    def meanings(
+        self, rates: list[RateAttribute], unnamed: list[RateAttribute]
+    ) -> Iterator[tuple[RateAttribute, Meaning]]:
+        """Tell each attribute's meaning by the rate that torch gets, or else by the output.
+
+        Of the ``unnamed`` ones, only those count that go into a hand-made mask.
+        """
+        tried = {rate: 0.1 + index / 71 for index, rate in enumerate([*rates, *unnamed])}
+        calls = self.run(tried)[1]
+        self.unexplained, left = calls.rates, []
+
+        def sets(rate: RateAttribute, mask: set[float]) -> bool:
+            return any(math.isclose(min(n, 1 - n), tried[rate], rel_tol=0.01) for n in mask)
+
+        self.has_fixed_mask = any(not any(sets(r, mask) for r in tried) for mask in calls.masks)
+        for rate in rates:
+            for meaning, p in ((Meaning.DROP, tried[rate]), (Meaning.KEEP, 1 - tried[rate])):
+                if found := {call for call in self.unexplained if math.isclose(call[0], p)}:
+                    self.unexplained -= found
                     yield rate, meaning
                     break
             else:
                 left.append(rate)
+        found_by_mask = [rate for rate in unnamed if any(sets(rate, mask) for mask in calls.masks)]
+        # Apart, since a named attribute may only guard the mask, as in `if self.p > 0`.
+        if found_by_mask:
+            guards = {rate: rate.value or 0.5 for rate in left}
+            yield from zip(found_by_mask, self._by_output(found_by_mask, guards), strict=True)
         if left:
-            yield from zip(left, self._by_output(left), strict=True)
+            yield from zip(left, self._by_output(left, {}), strict=True)
 
-    def _by_output(self, rates: list[RateAttribute]) -> tuple[Meaning, ...]:
+    def _by_output(self, rates: list[RateAttribute], others: _Values) -> tuple[Meaning, ...]:
         """The first meanings under which a rate of 0 gives the output of eval mode."""
         wanted, _ = self.run({}, training=False)
         real, _ = self.run({})
@@ -118,7 +108,9 @@ class _Experiment:
         ranked = sorted(choices, key=lambda meanings: -meanings.count(Meaning.DROP))
         for meanings in ranked[:_MOST_RUNS]:
             pairs = zip(rates, meanings, strict=True)
-            got, _ = self.run({rate: meaning.stored(0.0, rate.value) for rate, meaning in pairs})
+            got, _ = self.run(
+                others | {rate: meaning.stored(0.0, rate.value) for rate, meaning in pairs}
+            )
             if got is None:
                 continue
             if wanted is None or wanted.shape != real.shape:  # eval mode does something else
@@ -147,14 +139,20 @@ class OwnRates:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._unconfirmed: dict[Part, list[RateAttribute]] = {}
-        for rate in placement.view.rates:
-            if rate.part.is_own_code:
-                self._unconfirmed.setdefault(rate.part, []).append(rate)
+        for part in placement.view.root.walk():
+            rates = (
+                [rate for rate in placement.view.rates if rate.part is part]
+                if part.is_own_code
+                else []
+            )
+            if rates or (part.is_own_code and any(map(part.mentions, MASK_DRAWS))):
+                self._unconfirmed[part] = rates
 
     def watch(self, patch: Patch, progress: float) -> None:
-        """Have a pass confirm the attributes that it sets. Call it before the patch is active."""
-        for part, rates in self._unconfirmed.items():
-            if not patch.rates.keys().isdisjoint(rates):
+        """Have a pass confirm the attributes that it may set, before its patch is active."""
+        sets_rates = self._placement.sites or not patch.own_dropout.enabled
+        for part, rates in self._unconfirmed.items() if sets_rates else ():
+            if not rates or not patch.rates.keys().isdisjoint(rates):
                 call = partial(self._call, patch, part, progress)
                 patch.wrap(part.module, call, in_backward=False, outermost=True)
 
@@ -170,11 +168,28 @@ class OwnRates:
     @uncompiled
     def _confirm(self, patch: Patch, part: Part, progress: float, arguments: Any) -> None:
         rates, own = self._unconfirmed[part], self._placement.view.own_noise
-        experiment = _Experiment(patch, part, arguments)
+        experiment, named = (
+            _Experiment(patch, part, arguments),
+            {(id(r.owner), r.name) for r in own.rates},
+        )
         with patch.suspended():
-            for rate, meaning in experiment.meanings(rates):
+            possible = possible_rates(part) if any(map(part.mentions, MASK_DRAWS)) else []
+            unnamed = [rate for rate in possible if (id(rate.owner), rate.name) not in named]
+            for rate, meaning in list(experiment.meanings(rates, unnamed)):
                 rate.meaning = meaning
             own.draws_when_off |= experiment.draws_when_off
+            found = [rate for rate in unnamed if rate.meaning is not Meaning.NO_RATE]
+            if experiment.has_fixed_mask:  # only the module's mode turns that off
+                found.append(
+                    RateAttribute(part, part.path, part.module, "training", True, Meaning.UNKNOWN)
+                )
+            for rate in found:
+                own.add_rate(rate)
+                if not patch.own_dropout.enabled:
+                    patch.set_rate(rate, 0.0)
+            if found:
+                rates += found
+                self._placement.take_in(part, patch, progress)
             # The module computes a rate from its attribute, so the call itself must be changed.
             if experiment.unexplained and part not in own.hard_coded:
                 elementwise = any(is_plain for _, is_plain in experiment.unexplained)
@@ -182,9 +197,9 @@ class OwnRates:
         for rate in rates:
             if rate.meaning is Meaning.UNKNOWN and patch.rates.get(rate):
                 raise TorchdropError(
-                    f"The rate {rate.path!r} of {self._placement.view.name} cannot be set: at "
-                    f"neither 0 nor 1 does {part.class_name} give its output of eval mode, so it "
-                    "is not the probability of an ordinary dropout. Leave that module out with "
+                    f"The rate of the dropout at {rate.path or part.class_name!r} of "
+                    f"{self._placement.view.name} cannot be set: no attribute of {part.class_name} "
+                    "acts as the probability of an ordinary dropout. Leave that module out with "
                     "exclude= or target=, or give it an nn.Dropout."
                 )
         del self._unconfirmed[part]

@@ -123,6 +123,12 @@ class BatchAxis:
         sizes = (-1, self._count) if shares else (self._count, -1)
         return x.unflatten(axis, sizes), axis + shares
 
+    def from_input(self, x: Tensor, patch: Patch) -> Tensor | None:
+        """In the pass that shows the layout, after ``split``: what the first example reaches."""
+        trace = patch.notes.get("batch axes")
+        dependence = trace and trace.followers.get(self._input_axis)
+        return dependence.of(x) if dependence else None
+
     def refusal(self, x: Tensor, cause: str) -> TorchdropError:
         return TorchdropError(
             f"{self.noise} cannot tell on which axis the examples lie at {self.part.path!r} in "

@@ -45,6 +45,7 @@ class Site:
         acts_at_zero: Whether the site is installed at rate 0 too, to replace the model's noise.
         is_own_noise: Whether the site only sets the rate of the model's own dropout. Such a site
             need not set ``fired``, and gives way to a more specific one.
+        is_withdrawn: Set if the pass under way has shown that the noise does not want the site.
     """
 
     kind: str
@@ -62,8 +63,7 @@ class Site:
     fired: bool = field(default=False, init=False)
     memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
-    acts_at_zero = False
-    is_own_noise = False
+    acts_at_zero = is_own_noise = is_withdrawn = False
 
     @property
     def path(self) -> str:

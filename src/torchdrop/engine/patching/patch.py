@@ -245,8 +245,9 @@ class Patch:
         for store, key, value in self._values:
             changes.set(store, key, value)
         for own, rate in self.rates.items():
-            changes.set(vars(own.owner), own.name, own.meaning.stored(rate, own.value))
-            if own.meaning is Meaning.UNKNOWN and not rate:
+            if own.meaning is not Meaning.UNKNOWN:
+                changes.set(vars(own.owner), own.name, own.meaning.stored(rate, own.value))
+            elif not rate:
                 changes.set(vars(own.part.module), "training", False)
         for module, name, wrapper, always, _ in sorted(self._wrappers, key=lambda w: w.outermost):
             if always or not in_backward:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby, islice, pairwise
 from typing import Any
@@ -41,7 +41,11 @@ def _are_tags(items: Sequence[Any]) -> bool:
 
 def _items(cell: Any) -> list[Any]:
     found = as_list(cell)
-    return found if found is not None else cell.split() if isinstance(cell, str) else [cell]
+    return found if found is not None else _split_tags(cell) if isinstance(cell, str) else [cell]
+
+
+def _split_tags(cell: str) -> list[str]:
+    return cell.replace(",", " ").split()
 
 
 def _holds_tags(column: Column) -> bool:
@@ -73,6 +77,10 @@ def holds_entities(table: Table, label: str | None) -> bool:
     columns = [table.columns[i] for i in chosen]
     if any(spans.holds_spans(column) or _holds_tags(column) for column in columns):
         return True
+    listed = _named(table, WORD_NAMES, every)
+    if listed is not None and as_list(next(table.columns[listed].filled(), None)):
+        others = (column for column in columns if column is not table.columns[listed])
+        return any(_are_alike_in_length(table.columns[listed], column) for column in others)
     # Plain tags, such as PER, look like any classes but for the many words outside an entity.
     words = _named(table, (*WORD_NAMES, *names.TEXTS), every)
     has_words = words is not None and _holds_single_words(table.columns[words])
@@ -131,16 +139,25 @@ def _as_text(item: Any) -> Any:
 def _with_split_words(table: Table, text: str | None) -> Table:
     """Split tags and words at their spaces, where a row has a text of each."""
 
-    def split(column: Column) -> Column:
-        cells = [cell.split() if isinstance(cell, str) else cell for cell in column.cells]
-        return replace(column, cells=cells)
+    def split(column: Column, at_marks: Callable[[str], list[str]]) -> Column:
+        return replace(column, cells=[at_marks(c) if type(c) is str else c for c in column.cells])
 
-    columns = [split(column) if _holds_tags(column) else column for column in table.columns]
+    columns = [split(c, _split_tags) if _holds_tags(c) else c for c in table.columns]
     lists = [i for i, c in enumerate(columns) if isinstance(next(c.filled(), None), list)]
     words = table.find(text) if text else _text_column(table, lists)
-    if words is not None and (text or all(_holds_tags(columns[i]) for i in lists)) and lists:
-        columns[words] = split(columns[words])
+    if words is not None and lists and (text or _named(table, WORD_NAMES, lists) is None):
+        found = split(columns[words], str.split)
+        # Beside a list of parts of speech, the text holds the words if it has one for each tag.
+        is_needed = text or all(_holds_tags(columns[i]) for i in lists)
+        if is_needed or _are_alike_in_length(found, columns[lists[-1]]):
+            columns[words] = found
     return replace(table, columns=columns)
+
+
+def _are_alike_in_length(first: Column, second: Column) -> bool:
+    pairs = zip(*(islice(column.cells, _SAMPLE_CELLS) for column in (first, second)), strict=True)
+    lengths = [(len(as_list(a) or ()), len(as_list(b) or ())) for a, b in pairs]
+    return sum(a == b > 0 for a, b in lengths) > 0.9 * len(lengths)
 
 
 def _text_column(table: Table, taken: Sequence[int]) -> int | None:

@@ -141,6 +141,17 @@ def _says(span: Span, text: str) -> bool:
     return said == found
 
 
+def _join_accepted(table: Table, rows: dict[int, _Row]) -> None:
+    """Give a text all its accepted spans, where Prodigy has asked about each in its own row."""
+    answers = next((c.cells for c in table.columns if name_key(c.name) == "answer"), None)
+    if answers is None or any(len(found) != 1 for _, found in rows.values()):
+        return
+    firsts: dict[str, int] = {}
+    for row in [row for row in rows if answers[row] == "accept"]:
+        if (first := firsts.setdefault(rows[row][0], row)) != row:
+            rows[first][1].extend(rows.pop(row)[1])
+
+
 def as_words_and_tags(
     table: Table, texts: Sequence[Any], spans: int, as_written: bool
 ) -> tuple[Column, Column]:
@@ -163,6 +174,7 @@ def as_words_and_tags(
             and (found is not None or any(cells[row] for cells in seen))
         ):
             rows[row] = (text, found or [])
+    _join_accepted(table, rows)
     words: list[Any] = [None] * len(table)
     tags: list[Any] = [None] * len(table)
     cut = []

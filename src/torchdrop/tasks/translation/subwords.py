@@ -6,6 +6,14 @@ import re
 from collections.abc import Callable, Sequence
 
 _Join = Callable[[str], str]
+
+
+def _from_bytes(text: str) -> str:
+    from tokenizers.decoders import ByteLevel
+
+    return ByteLevel().decode(text.split()).strip()
+
+
 # The sign of each tool, the share of lines that must have it, and what undoes it.
 _SCHEMES: dict[str, tuple[re.Pattern[str], float, _Join]] = {
     "@@": (re.compile(r"[^\s@]@@ \S"), 0.01, lambda text: re.sub(r"@@( |$)", "", text)),
@@ -13,6 +21,13 @@ _SCHEMES: dict[str, tuple[re.Pattern[str], float, _Join]] = {
         re.compile(r"^\u2581"),
         0.5,
         lambda text: text.replace(" ", "").replace("\u2581", " ").strip(),
+    ),
+    "\uffed": (re.compile("\uffed"), 0.01, lambda text: re.sub(" ?\uffed ?", "", text)),
+    "\u0120": (re.compile(" \u0120"), 0.5, _from_bytes),
+    "</w>": (
+        re.compile("</w>$"),
+        0.5,
+        lambda text: text.replace(" ", "").replace("</w>", " ").strip(),
     ),
     "##": (re.compile(r"\w ##\w"), 0.05, lambda text: re.sub(r" ##(?=\S)", "", text)),
 }

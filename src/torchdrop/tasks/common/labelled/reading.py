@@ -30,6 +30,11 @@ def read_labelled(source: DataSource) -> Corpus:
     images = holds_images(inputs[0])
     if images and len(inputs) > 1:
         raise TorchdropError("Images cannot be paired with a second column: pass --text once.")
+    may_be_single = kind is not MULTILABEL and not (flag_columns or source.as_written)
+    are_single = may_be_single and several_labels.has_lists_of_one(first, target, source.task)
+    if are_single:
+        first = several_labels.without_lists_of_one(first, roles.label)
+        target = first.columns[roles.label]
     if tags.holds_lists(target) or source.label_separator:
         if kind not in (None, MULTILABEL):
             raise TorchdropError(
@@ -47,6 +52,9 @@ def read_labelled(source: DataSource) -> Corpus:
             table = tags.join_flags(table, flag_columns, target.class_names or ())
         places.append(match_roles(table, first, roles))
         table = _with_plain_labels(table, places[-1].label, source)
+        table = (
+            several_labels.without_lists_of_one(table, places[-1].label) if are_single else table
+        )
         tables.append(with_image_files(table, places[-1].inputs) if images else table)
     if kind is MULTILABEL:
         labelled = [(t, p.label) for t, p in zip(tables, places, strict=True)]
