@@ -31,6 +31,7 @@ def test_a_sample_has_its_size_and_no_spare_row_is_used_twice(name, data_dir, tm
 
 def stored(name, contender, score, draw=0, machine="one"):
     key = {"set": name, "draw": draw, "contender": contender, "rows": "dev", "budget": 300}
+    key["threads"] = 1
     costs = dict.fromkeys(["calibration_error", "seconds", "first_model_seconds", "peak_gb"])
     stated = {"stated": 0.5, "stated_interval": [0.4, 0.6], "stated_step": "Fine-tuned"}
     return key | costs | stated | {"machine": machine, "score": score, "encoder": ["a/b", ""]}
@@ -62,7 +63,7 @@ def test_a_stored_run_is_not_repeated(tmp_path, monkeypatch, capsys):
     results.add(path := tmp_path / "results.json", stored("trec-32", "tfidf", 0.5))
     chosen = ["--sets", "trec-32", "--contenders", "tfidf", "--draws", "1", "--machine", "one"]
 
-    assert main([*chosen, "--results", str(path), "--work", str(tmp_path)]) == 0
+    assert main([*chosen, "--threads", "1", "--results", str(path), "--work", str(tmp_path)]) == 0
     assert "| 50.0 |" in capsys.readouterr().out
 
 

@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks.few_labels [peers] [copies] [unlabelled] [tasks]
+"""Usage: python -m benchmarks.few_labels [peers] [whole] [copies] [unlabelled] [tasks]
 
 Runs what has no stored score yet, and prints Markdown tables. TORCHDROP_DATA names the folder of
 the public data. Run it with nothing else running.
@@ -27,6 +27,7 @@ def main(arguments: list[str] | None = None) -> int:
         budget = options.budget or suite.budget
         keys = [
             {"set": name, "draw": draw, "contender": who, "rows": options.rows, "budget": budget}
+            | {"threads": options.threads}
             for draw in range(options.draws)
             for name in suite.sets
             for who in suite.contenders
@@ -37,7 +38,8 @@ def main(arguments: list[str] | None = None) -> int:
             stored = any(results.is_same(key, run) for run in results.load(options.results))
             if options.again or not stored:
                 failures += not _run(key, options)
-        shown = results.tables(results.load(options.results), suite, options.rows, budget)
+        runs = [run for run in results.load(options.results) if run["threads"] == options.threads]
+        shown = results.tables(runs, suite, options.rows, budget)
         print(f"\n## {title}\n\n{shown}", flush=True)
     return int(failures > 0)
 
@@ -65,7 +67,7 @@ def _run(key: results.Run, options: argparse.Namespace) -> bool:
     except RunFailedError as error:
         print(f"failed: {error}", file=sys.stderr)
         return False
-    machine = {"machine": options.machine, "threads": options.threads, "precision": precision}
+    machine = {"machine": options.machine, "precision": precision}
     results.add(options.results, key | machine | run)
     print(f"{run['score']} in {run['seconds']:.0f} s", file=sys.stderr)
     return True

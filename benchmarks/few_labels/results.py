@@ -15,7 +15,7 @@ from benchmarks.few_labels.suites import PEERS, Suite
 from torchdrop.storage import write_atomically
 
 Run = dict[str, Any]
-_KEY = ("set", "draw", "contender", "rows", "budget")
+_KEY = ("set", "draw", "contender", "rows", "budget", "threads")
 _COSTS = {
     "calibration_error": ("Calibration error", ".3f"),
     "seconds": ("Seconds", ".0f"),
@@ -65,11 +65,21 @@ def tables(runs: list[Run], suite: Suite, rows: str, budget: int) -> str:
     ]
     details = [_details(found[key]) for draw in draws if (key := (*draw, first)) in found]
     titles = ["Set", "Encoder", "Score", "Stated", *(title for title, _ in _COSTS.values())]
+    shares = [
+        [name, str(len(used)), f"{fmean(used):.2f}"]
+        for name in suite.contenders
+        if (
+            used := [
+                _share(r) for r in found.values() if r["contender"] == name and "cpu_seconds" in r
+            ]
+        )
+    ]
     blocks = [
         f"On {rows} rows, with {budget} s for each run.",
         markdown(["Set", "Draw", *suite.contenders], scores),
         leads and markdown([f"Lead of {first} over", "Sets", "Points"], leads),
         details and markdown(titles, details),
+        shares and markdown(["Contender", "Runs", "Share of its threads' time"], shares),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -82,6 +92,11 @@ def _leads(found: dict[Any, Run], first: str, rivals: list[str]) -> list[float]:
         if contender == first and all(other.get("machine") == run["machine"] for other in others):
             pairs[name].append([_points(run) - _points(other) for other in others])
     return [min(map(fmean, zip(*draws, strict=True))) for draws in pairs.values()]
+
+
+def _share(run: Run) -> float:
+    """Below 1, the run waited, or other programs had its cores."""
+    return run["cpu_seconds"] / run["seconds"] / run["threads"]
 
 
 def _details(run: Run) -> list[str]:

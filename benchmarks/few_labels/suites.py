@@ -20,9 +20,8 @@ FEW_SHOT_SETS = (
 )
 PEERS = ("frozen", "tfidf", "setfit")
 SUITES = {
-    "peers": Suite(
-        (*FEW_SHOT_SETS, "hint3", "nlupp", "sib200_de"), ("fit", "released", *PEERS), 300
-    ),
+    "peers": Suite(FEW_SHOT_SETS, ("fit", "released", *PEERS), 300),
+    "whole": Suite(("hint3", "nlupp", "sib200_de"), ("fit", "released", *PEERS), 300),
     "copies": Suite(FEW_SHOT_SETS, ("fit-copies",), 300),
     "unlabelled": Suite(
         ("banking77-5", "hwu64-5"), ("fit-unlabelled", "fit-unlabelled-no-noise"), 600
