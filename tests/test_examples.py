@@ -77,7 +77,8 @@ def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), names)
     handle = names.get("handle")
     if handle is not None and page.parent.name == "methods":
-        with torch.no_grad():  # Mixout acts only once the weights have moved
+        step(names["model"], names["batch"], 0)
+        with torch.no_grad():  # Mixout acts only once training has moved the weights
             for weight in names["model"].parameters():
                 weight.mul_(0.9)
         losses = {float(step(names["model"], names["batch"], seed)[0]) for seed in range(8)}

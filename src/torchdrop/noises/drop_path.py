@@ -50,6 +50,8 @@ class _BranchSite(ExampleSite):
             self.examples.watch(patch)
             confirm = partial(self._before_layer, patch, rate)
             patch.wrap(self.unconfirmed.module, confirm, in_backward=False, outermost=True)
+            # Now, so that it has its usual place among other noises on that module.
+            patch.wrap(self.part.module, partial(self._unless_moved, self.part, patch, rate))
             return
         super().install(patch, rate)
         if self.kept_rows is not None and rate and self.examples and self.examples.is_first:
@@ -57,6 +59,13 @@ class _BranchSite(ExampleSite):
             if self.caching_model is not None and not patch.notes.get("without cache"):
                 patch.notes["without cache"] = True
                 patch.wrap(self.caching_model, _without_unused_cache)
+
+    def _unless_moved(
+        self, guess: Part, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self.part is guess and self.unconfirmed is None:
+            return self.call(patch, rate, forward, *args, **kwargs)
+        return forward(*args, **kwargs)
 
     def _before_layer(
         self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any
@@ -67,7 +76,7 @@ class _BranchSite(ExampleSite):
 
     @uncompiled
     def _confirm(self, patch: Patch, rate: float, layer: Part, args: Any, kwargs: Any) -> None:
-        """Move the site to the true end of its branch, and only then put it in the patch."""
+        """Move the site to the true end of its branch, if that is another module."""
         is_lazy = any(map(nn.parameter.is_lazy, layer.module.parameters()))
         with patch.suspended():
             end: Part | None = self.part
@@ -81,8 +90,9 @@ class _BranchSite(ExampleSite):
                     f"{layer.class_name}, which it is not. Name the module whose output is added "
                     "to the shortcut, with target=."
                 )
+            if end is not self.part:
+                patch.wrap(end.module, partial(self.call, patch, rate))
             self.part, self.unconfirmed = end, None
-            patch.wrap(end.module, partial(self.call, patch, rate))
 
     def drop_examples(self, x: Tensor, p: float, patch: Patch) -> Tensor:
         call = self.kept_rows and self.kept_rows.call
