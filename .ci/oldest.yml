@@ -35,6 +35,9 @@ dependencies:
       - typer==0.26.0
       # The extras.
       - lightning==2.6.0
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
+      - onnxscript==0.7.2
       - ray==2.50.*
       - sacrebleu==2.5.0
       - sacremoses==0.1.*

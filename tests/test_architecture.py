@@ -38,8 +38,8 @@ LAYERS = [
     "tasks",
     "training report",
     "study.runner",
-    "study",
-    "cli __main__",
+    "study inference",
+    "cli estimators __main__",
 ]
 METHODS = [
     name for name in TREES if name.startswith(("torchdrop.noises.", "torchdrop.objectives."))

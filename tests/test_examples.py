@@ -46,7 +46,7 @@ def test_the_lora_example_reports_a_held_out_loss_for_each_arm(tmp_path, monkeyp
 
 @pytest.mark.parametrize(
     "path",
-    [p for p in sorted(ROOT.glob("examples/*.py")) if p.stem != "lora"],
+    [p for p in sorted(ROOT.glob("examples/*.py")) if p.stem not in ("lora", "serve")],
     ids=lambda p: p.name,
 )
 def test_each_example_runs_and_learns(path, capsys, monkeypatch):

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from torchdrop.engine.method.result import Result as Result
     from torchdrop.errors import TorchdropError as TorchdropError
     from torchdrop.errors import TorchdropWarning as TorchdropWarning
+    from torchdrop.estimators.supervised import Classifier as Classifier
+    from torchdrop.estimators.supervised import Regressor as Regressor
+    from torchdrop.estimators.supervised import load as load
     from torchdrop.noises.cutout import Cutout as Cutout
     from torchdrop.noises.drop_block import DropBlock as DropBlock
     from torchdrop.noises.drop_connect import DropConnect as DropConnect
@@ -90,6 +93,8 @@ _HOMES = {
     "SimCut": "objectives.simcut",
 }
 __all__ = list(_HOMES)
+# These need the plain install, and `from torchdrop import *` must work with torch alone.
+_HOMES |= dict.fromkeys(("Classifier", "Regressor", "load"), "estimators.supervised")
 _register_old_modules()
 
 
@@ -103,4 +108,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted(_HOMES)

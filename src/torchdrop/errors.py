@@ -11,6 +11,10 @@ class TorchdropError(Exception):
     """Base of every error that torchdrop raises. The message names the cause and the way out."""
 
 
+class InputError(TorchdropError, ValueError):
+    """An argument in Python cannot be used. scikit-learn's users expect a ``ValueError``."""
+
+
 class NothingDropsError(TorchdropError):
     """Sub-models were to be sampled from a model that has no noise."""
 

@@ -22,6 +22,7 @@ DecimalMark = Literal["point", "comma"]
 BleuTokenize = Literal["13a", "intl", "zh", "char", "none"]
 Copies = Literal["together", "anywhere"]
 ReadAs = Literal["document", "pair", "cross-encoder"]
+LongTexts = Literal["windows", "cut"]
 SentenceFeatures = Literal["own", "pooled"]
 AUGMENTATIONS = ("none", "crop", "resized-crop", "flip", "randaugment")
 HOLDOUT = 0.2
@@ -293,6 +294,10 @@ class TrainingSettings:
         Flag(
             "What a probe reads of a sentence encoder: its own vector (default), or pooled tokens."
         ),
+    ] = None
+    long_texts: Annotated[
+        LongTexts | None,
+        Flag("How a probe reads a text over the limit. Default: windows, or cut at --max-length."),
     ] = None
 
     def __post_init__(self) -> None:

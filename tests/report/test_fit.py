@@ -70,9 +70,9 @@ def test_the_terminal_and_the_page_say_the_same(tmp_path):
     printed = fit_as_text(result, tmp_path)
     for shown in printed, Parsed(write_fit_page(result, tmp_path).read_text("utf-8")).text:
         for part in (
-            "accuracy: 85.00% (95% interval 77.00 to 90.00)",
+            "Accuracy: 85.0% of rows get the right answer (95% interval 77.0 to 90.0)",
             "a little optimistic",
-            "TF-IDF scores 70.00",
+            "TF-IDF scores 70.0.",
             "No --unlabelled was given.",
             "Row 41: labelled billing, predicted (nothing) (confidence 0.97)",
             "--abstain-below 0.7",
@@ -85,8 +85,8 @@ def test_a_step_is_measured_against_the_last_that_was_kept():
     rows = summary.steps(fitted(scored_on="test")).rows
     assert [(row[0], row[1], row[3]) for row in rows] == [
         ("Frozen", "kept", ""),
-        ("Fine-tuned", "not kept", "-2.00"),
-        ("Regularised", "kept", "+5.00"),
+        ("Fine-tuned", "not kept", "-2.0"),
+        ("Regularised", "kept", "+5.0"),
         ("Unlabelled", "left out", ""),
         ("Final (test)", "kept", ""),
     ]
@@ -96,7 +96,7 @@ def test_commands_are_quoted_and_ask_only_for_what_was_not_used():
     data = ["fit", "it's $HOME.csv", "--label", "it's $HOME.csv"]
     result = fitted(data[1])
     assert commands(result, "-a b")[0] == ["predict", "./-a b", "new.csv"]
-    assert commands(result)[2:] == [
+    assert commands(result)[4:] == [
         [*data, "--budget", "15m", "--out", "out"],
         [*data, "--unlabelled", "unlabelled.csv", "--budget", "5m", "--out", "out-unlabelled"],
         [*data, "--test", "test.csv", "--budget", "5m", "--out", "out-test"],
@@ -105,7 +105,7 @@ def test_commands_are_quoted_and_ask_only_for_what_was_not_used():
     given = ["a.csv", "--test", "b.csv", "--unlabelled", "c.csv", "--lr", "1e-4"]
     result = fitted(arguments=given, scored_on="test", optimistic=False, finished=False, budget=90)
     result["settings"]["unlabelled"] = "c.csv"
-    assert commands(result)[2:] == [["fit", *given, "--budget", "90s", "--out", "out"]]
+    assert commands(result)[4:] == [["fit", *given, "--budget", "90s", "--out", "out"]]
     printed = fit_as_text(result, Path("out"))
     assert "has not finished" in printed and "optimistic" not in printed
 
@@ -150,9 +150,11 @@ def test_numbers_show_their_worst_rows_and_no_empty_section():
     result["fit"]["analysis"].update(empty, worst=[{**worst, "error": 9.0}])
     printed = fit_as_text(result, Path("out"))
 
-    assert "rmse: 1235\n" in printed
+    assert "Root mean squared error: 1235\n" in printed
     assert "Worst rows:\n  Row 3: labelled 25,000, predicted 1.235\n" in printed
-    assert not any(word in printed for word in ("Classes", "confusions", "abstain", "unlabelled"))
+    assert not any(
+        word in printed for word in ("Classes", "confusions", "abstain", "without labels")
+    )
     assert layout.width_of(printed) <= layout.WIDTH
 
 
@@ -169,3 +171,31 @@ def test_the_report_command_redraws_a_fit(tmp_path, capsys):
     (run / "report.html").write_text("mine")
     assert main(["report", str(run)]) != 0
     assert (run / "report.html").read_text() == "mine"
+
+
+def test_the_page_answers_how_good_then_where_it_fails_then_what_to_do(tmp_path):
+    curve = [
+        {"rows": n, "score": s, "interval": [s - 0.1, s + 0.1]} for n, s in ((24, 0.7), (48, 0.8))
+    ]
+    result = fitted(
+        "tickets.csv", learning_curve=curve, novelty=[level(1, 60, 0.85), level(0.95, 57, 0.9)]
+    )
+    result["metric"] = "f1_macro"
+    result["fit"]["analysis"]["matrix"] = {"labels": ["<b>", "other"], "counts": [[27, 3], [6, 24]]}
+    page = Parsed(write_fit_page(result, tmp_path).read_text("utf-8"))
+    text = " ".join(page.text.split())
+    parts = [
+        "A model that sorts texts into 2 classes, learnt from tickets.csv",
+        "How good is it?",
+        "Macro F1: 85.0 out of 100",
+        "Each class counts the same",
+        "Where does it fail?",
+        "1. <b> 27 3",
+        "What to do next?",
+        "95% of the usual rows are still answered",
+        "--max-novelty 0.95",
+        "The last doubling changed its score by +10.0",
+        "How was it made?",
+    ]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)

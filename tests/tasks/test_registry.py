@@ -10,12 +10,12 @@ from tests.tasks import tiny
 from tests.tasks.toy import MarkingTask
 from torchdrop.cli.summary import print_summary
 from torchdrop.errors import TorchdropError
+from torchdrop.inference.prediction import PredictionRequest, predict
 from torchdrop.scoring.answers import unpack
 from torchdrop.scoring.metrics import Metric
 from torchdrop.settings import Settings
 from torchdrop.tasks import registry
 from torchdrop.tasks.metrics import score_answers
-from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
 

@@ -11,6 +11,7 @@ import transformers as hf
 
 from tests.tasks import tiny
 from torchdrop.cli import main
+from torchdrop.inference.prediction import PredictionRequest, predict
 from torchdrop.scoring.answers import unpack
 from torchdrop.settings import Settings
 from torchdrop.tasks.metrics import score_answers
@@ -18,7 +19,6 @@ from torchdrop.tasks.registry import load_corpus, task_of
 from torchdrop.tasks.tokens.scoring import compare_entities, type_table
 from torchdrop.tasks.tokens.windows import WindowCutter
 from torchdrop.tasks.tokens.words import find_words
-from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
 from torchdrop.training.setup import set_up

@@ -32,7 +32,7 @@ def test_the_weights_do_not_depend_on_which_epochs_are_evaluated(setups, tmp_pat
     scored = {"eval": split_result(setup, split, predict(setup, split))}
     trained = TrainingResult(scored, steps, steps, 0.0, 0.0, [], None)
     with folder.claim():
-        stored = publish(folder, setup, trained, result_of(setup, trained, settings))
+        stored = publish(folder, setup, trained, result_of(setup, trained, settings, setup.corpus))
     assert stored.keys() >= RunResult.__annotations__.keys()
 
     first, *others = (tmp_path / name for name in ("each", "few", "never"))

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from torchdrop.errors import TorchdropError
+from torchdrop.inference.prediction import PredictionRequest, predict
 from torchdrop.study.comparison.preflight import Preflight
 from torchdrop.training.inputs import divide, read
-from torchdrop.training.prediction import PredictionRequest, predict
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
 

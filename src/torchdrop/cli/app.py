@@ -11,12 +11,15 @@ import typer
 
 from torchdrop.cli.compare import compare
 from torchdrop.cli.demo import demo
+from torchdrop.cli.evaluate import evaluate
+from torchdrop.cli.export import export
 from torchdrop.cli.fit import fit
 from torchdrop.cli.inspect import inspect
 from torchdrop.cli.options import TrainingCommand
 from torchdrop.cli.predict import predict
 from torchdrop.cli.presets import presets
 from torchdrop.cli.report import report
+from torchdrop.cli.review import review
 from torchdrop.cli.train import train
 from torchdrop.errors import TorchdropError
 from torchdrop.training.distributed import EchoedError
@@ -33,6 +36,9 @@ app.command()(demo)
 app.command(cls=TrainingCommand, no_args_is_help=True)(train)
 app.command(cls=TrainingCommand, no_args_is_help=True)(compare)
 app.command(no_args_is_help=True)(predict)
+app.command(no_args_is_help=True)(evaluate)
+app.command(no_args_is_help=True)(review)
+app.command(no_args_is_help=True)(export)
 app.command(no_args_is_help=True)(report)
 app.command()(presets)
 app.command(no_args_is_help=True)(inspect)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import MISSING, fields
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -13,6 +14,9 @@ from torchdrop.cli.config import given_flags
 from torchdrop.settings import FLAGS, Settings, flag, value_types
 
 Command = Callable[..., None]
+Run = Annotated[
+    Path, typer.Argument(metavar="RUN_DIR", help="Run folder: the --out of fit or train.")
+]
 
 _DEFAULTS = {field.name: field.default for field in fields(Settings)}
 

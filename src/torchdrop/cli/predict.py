@@ -7,12 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from torchdrop.cli.options import option, with_settings
+from torchdrop.cli.options import Run, option, with_settings
 from torchdrop.cli.stops import explain_stops
 
-_Run = Annotated[
-    Path, typer.Argument(metavar="RUN_DIR", help="Run folder: the --out of torchdrop train.")
-]
 _Input = Annotated[
     Path,
     typer.Argument(
@@ -31,6 +28,14 @@ _Top = Annotated[int | None, option("K", "Add the K likeliest labels and their p
 _AbstainBelow = Annotated[
     float | None, option("C", "Give no prediction where the confidence is below C, from 0 to 1.")
 ]
+_MaxNovelty = Annotated[
+    float | None,
+    option("Q", "Add novelty, from 0 to 1, and give no prediction above Q, such as 0.95."),
+]
+_Threshold = Annotated[
+    float | None,
+    option("P", "With several labels a row, give those above P. Default: the one that fit chose."),
+]
 _Beams = Annotated[int | None, option("N", "Beam search width. Default: the run's.", min=1)]
 _BatchSize = Annotated[int, option("N", "Rows per batch.", min=1)]
 _Seed = Annotated[int, option("N", "Random seed for --samples.", min=0, max=2**32 - 1)]
@@ -39,7 +44,7 @@ _Seed = Annotated[int, option("N", "Random seed for --samples.", min=0, max=2**3
 @with_settings(["text", "trust_remote_code", "plugin"])
 def predict(
     given: dict[str, Any],
-    run: _Run,
+    run: Run,
     input: _Input,
     out: _Out = None,
     samples: _Samples = None,
@@ -49,12 +54,14 @@ def predict(
     seed: _Seed = 0,
     top: _Top = None,
     abstain_below: _AbstainBelow = None,
+    max_novelty: _MaxNovelty = None,
+    threshold: _Threshold = None,
 ) -> None:
     """Label or translate new rows with a trained model."""
     from torchdrop.cli.terminal import terminal
     from torchdrop.data import writers
+    from torchdrop.inference import prediction
     from torchdrop.report.escaping import plain, plain_lines
-    from torchdrop.training import prediction
 
     if out is not None:
         writers.check_destination(out)
@@ -69,6 +76,8 @@ def predict(
         out=out,
         top=top,
         abstain_below=abstain_below,
+        max_novelty=max_novelty,
+        threshold=threshold,
         **given,
     )
     with explain_stops(None):

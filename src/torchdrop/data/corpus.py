@@ -143,6 +143,11 @@ class Corpus:
             digest.update(repr(("unlabelled", row)).encode())
         return digest.hexdigest()
 
+    def train_digest(self) -> str:
+        """Return a hash of the training rows alone, which tells whether their file has changed."""
+        train = {"train": self.splits["train"]}
+        return replace(self, splits=train, classes=None, unlabelled=None).digest()
+
     def _unlabelled_notes(self) -> list[str]:
         if self.unlabelled is None:
             return []

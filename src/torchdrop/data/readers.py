@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torchdrop.data import memory
 from torchdrop.data.cells import SparseCells, by_row
 from torchdrop.data.formats import (
     cifar,
@@ -23,6 +24,7 @@ from torchdrop.data.formats import (
     parquet,
     trec,
 )
+from torchdrop.data.reviewed import without_review_marks
 from torchdrop.data.table import MAX_FIELD, Column, Table, clean
 from torchdrop.errors import TorchdropError, suggest
 
@@ -30,6 +32,7 @@ Reader = Callable[[Path, Collection[str]], Table]
 """Takes a path and the column names that the caller expects, and returns the table."""
 
 FORMATS: dict[tuple[str, ...] | Callable[[Path], bool], Reader] = {
+    memory.is_held: memory.read_held,
     hub.is_hub_name: hub.read_hub,
     cifar.is_cifar_split: cifar.read_cifar,
     Path.is_dir: folders.read_class_folders,
@@ -77,7 +80,7 @@ def read_table(path: Path, expected: Collection[str] = (), reader: Reader | None
                     f"{table.where(row)}: column {column.name!r} is over the limit of "
                     f"{MAX_FIELD:,} characters. Shorten it."
                 )
-    return table
+    return without_review_marks(table, expected)
 
 
 def read_pairs(path: Path, languages: Sequence[str]) -> Table:
@@ -88,7 +91,8 @@ def read_pairs(path: Path, languages: Sequence[str]) -> Table:
     """
     if stem := parallel.find_stem(path, languages):
         return read_table(stem, languages, parallel.read_parallel)
-    if path.is_dir() or not (path.exists() or hub.is_hub_name(path) or excel.split_sheet(path)[1]):
+    is_no_file = hub.is_hub_name(path) or memory.is_held(path) or excel.split_sheet(path)[1]
+    if path.is_dir() or not (path.exists() or is_no_file):
         near = sorted(f.name for f in (path.glob("*") if path.is_dir() else path.parent.glob("*")))
         raise TorchdropError(
             f"There is no table {path}, and no parallel text {path}.{languages[0]} and "

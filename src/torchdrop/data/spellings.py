@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from torchdrop.errors import TorchdropError, suggest
 
 _MOST_NOTES = 5
 _MOST_SINGLE_LETTERS = 10
@@ -31,3 +34,34 @@ def usual_spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
             f"Read the label {', '.join(said[:_MOST_NOTES])}{more}. --as-written keeps them apart."
         )
     return usual
+
+
+def known_spellings(
+    rows: Sequence[Sequence[str]], classes: Sequence[str], where: Callable[[int], str]
+) -> dict[str, str]:
+    """Map each of the rows' labels to the class of a saved model that it names.
+
+    Raises:
+        TorchdropError: If a label names none of them.
+    """
+    found = {name: match for name, match in match_names(rows, classes).items() if match is not None}
+    if unknown := [(row, n) for row, names in enumerate(rows) for n in names if n not in found]:
+        row, name = unknown[0]
+        raise TorchdropError(
+            f"{where(row)}: the model never saw the label {name!r}.{suggest(name, classes)} "
+            f"{len({row for row, _ in unknown}):,} row(s) have such a label. Rename or remove it, "
+            "or fit again with rows of it."
+        )
+    return found
+
+
+def match_names(rows: Sequence[Sequence[str]], classes: Sequence[str]) -> dict[str, str | None]:
+    """Map each label to its class, or to None. Case, spacing and a final ``.0`` may differ."""
+
+    def key(name: str) -> str:
+        return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", _key(name))
+
+    exact, counts = set(classes), Counter(map(key, classes))
+    alike = {key(name): name for name in classes if counts[key(name)] == 1}
+    names = {name for names in rows for name in names}
+    return {name: name if name in exact else alike.get(key(name)) for name in names}

@@ -12,7 +12,7 @@ from torchdrop.data import names
 from torchdrop.data.examples import Examples
 from torchdrop.data.numbers import Written, is_number, parse_numbers
 from torchdrop.data.readers import is_delimited
-from torchdrop.data.spellings import usual_spellings
+from torchdrop.data.spellings import known_spellings, usual_spellings
 from torchdrop.data.table import Column, name_key
 from torchdrop.errors import TorchdropError
 
@@ -50,13 +50,22 @@ def merge_spellings(splits: dict[str, Examples], notes: list[str]) -> dict[str, 
     if {name.lower() for name in counts} <= {"true", "false"}:
         return splits
     usual = usual_spellings(Counter({n: c for n, c in counts.items() if not is_number(n)}), notes)
+    return {name: _respelt(split, usual) for name, split in splits.items()}
 
+
+def match_classes(split: Examples, classes: Sequence[str]) -> Examples:
+    """Spell each label as a saved model does, or refuse one that it does not know."""
+    each = [(target,) if isinstance(target, str) else target for target in split.targets]
+    return _respelt(split, known_spellings(each, classes, split.where))
+
+
+def _respelt(split: Examples, usual: dict[str, str]) -> Examples:
     def respelt(target: str | tuple[str, ...]) -> str | tuple[str, ...]:
         if isinstance(target, str):
             return usual.get(target, target)
         return tuple(sorted({usual.get(name, name) for name in target}))
 
-    return {name: replace(s, targets=list(map(respelt, s.targets))) for name, s in splits.items()}
+    return replace(split, targets=list(map(respelt, split.targets)))
 
 
 def read_numbers(splits: dict[str, Examples], decimal_mark: str | None) -> dict[str, Examples]:

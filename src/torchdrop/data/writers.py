@@ -27,6 +27,7 @@ from torchdrop.storage import write_atomically
 _FORMULA = re.compile(r"\s*(=|@.*[(|]|[+-](?![\d\s.,()/%$\u20ac\xa3\xa5-]*\Z))", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?[\d.,]+[eE][+-]?\d+")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL = 1_048_575, 16_384, 32_767
+_WIDEST_COLUMN = 80
 # XML cannot hold these, so Excel spells them as _x001B_. A text of that form is escaped in turn.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -140,6 +141,10 @@ def _as_workbook(columns: list[Column]) -> bytes:
                 cell.number_format = given.number_format
             elif isinstance(value, str):
                 cell.data_type = "s"
+    book.active.freeze_panes = "A2"
+    for cells in book.active.iter_cols(max_row=min(book.active.max_row, 200)):
+        width = max(len(str(cell.value or "")) for cell in cells)
+        book.active.column_dimensions[cells[0].column_letter].width = min(width + 2, _WIDEST_COLUMN)
     book.save(buffer)
     return buffer.getvalue()
 
@@ -181,8 +186,11 @@ def _flatten(cell: Any) -> Any:
 
 def _escape_formula(cell: Any) -> Any:
     """Put an apostrophe before a text that a spreadsheet would run as a formula."""
-    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula(cell) else cell
+
+
+def is_formula(cell: Any) -> bool:
+    return bool(isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell))
 
 
 _FORMATS: dict[str, Callable[[list[Column]], str | bytes]] = {

@@ -42,6 +42,8 @@ class DataSource:
     label_separator: str | None = None
     decimal_mark: str | None = None
     as_written: bool = False
+    classes: Sequence[str] | None = None
+    """Those of a saved model, if the rows are read for it. Any other label is then refused."""
 
     @cached_property
     def train_table(self) -> Table:
@@ -93,6 +95,14 @@ class Task(ABC):
     def read(self, source: DataSource) -> Corpus:
         """Read the splits. The corpus names its task, which may be another that shares a reader."""
 
+    def with_columns(self, source: DataSource, inputs: Sequence[str], label: str) -> DataSource:
+        """Name the columns that a model was trained on, where ``source`` leaves them open."""
+        return source
+
+    def table_of(self, source: DataSource) -> Table:
+        """Return the table that the training rows are taken from, with all its columns."""
+        return source.train_table
+
     def check_data(self, corpus: Corpus, settings: Settings) -> None:  # noqa: B027 (optional)
         """Raise a ``TorchdropError`` if the data cannot be used without some flag."""
 
@@ -106,9 +116,8 @@ class Task(ABC):
         return read_unlabelled(path, trained, False, text)
 
     def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
-        """Return the inputs that the model can read, in the order in which to batch them."""
-        # Texts of about one length need little padding.
-        return dict(sorted(inputs.items(), key=lambda item: sum(map(len, item[1]))))
+        """Return the inputs that the model can read, in the form in which it reads them."""
+        return inputs
 
     def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
         """Return the metrics that are defined on this data."""

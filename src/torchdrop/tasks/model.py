@@ -98,6 +98,10 @@ class TaskModel(ABC):
         """Return the rows to train on, where they differ from those that are scored."""
         return split
 
+    def defaults_for(self, train: EncodedSplit) -> TrainingDefaults:
+        """Return the settings that suit the model on these training rows."""
+        return self.defaults
+
     @abstractmethod
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """Return the model's keyword arguments for a batch, ``labels`` among them."""
@@ -135,6 +139,10 @@ class TaskModel(ABC):
 
     def centre_features(self, centre: Tensor) -> None:  # noqa: B027 (optional)
         """Store the mean of the features, if the model subtracts it from them."""
+
+    def head_tensors(self) -> list[Tensor]:
+        """Return the weights and buffers that a probe sets."""
+        return list(last_linear(self.model).parameters())
 
     def head_inputs(self, features: Tensor) -> Tensor:
         """Turn what ``embed`` returned into the last linear layer's input."""
@@ -181,6 +189,16 @@ class TaskModel(ABC):
             raise TorchdropError(f"A temperature must be above 0 and finite, not {temperature}.")
         for parameter in last_linear(self.model).parameters():
             parameter.div_(temperature)
+
+    def set_threshold(self, threshold: float) -> None:
+        """Give each label whose probability is above ``threshold``, where a row has several."""
+        raise TypeError(f"{type(self).__name__} gives one label at a time.")
+
+    def lines(self, outputs: Outputs) -> list[Any]:
+        """Return each row's outputs as one line, or one for each word. Numbers keep their unit."""
+        if self.labels_tokens:
+            return [logits[labels != -100] for logits, labels in zip(*outputs, strict=True)]
+        return list(outputs.predictions[:, None])
 
     def usage(self, folder: str) -> str:
         """Return Python code that loads the model saved in ``folder``, without torchdrop.

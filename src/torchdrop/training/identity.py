@@ -20,7 +20,12 @@ LEFT_KEY = "left to the run"
 """The key of the flags that the user did not give. It is stored, and never compared."""
 
 _DEFAULTS = Settings(model="", train=Path(), method="").to_json()
-MEANT_WHEN_MISSING = {"copies": "anywhere", "read_as": "pair", "features": "pooled"}
+MEANT_WHEN_MISSING = {
+    "copies": "anywhere",
+    "read_as": "pair",
+    "features": "pooled",
+    "long_texts": "cut",
+}
 """What a folder from before a flag existed was written with, where that is not its default."""
 _FORMER_DEFAULTS: dict[str, Callable[[Any], bool]] = {
     "lr": lambda value: value == 1e-4,
@@ -79,6 +84,7 @@ def resumed(
         chosen.pop("prefix", None)
     if given.head != "probe" or "read_as" not in task_of(corpus).flags:
         chosen.pop("features", None)
+        chosen.pop("long_texts", None)
     return replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
 

@@ -18,16 +18,20 @@ from torchdrop.tasks.common.card import write_card
 from torchdrop.training import distributed
 from torchdrop.training.folder import RunFolder
 from torchdrop.training.result_format import RunResult
+from torchdrop.training.row_files import TRAINED_ROWS, pack_trained_rows
 from torchdrop.training.session import TrainingResult
 from torchdrop.training.setup import Setup
 
 _LIBRARIES = ("torchdrop", "torch", "transformers", "accelerate", "datasets", "scikit-learn")
 
 
-def result_of(setup: Setup, trained: TrainingResult, settings: Settings) -> RunResult:
+def result_of(
+    setup: Setup, trained: TrainingResult, settings: Settings, whole: Corpus
+) -> RunResult:
     """Return the content of ``result.json``, except its ``format`` and ``files``.
 
-    ``settings`` says where the data is. How the model was trained is taken from ``setup``.
+    ``settings`` says where the data is, and ``whole`` is all of it. How the model was trained is
+    taken from ``setup``.
     """
     settings, corpus, scored = settings.with_training(setup.settings), setup.corpus, trained.splits
     splits, detailed = corpus.splits, scored.get("eval") or scored.get("test")
@@ -38,6 +42,7 @@ def result_of(setup: Setup, trained: TrainingResult, settings: Settings) -> RunR
         "modality": corpus.modality,
         "columns": {"inputs": corpus.input_columns, "label": corpus.label_column},
         "rows": {name: len(splits.get(name, ())) for name in ("train", "eval", "test")},
+        "train_digest": whole.train_digest(),
         "unlabelled": _unlabelled_counts(corpus),
         "labels": corpus.classes,
         "metric": settings.metric,
@@ -101,4 +106,6 @@ def publish(
         write_card(model, setup.task_model, dict(result))
 
     answers, saving = packed_answers(setup, trained), save if save_model else None
+    if save_model:
+        extras = {TRAINED_ROWS: pack_trained_rows(setup.corpus.splits["train"]), **(extras or {})}
     return folder.publish(dict(result), trained.history, saving, answers, extras)

@@ -28,6 +28,7 @@ class RunResult(TypedDict):
     modality: str
     columns: Columns
     rows: dict[str, int]
+    train_digest: NotRequired[str]
     unlabelled: dict[str, int] | None
     labels: list[str] | None
     metric: str | None

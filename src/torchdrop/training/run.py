@@ -80,7 +80,7 @@ def run(
 
         from torchdrop.training.result import publish, result_of
 
-        result = result_of(setup, trained, settings)
+        result = result_of(setup, trained, settings, whole)
         return (
             publish(folder, setup, trained, result, save_model)
             if distributed.is_writer()

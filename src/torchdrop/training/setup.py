@@ -14,6 +14,7 @@ from torchdrop.data.corpus import Corpus
 from torchdrop.errors import TorchdropError
 from torchdrop.linear_probe.solver import NO_FOLD
 from torchdrop.settings import TrainingSettings
+from torchdrop.tasks.common.defaults import TrainingDefaults
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.training import distributed
 from torchdrop.training.batches import (
@@ -143,7 +144,8 @@ def set_up_on(
     if rows is not None:
         examples, train = corpus.splits["train"].select(rows), train.select(rows)
         corpus = replace(corpus, splits=corpus.splits | {"train": examples})
-    settings, train = _with_defaults(settings, task_model), task_model.training_rows(train)
+    train = task_model.training_rows(train)
+    settings = _with_defaults(settings, task_model.defaults_for(train))
     if probe is not None:
         bench.install(probe, fold)
         if settings.probe_temperature:
@@ -174,9 +176,8 @@ def set_up_on(
     )
 
 
-def _with_defaults(settings: TrainingSettings, task_model: TaskModel) -> TrainingSettings:
+def _with_defaults(settings: TrainingSettings, suited: TrainingDefaults) -> TrainingSettings:
     """Fill in what the user left out, with the values that suit the model."""
-    suited = task_model.defaults
     names = ["lr", "optimizer", "schedule", "warmup", "weight_decay", "label_smoothing"]
     if not (settings.batch_size or settings.batch_tokens):
         names.append("batch_tokens" if suited.batch_tokens else "batch_size")

@@ -63,7 +63,7 @@ def with_unlabelled(corpus: Corpus, path: Path) -> Corpus:
     if empty := [number for row, number in enumerate(table.numbers) if row not in inputs]:
         notes.append(f"{path}: skipped {len(empty):,} empty row(s) ({some_rows(empty)}).")
     if train.hashes is None:
-        inputs = dict(sorted(task.arrange_inputs(table, inputs, notes).items()))
+        inputs = task.arrange_inputs(table, inputs, notes)
     numbers = [table.numbers[row] for row in inputs]
     rows = Examples(table.path, list(inputs.values()), [None] * len(inputs), numbers)
     if train.hashes is not None:

@@ -37,6 +37,9 @@ class Probe:
     """The mean of the features."""
     held_out: Outputs
     """Each row's outputs from the head that was fitted without its fold."""
+    rows: Sequence[int]
+    folds: Sequence[int]
+    """The fold of each of the ``rows`` that it was fitted on."""
 
     @property
     def loss(self) -> float:
@@ -162,10 +165,44 @@ class Workbench:
             unlabelled=None if spare is None else task_model.head_inputs(spare),
             is_late=is_late,
         )
-        outputs = [head.logits, labels]
-        if task_model.labels_tokens:
+        of_rows = of_labels[sizes.cumsum(0) - 1].tolist()
+        return Probe(head, centre, self._by_row(head.logits, labels, sizes), list(rows), of_rows)
+
+    def held_out(self, probe: Probe, rows: Sequence[int], folds: Sequence[int]) -> Outputs:
+        """Answer any rows, each by the head that a probe has fitted without that row's fold."""
+        with self._frozen():
+            each = self._features[rows]
+        self.task_model.centre_features(probe.centre)
+        inputs, sizes = (
+            self.task_model.head_inputs(torch.cat(each)),
+            torch.tensor([*map(len, each)]),
+        )
+        of_labels, head = torch.tensor(folds).repeat_interleave(sizes), probe.head
+        logits = torch.zeros(len(inputs), head.biases.shape[1])
+        for fold in set(folds):
+            own = of_labels == fold
+            logits[own] = inputs[own] @ head.weights[fold].T + head.biases[fold]
+        labels, _ = self.task_model.probe_labels(self.corpus.splits["train"].select(rows))
+        return self._by_row(logits, labels, sizes)
+
+    def _by_row(self, logits: Tensor, labels: Tensor, sizes: Tensor) -> Outputs:
+        outputs = [logits, labels]
+        if self.task_model.labels_tokens:
             outputs = [pad_sequence(list(x.split(sizes.tolist())), True, -100) for x in outputs]
-        return Probe(head, centre, Outputs(*(x.numpy() for x in outputs)))
+        return Outputs(*(x.numpy() for x in outputs))
+
+    def row_vectors(self, rows: Sequence[int]) -> Tensor:
+        """Return the head's frozen input for rows that have features, as a mean over any words."""
+        return self.task_model.head_inputs(torch.stack([x.mean(0) for x in self._features[rows]]))
+
+    def changed_encoder(self) -> dict[str, Tensor]:
+        """Return the first values of the encoder's tensors that have changed, in half precision."""
+        own_head = set(self.task_model.head_tensors())
+        return {
+            name: self._start[now].to("cpu", torch.half if now.requires_grad else now.dtype)
+            for name, now in self.trained_tensors().items()
+            if now not in own_head and not torch.equal(now, self._start.get(now, now))
+        }
 
     def install(self, probe: Probe, fold: int = NO_FOLD) -> None:
         """Give the model a probe's head: the one fitted without ``fold``, or else on all rows."""

@@ -7,7 +7,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples
-from torchdrop.study.fitting.analysis import analyse
+from torchdrop.report.fit.analysis import analyse
 
 
 def analysed(task, targets, answers, classes=None, inputs=None, modality="text"):

@@ -1,1 +1,1 @@
-"""The report of ``torchdrop fit``, for the terminal and as a page, from ``result.json`` alone."""
+"""The reports of ``torchdrop fit`` and ``evaluate``, for the terminal and as a page."""

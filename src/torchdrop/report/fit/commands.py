@@ -6,7 +6,8 @@ import math
 import shlex
 from pathlib import Path
 
-from torchdrop.report.fit.reading import Fit, Level
+from torchdrop.data.memory import was_held
+from torchdrop.report.fit.reading import RECOMMENDED_NOVELTY, Fit, Level
 from torchdrop.report.reading import Stored
 from torchdrop.settings import flag
 from torchdrop.tasks import registry
@@ -14,23 +15,24 @@ from torchdrop.tasks import registry
 _FEWEST_ANSWERED = 20
 
 
-def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
-    """Return each suggestion, with its command quoted for a POSIX shell."""
+def next_commands(result: Stored, folder: Path | None) -> list[tuple[str, str]]:
+    """Return each suggestion, with its command quoted for a POSIX shell, or else in Python."""
     fit: Fit = result["fit"]
-    settings, run = result["settings"], _argument(folder)
-    ending = "_images" if result["modality"] == "image" else ".csv"
+    settings = result["settings"]
+    if folder is None or was_held(settings["train"]):
+        return _in_python(result, folder)
+    run, ending = _argument(folder), "_images" if result["modality"] == "image" else ".csv"
     predict = ["predict", run, f"new{ending}"]
     repeat = ["fit", *(fit.get("arguments") or _data_arguments(result))]
     budget = ["--budget", _budget(fit["budget"])]
     commands = [("Use the model on new rows", predict)]
-    if level := useful_level(fit["analysis"]["coverage"]):
-        commands.append(
-            (
-                f"Answer only when sure (here {level['share']:.0%} answered, "
-                f"{level['accuracy']:.1%} of them right)",
-                [*predict, "--abstain-below", f"{level['threshold']:g}"],
-            )
-        )
+    for purpose, name, threshold in _thresholds(fit):
+        commands.append((purpose, [*predict, flag(name), f"{threshold:g}"]))
+    if result["task"] != "translation":
+        review = ["review", run, "--out", "review.xlsx"]
+        commands.append(("Check the labels, the most doubtful first", review))
+        more = ["--unlabelled", f"unlabelled{ending}", "--count", "50", "--out", "next.xlsx"]
+        commands.append(("Choose the rows to label next", ["review", run, *more]))
     if "--no-fine-tune" in repeat:
         whole = [word for word in repeat if word != "--no-fine-tune"]
         commands.append(("Fine-tune it", [*whole, *budget, "--out", run]))
@@ -51,11 +53,47 @@ def next_commands(result: Stored, folder: Path) -> list[tuple[str, str]]:
     return [(purpose, shlex.join(["torchdrop", *words])) for purpose, words in commands]
 
 
+def refit_command(result: Stored, folder: Path, train: Path) -> str:
+    """Return the command that fits as a run did, on another file and into another folder."""
+    given = result.get("fit", {}).get("arguments") or _data_arguments(result)
+    budget = ["--budget", _budget(result["fit"]["budget"])] if "fit" in result else []
+    out = f"{_argument(folder) if folder.name else 'fit'}-reviewed"
+    return shlex.join(["torchdrop", "fit", _argument(train), *given[1:], *budget, "--out", out])
+
+
+def _thresholds(fit: Fit) -> list[tuple[str, str, float]]:
+    """Return each threshold that is recommended: what it does and costs, its name and its value."""
+    found = []
+    if level := useful_level(fit["analysis"]["coverage"]):
+        cost = f"here {level['share']:.0%} answered, {level['accuracy']:.1%} of them right"
+        found.append((f"Answer only when sure ({cost})", "abstain_below", level["threshold"]))
+    for level in fit.get("novelty", ()):
+        if level["threshold"] == RECOMMENDED_NOVELTY:
+            cost = f"{level['share']:.0%} of the usual rows are still answered"
+            purpose = f"Give no answer to a row about something else ({cost})"
+            found.append((purpose, "max_novelty", level["threshold"]))
+    return found
+
+
+def _in_python(result: Stored, folder: Path | None) -> list[tuple[str, str]]:
+    tests = {
+        "abstain_below": "model.predict_proba(new).max(1) >= {:g}",
+        "max_novelty": "model.novelty(new) <= {:g}",
+    }
+    lines = [("Load it", f"model = td.load({str(folder)!r})")] if folder else []
+    lines.append(("Use the model on new rows", "model.predict(new)"))
+    for purpose, name, threshold in _thresholds(result["fit"]):
+        if name == "max_novelty" or result["task"] == "classification":
+            lines.append((purpose, f"answered = {tests[name].format(threshold)}"))
+    return lines if folder else [*lines, ("Keep it", "model.save('runs/model')")]
+
+
 def useful_level(coverage: list[Level]) -> Level | None:
     """Return the lowest threshold that halves the error rate and keeps a third of the answers."""
-    for level in coverage[1:]:
+    errors = [1 - (level["accuracy"] or 0) for level in coverage]
+    for level, error in zip(coverage[1:], errors[1:], strict=True):
         enough = level["share"] >= 1 / 3 and level["answered"] >= _FEWEST_ANSWERED
-        if enough and 0 < 1 - coverage[0]["accuracy"] >= 2 * (1 - level["accuracy"]):
+        if enough and 0 < errors[0] >= 2 * error:
             return level
     return None
 
@@ -64,7 +102,7 @@ def _data_arguments(result: Stored) -> list[str]:
     """Return the files, the columns and a model that the user named, from the stored settings."""
     settings = result["settings"]
     names = ["test", "unlabelled", "text", "label", "source", "target"]
-    if result["fit"]["model_reason"] is None:
+    if result.get("fit", {}).get("model_reason") is None:
         names.append("model")
     words = [_argument(settings["train"])]
     for name in names:

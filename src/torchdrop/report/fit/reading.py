@@ -6,6 +6,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from torchdrop.report.reading import ClassScores
 
+RECOMMENDED_NOVELTY = 0.95
+
 
 class LadderStep(TypedDict):
     """One entry of ``ladder``."""
@@ -54,13 +56,29 @@ class Mistake(TypedDict):
 
 
 class Level(TypedDict):
-    """The answers whose confidence is at least a threshold."""
+    """The answers that a threshold on confidence, or on novelty, lets through."""
 
     threshold: float
     answered: int
     share: float
-    accuracy: float
-    interval: list[float]
+    accuracy: float | None
+    """None where answers are not simply right or wrong."""
+    interval: list[float] | None
+
+
+class CurvePoint(TypedDict):
+    """The frozen model's held-out score after learning from so many rows."""
+
+    rows: int
+    score: float | None
+    interval: list[float] | None
+
+
+class Matrix(TypedDict):
+    """How often each true class, a line of ``counts``, got each answer."""
+
+    labels: list[str]
+    counts: list[list[int]]
 
 
 class Analysis(TypedDict):
@@ -74,6 +92,8 @@ class Analysis(TypedDict):
     """What each class's ``rows`` counts: rows or entities."""
     confusions: list[dict[str, Any]]
     """``truth``, ``predicted`` and ``count``, with the commonest first."""
+    matrix: NotRequired[Matrix]
+    """Where each row has one of a few classes."""
     mistakes: list[Mistake]
     """The most confident comes first."""
     worst: list[Mistake]
@@ -104,9 +124,39 @@ class Fit(TypedDict):
     encoders: NotRequired[list[EncoderScore]]
     reference: Reference | None
     temperature: float | None
+    threshold: NotRequired[float | None]
+    """With several labels a row, the probability above which one is given."""
+    novelty: NotRequired[list[Level]]
+    """On the held-out rows. The first lets every row through."""
+    learning_curve: NotRequired[list[CurvePoint]]
     calibration_error: float | None
     trials: int
     notes: list[str]
     analysis: Analysis
     arguments: NotRequired[list[str]]
     """What followed ``torchdrop fit``, without ``--budget`` and ``--out``."""
+
+
+class Scores(TypedDict):
+    """A saved model's scores on some rows."""
+
+    rows: int
+    score: float | None
+    interval: list[float] | None
+    metrics: dict[str, float | None]
+
+
+class Evaluation(Scores):
+    """The content of ``evaluation.json``. Its own scores are on rows new to the model."""
+
+    metric: str
+    run: str
+    data: str
+    task: str
+    modality: str
+    labels: list[str] | None
+    trained_on: Scores | None
+    """The rows that the model was trained on, or None if those are not known."""
+    calibration_error: float | None
+    analysis: Analysis | None
+    notes: list[str]

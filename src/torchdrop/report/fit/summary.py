@@ -2,49 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from pathlib import PurePath
 
-from torchdrop.report.fit.reading import Analysis, Fit, LadderStep, Mistake
+from torchdrop.data.memory import was_held
+from torchdrop.report.fit import metrics
+from torchdrop.report.fit.metrics import span
+from torchdrop.report.fit.reading import RECOMMENDED_NOVELTY, Fit, LadderStep
+from torchdrop.report.fit.tables import TitledTable, bars, thresholds
 from torchdrop.report.reading import Stored, known
-from torchdrop.report.scale import Scale, scale_of_scores
+from torchdrop.report.scale import Scale
 from torchdrop.report.wording import count
 
-_NOTHING = "(nothing)"
 
-Bar = tuple[float, float, float]
-"""An interval's low end, the score, and the high end, in percent of an axis."""
-
-
-@dataclass(frozen=True)
-class TitledTable:
-    """A titled table. Its first ``words`` columns hold text, and the others numbers."""
-
-    title: str
-    caption: str
-    titles: list[str]
-    rows: list[list[str]]
-    words: int = 1
-    bars: list[Bar | None] | None = None
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A titled list of the user's rows. Each is a line about the row, then lines of its text."""
-
-    title: str
-    caption: str
-    entries: list[list[str]]
+def title(result: Stored) -> str:
+    """Say what the model does, and what it learnt from."""
+    columns, labels, train = (
+        result["columns"],
+        len(result["labels"] or ()),
+        result["settings"]["train"],
+    )
+    rows = "images" if result["modality"] == "image" else "texts"
+    does = {
+        "classification": f"sorts {rows} into {labels:,} classes",
+        "multilabel": f"tags {rows} with any of {labels:,} labels",
+        "regression": f"estimates {columns['label']!r} from {rows}",
+        "tokens": f"finds {count(labels // 2, 'type')} of entity",
+        "translation": f"translates from {columns['inputs'][0]} to {columns['label']}",
+    }
+    origin = "" if was_held(train) else f", learnt from {PurePath(train).name}"
+    return f"A model that {does.get(result['task'], 'reads ' + rows)}{origin}"
 
 
 def headline(result: Stored) -> str:
-    """Return the score with its interval."""
-    fit: Fit = result["fit"]
-    if not known(fit["score"]):
-        return f"{result['metric']} is undefined on these rows"
-    scale = _scale(result)
-    name, unit = ("accuracy", "%") if result["metric"] == "accuracy" else (scale.title, "")
-    text = f"{name}: {scale.score(fit['score'])}{unit}"
-    return f"{text} (95% interval {_span(fit['interval'], scale)})" if fit["interval"] else text
+    return metrics.headline(result["metric"], result["fit"]["score"], result["fit"]["interval"])
 
 
 def caveats(result: Stored) -> list[str]:
@@ -58,9 +48,10 @@ def caveats(result: Stored) -> list[str]:
         )
     elif fit["optimistic"]:
         text += " It may be a little optimistic, because the model was chosen on the same rows."
-    if fit["finished"]:
-        return [text]
-    return [text, "This fit has not finished. The saved model is an early one."]
+    early = (
+        [] if fit["finished"] else ["This fit has not finished. The saved model is an early one."]
+    )
+    return [*metrics.meaning(result["metric"], result["task"], fit["analysis"]), text, *early]
 
 
 def facts(result: Stored) -> dict[str, str]:
@@ -80,7 +71,40 @@ def facts(result: Stored) -> dict[str, str]:
         found["Confidence"] = f"off by {error:.3f} on average (the calibration error)"
         if known(fit["temperature"]):
             found["Confidence"] += f", at a temperature of {fit['temperature']:.3g}"
+    if threshold := fit.get("threshold"):
+        found["Labels"] = f"given above a probability of {threshold:g}, chosen on the held-out rows"
     return found
+
+
+def learning_curve(result: Stored) -> TitledTable:
+    """Return the frozen model's score by the number of rows that it learnt from."""
+    points = [point for point in result["fit"].get("learning_curve", ()) if known(point["score"])]
+    scale, caption = _scale(result), ""
+    rows = [[f"{p['rows']:,}", scale.score(p["score"]), span(p["interval"], scale)] for p in points]
+    if len(points) > 1:
+        caption = (
+            "The frozen model, fitted on parts of the rows and scored on the same held-out ones. "
+            f"The last doubling changed its score by "
+            f"{scale.signed(points[-1]['score'] - points[-2]['score'])}. The next usually brings "
+            "less."
+        )
+    return TitledTable(
+        "What more labels would bring",
+        caption,
+        ["Labelled rows", scale.title, "95% interval"],
+        rows if caption else [],
+        bars=bars([(point["score"], point["interval"]) for point in points]),
+    )
+
+
+def novelty(result: Stored) -> TitledTable:
+    """Return how many of the usual rows each threshold on novelty still answers."""
+    caption = (
+        "predict --max-novelty gives no answer to a row that is unlike the training rows. These "
+        f"held-out rows are all of the usual kind, so they show its cost. {RECOMMENDED_NOVELTY} is "
+        "recommended. A lower threshold turns more away, of both kinds."
+    )
+    return thresholds("Rows about something else", caption, result["fit"].get("novelty", ()))
 
 
 def steps(result: Stored) -> TitledTable:
@@ -97,7 +121,7 @@ def steps(result: Stored) -> TitledTable:
                 "kept" if step["kept"] else "not kept" if known(score) else "left out",
                 scale.score(score),
                 scale.signed(gain),
-                _span(step["interval"], scale),
+                span(step["interval"], scale),
                 f"{step['loss']:#.3g}" if known(step["loss"]) else "",
                 f"{step['seconds']:,.0f} s" if step["seconds"] else "",
             ]
@@ -112,8 +136,8 @@ def steps(result: Stored) -> TitledTable:
     if (reference := fit["reference"]) and known(reference["score"]):
         caption += f" For reference, {reference['name']} scores {scale.score(reference['score'])}."
     titles = ["Step", "Outcome", scale.title, "Change", "95% interval", "Loss", "Time"]
-    bars = _bars([(step["score"], step["interval"]) for step in ladder])
-    return TitledTable("What each step added", caption, titles, rows, 2, bars)
+    placed = bars([(step["score"], step["interval"]) for step in ladder])
+    return TitledTable("What each step added", caption, titles, rows, 2, placed)
 
 
 def encoders(result: Stored) -> TitledTable:
@@ -124,7 +148,7 @@ def encoders(result: Stored) -> TitledTable:
         [
             each["model"].rpartition("/")[2] + (f", as {how}" if (how := each["read_as"]) else ""),
             scale.score(each["score"]),
-            _span(each["interval"], scale),
+            span(each["interval"], scale),
             f"{each['loss']:#.3g}",
             f"{each['seconds']:,.0f} s",
         ]
@@ -136,7 +160,7 @@ def encoders(result: Stored) -> TitledTable:
         f"Each is scored under a linear head on the same {held_out}. They are compared by loss.",
         ["Encoder", scale.title, "95% interval", "Loss", "Time"],
         rows if len(rows) > 1 else [],
-        bars=_bars([(each["score"], each["interval"]) for each in scores]),
+        bars=bars([(each["score"], each["interval"]) for each in scores]),
     )
 
 
@@ -145,81 +169,5 @@ def details(result: Stored) -> dict[str, str]:
     return {step["name"]: step["detail"] for step in result["ladder"] if step["detail"]}
 
 
-def confusions(analysis: Analysis) -> TitledTable:
-    """Return the commonest pairs of a true label and a wrong answer."""
-    rows = [
-        [_label(pair["truth"]), _label(pair["predicted"]), f"{pair['count']:,}"]
-        for pair in analysis["confusions"]
-    ]
-    return TitledTable("Commonest confusions", "", ["Labelled", "Predicted", "Times"], rows, 2)
-
-
-def coverage(analysis: Analysis) -> TitledTable:
-    """Return how many answers each threshold keeps, and how many of those are right."""
-    levels, percent = analysis["coverage"], Scale("", 100, ".1f")
-    rows = [
-        [
-            f"{level['threshold']:g}",
-            f"{level['answered']:,}",
-            f"{level['share']:.0%}",
-            f"{level['accuracy']:.1%}",
-            _span(level["interval"], percent),
-        ]
-        for level in levels
-    ]
-    return TitledTable(
-        "Answering only when sure",
-        "predict --abstain-below gives no answer where its confidence is below a threshold. A row "
-        "with several labels or entities is right only if all of them are.",
-        ["Threshold", "Answered", "Share", "Right", "95% interval"],
-        rows,
-        bars=_bars([(level["accuracy"], level["interval"]) for level in levels]),
-    )
-
-
-def mistakes(analysis: Analysis) -> Listing:
-    """Return the rows that are worth reading: confident mistakes, or else the largest errors."""
-    where = f"Row numbers are those of {analysis['path']}."
-    if analysis["worst"]:
-        return Listing("Worst rows", where, list(map(_entry, analysis["worst"])))
-    entries = list(map(_entry, analysis["mistakes"]))
-    return Listing("Confident mistakes, which are often wrong labels", where, entries)
-
-
-def _entry(mistake: Mistake) -> list[str]:
-    row, truth, predicted = f"Row {mistake['row']}", mistake["truth"], mistake["predicted"]
-    if mistake["error"] is not None and isinstance(truth, str):  # a text that the model writes
-        written = [] if predicted is None else [f"Model: {predicted}"]
-        return [row, mistake["input"], f"Reference: {truth}", *written]
-    sure = f" (confidence {mistake['confidence']:.2f})" if known(mistake["confidence"]) else ""
-    line = f"{row}: labelled {_label(truth)}, predicted {_label(predicted)}{sure}"
-    return [line, mistake["input"]]
-
-
-def _label(value: str | float | None) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return _NOTHING if value is None else str(value)
-
-
 def _scale(result: Stored) -> Scale:
-    return scale_of_scores(result["metric"], [step["score"] for step in result["ladder"]])
-
-
-def _span(interval: list[float] | None, scale: Scale) -> str:
-    return " to ".join(map(scale.score, interval or ()))
-
-
-def _bars(scores: list[tuple[float | None, list[float] | None]]) -> list[Bar | None]:
-    """Place scores and their intervals on one axis that just holds them all."""
-    ends = [end for score, interval in scores if known(score) for end in (score, *(interval or ()))]
-    start = min(ends, default=0)
-    length = max(ends, default=0) - start or 1
-    bars: list[Bar | None] = []
-    for score, interval in scores:
-        if known(score):
-            low, high = (100 * (end - start) / length for end in interval or (score, score))
-            bars.append((low, 100 * (score - start) / length, high))
-        else:
-            bars.append(None)
-    return bars
+    return metrics.scale_for(result["metric"], [step["score"] for step in result["ladder"]])

@@ -7,10 +7,10 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 
 from torchdrop.report import layout
-from torchdrop.report.columns import class_cells
 from torchdrop.report.escaping import plain
-from torchdrop.report.fit import summary
+from torchdrop.report.fit import summary, tables
 from torchdrop.report.fit.commands import next_commands
+from torchdrop.report.fit.reading import Analysis
 from torchdrop.report.reading import Stored
 
 _MOST_CLASSES = 8
@@ -18,35 +18,42 @@ _MOST_LISTED = 5
 _WIDEST_LABEL = 44
 
 
-def fit_as_text(result: Stored, folder: Path) -> str:
+def fit_as_text(result: Stored, folder: Path | None) -> str:
     """Return the report of the fit in ``folder``, given the content of its ``result.json``.
 
-    The score and the next commands come last, so that they are on the screen when it ends.
+    The score is repeated at the end, so that it is on the screen when the fit ends.
     """
-    analysis = result["fit"]["analysis"]
+    analysis, headline = result["fit"]["analysis"], summary.headline(result)
     commands = [
-        f"  {purpose}:\n    {plain(command)}" for purpose, command in next_commands(result, folder)
+        f"{layout.paragraph(purpose, '  ', '  ')}:\n    {plain(command)}"
+        for purpose, command in next_commands(result, folder)
     ]
-    classes = summary.TitledTable(
-        "Classes, weakest first",
-        "",
-        ["Class", "Precision", "Recall", "F1", analysis["counted"].capitalize()],
-        list(map(class_cells, analysis["classes"])),
-    )
     blocks = [
         _facts(summary.facts(result)),
-        _table(classes, _MOST_CLASSES),
-        _table(summary.confusions(analysis), _MOST_LISTED),
-        _listing(summary.mistakes(analysis)),
-        _table(summary.coverage(analysis)),
-        _table(summary.encoders(result)),
-        _table(summary.steps(result)),
+        table(summary.encoders(result)),
+        table(summary.steps(result)),
         _facts(summary.details(result)),
+        "== How good is it?",
+        "\n".join(map(layout.paragraph, [headline, *summary.caveats(result)])),
         layout.titled_list("Notes", result["fit"]["notes"]),
-        "\n".join(map(layout.paragraph, [summary.headline(result), *summary.caveats(result)])),
+        "== Where does it fail?",
+        *failures(analysis),
+        "== What to do next?",
+        table(summary.learning_curve(result)),
+        table(tables.coverage(analysis)),
         "\n".join(["Next:", *commands]),
+        layout.paragraph(headline),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def failures(analysis: Analysis) -> list[str]:
+    """Return the weakest classes, the commonest confusions and the worst rows."""
+    return [
+        table(tables.classes(analysis), _MOST_CLASSES),
+        table(tables.confusions(analysis), _MOST_LISTED),
+        _listing(tables.mistakes(analysis)),
+    ]
 
 
 def _facts(facts: dict[str, str]) -> str:
@@ -56,20 +63,19 @@ def _facts(facts: dict[str, str]) -> str:
     )
 
 
-def _table(table: summary.TitledTable, most: int | None = None) -> str:
-    if not table.rows:
+def table(whole: tables.TitledTable, most: int | None = None) -> str:
+    if not whole.rows:
         return ""
-    rows = [[_shorten(cell, _WIDEST_LABEL) for cell in row] for row in table.rows[:most]]
-    numeric = range(table.words, len(table.titles))
+    rows = [[_shorten(cell, _WIDEST_LABEL) for cell in row] for row in whole.rows[:most]]
     lines = [
-        _title(table.title, len(rows), len(table.rows)),
-        layout.table(table.titles, rows, numeric=numeric, rule=True),
-        layout.paragraph(table.caption),
+        _title(whole.title, len(rows), len(whole.rows)),
+        layout.table(whole.titles, rows, numeric=range(whole.words, len(whole.titles)), rule=True),
+        layout.paragraph(whole.caption),
     ]
     return "\n".join(filter(None, lines))
 
 
-def _listing(listing: summary.Listing) -> str:
+def _listing(listing: tables.Listing) -> str:
     if not (shown := listing.entries[:_MOST_LISTED]):
         return ""
     lines = [_title(listing.title, len(shown), len(listing.entries))]

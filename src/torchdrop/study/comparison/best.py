@@ -10,7 +10,7 @@ from typing import Any
 
 from torchdrop.study.comparison.arms import folder_name
 from torchdrop.study.comparison.collecting import read_history
-from torchdrop.training.folder import ANSWERS, RunFolder, read_result
+from torchdrop.training.folder import RunFolder, read_result
 
 
 def copy_best(run: Path, out: Path) -> str:
@@ -31,7 +31,8 @@ def copy_best(run: Path, out: Path) -> str:
         folder = RunFolder(best, overwrite=True)
         with folder.claim():
             save = partial(_copy, run / "model") if has_model else None
-            folder.publish(result, read_history(run), save, (run / ANSWERS).read_bytes())
+            arrays = {file.name: file.read_bytes() for file in run.glob("*.npz")}
+            folder.publish(result, read_history(run), save, extras=arrays)
     if has_model:
         return ready
     config = shlex.quote(str(run / "result.json"))

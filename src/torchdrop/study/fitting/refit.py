@@ -155,6 +155,8 @@ def _usual_temperature(setup: Setup) -> float:
 def _calibrated(final: FinalModel, temperature: float | None) -> FinalModel:
     if temperature is not None:
         final.setup.task_model.apply_temperature(temperature)
+    if final.trial.threshold is not None:
+        final.setup.task_model.set_threshold(final.trial.threshold)
     return replace(final, temperature=temperature)
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from torchdrop.data.copies import copy_groups
 from torchdrop.data.examples import Examples
-from torchdrop.report.fit.reading import EncoderScore, Fit, LadderStep, Reference
+from torchdrop.report.fit.analysis import analyse
+from torchdrop.report.fit.reading import CurvePoint, EncoderScore, Fit, LadderStep, Reference
 from torchdrop.scoring.answers import Answers
 from torchdrop.scoring.calibration import calibration, per_row_metrics
 from torchdrop.scoring.intervals import score_interval
-from torchdrop.study.fitting.analysis import analyse
 from torchdrop.study.fitting.candidate import Candidate
+from torchdrop.study.fitting.novelty import measure_novelty
 from torchdrop.study.fitting.problem import Problem
 from torchdrop.study.fitting.recipes import FINAL, FINE_TUNED, FROZEN, REGULARISED, UNLABELLED
 from torchdrop.study.fitting.refit import FinalModel
@@ -22,6 +23,7 @@ from torchdrop.study.fitting.search import Search
 from torchdrop.study.fitting.trials import Trial
 from torchdrop.tasks.metrics import find_metric
 from torchdrop.training.evaluation import SplitResult, predict, scores_of, split_result
+from torchdrop.training.row_files import HELD_OUT, NOVELTY, pack_held_out
 from torchdrop.training.session import TrainingResult
 from torchdrop.training.setup import Setup
 
@@ -36,6 +38,8 @@ class FittedModel:
     fit: Fit
     is_fallback: bool
     """Whether it stands in for a model that there was no time to train."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """What ``review`` and novelty need, by the file's name."""
 
 
 def early_result(problem: Problem, final: FinalModel) -> FittedModel:
@@ -46,7 +50,11 @@ def early_result(problem: Problem, final: FinalModel) -> FittedModel:
 
 
 def final_result(
-    search: Search, final: FinalModel, encoders: list[EncoderScore], reference: Reference | None
+    search: Search,
+    final: FinalModel,
+    encoders: list[EncoderScore],
+    reference: Reference | None,
+    curve: list[tuple[int, Trial]],
 ) -> FittedModel:
     """Describe the model that is kept, and score it on the test rows if there are any."""
     problem, tested = search.best.problem, _test(search.candidate(final.recipe), final.setup)
@@ -60,6 +68,14 @@ def final_result(
     if tested or final.trial.recipe == final.recipe:
         last["score"], last["interval"] = fit["score"], fit["interval"]
     fitted.ladder.append(last)
+    fit["learning_curve"] = [_point(problem, rows, trial) for rows, trial in curve]
+    if measured := measure_novelty(search.candidate(final.recipe), final):
+        fitted.files[NOVELTY], fit["novelty"] = measured
+    trial, task_model = final.trial, final.setup.task_model
+    if trial.recipe.method and not task_model.generates:
+        numbers = problem.train.select(trial.rows).numbers
+        lines = task_model.lines(trial.outputs)
+        fitted.files[HELD_OUT] = pack_held_out(dict(zip(numbers, lines, strict=True)))
     return fitted
 
 
@@ -139,6 +155,7 @@ def _fitted(
         "encoders": encoders,
         "reference": None,
         "temperature": final.temperature,
+        "threshold": trial.threshold,
         "calibration_error": None,
         "trials": 0,
         "notes": problem.notes,
@@ -224,6 +241,11 @@ def encoder_score(problem: Problem, trial: Trial) -> EncoderScore:
         "rows": len(trial.rows),
         "seconds": round(trial.seconds, 1),
     }
+
+
+def _point(problem: Problem, rows: int, trial: Trial) -> CurvePoint:
+    score, interval = _score(problem, trial)
+    return {"rows": rows, "score": score, "interval": interval}
 
 
 def _reason(problem: Problem, encoders: list[EncoderScore]) -> str:

@@ -64,11 +64,11 @@ def run_fit(request: FitRequest, reporter: Reporter, clock: Clock) -> dict[str, 
             reporter.fact("Resuming", f"after {spent:.0f} of {request.budget:g} seconds")
             # A fit that is killed near its end, or gets new test rows, still needs a final model.
             clock.budget = max(request.budget, spent + _SHARE_TO_FINISH * request.budget)
-        return _fit(request, settings, problem, folder)
+        return _fit(request, settings, problem, folder, whole)
 
 
 def _fit(
-    request: FitRequest, settings: Settings, problem: Problem, folder: FitFolder
+    request: FitRequest, settings: Settings, problem: Problem, folder: FitFolder, whole: Corpus
 ) -> dict[str, Any]:
     # Importing transformers takes seconds, which a typing mistake should not wait for.
     from torchdrop.study.fitting.journal import TrialJournal
@@ -78,10 +78,15 @@ def _fit(
 
     def save(fitted: FittedModel) -> dict[str, Any]:
         fit = fitted.fit | {"budget": request.budget, "arguments": request.arguments()}
-        result = {**result_of(fitted.setup, fitted.trained, settings), "ladder": fitted.ladder}
+        result = {
+            **result_of(fitted.setup, fitted.trained, settings, whole),
+            "ladder": fitted.ladder,
+        }
         bare, texts = set_texts_apart(result | {"fit": fit})
         with (run := RunFolder(request.out, overwrite=True)).claim():
-            stored = publish(run, fitted.setup, fitted.trained, bare, extras={MISTAKES: texts})
+            stored = publish(
+                run, fitted.setup, fitted.trained, bare, extras=fitted.files | {MISTAKES: texts}
+            )
         return with_texts(stored, request.out)
 
     def save_early(fitted: FittedModel) -> None:

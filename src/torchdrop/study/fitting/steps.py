@@ -15,6 +15,7 @@ from torchdrop.scoring.answers import pool
 from torchdrop.study.fitting.candidate import Candidate
 from torchdrop.study.fitting.encoders import EncoderChoice
 from torchdrop.study.fitting.journal import TrialJournal
+from torchdrop.study.fitting.learning_curve import learning_curve
 from torchdrop.study.fitting.problem import Problem
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.study.fitting.refit import frozen_model, refit
@@ -63,9 +64,9 @@ def fit_rows(
             problem.note(note)
         journal.encoders = journal.encoders or [encoder_score(problem, t) for t in choice.trials]
         search = Search(choice, workers, journal)
-        reference = _reference(search)
+        reference, curve = _reference(search), learning_curve(search)
         search.run()
-        return final_result(search, refit(search, workers), journal.encoders, reference)
+        return final_result(search, refit(search, workers), journal.encoders, reference, curve)
 
 
 def _reference(search: Search) -> Reference | None:

@@ -12,14 +12,18 @@ from scipy.special import stdtrit
 
 from torchdrop.scoring.answers import Answers
 from torchdrop.scoring.calibration import fit_temperature, per_row_loss
+from torchdrop.scoring.threshold import choose_threshold
 from torchdrop.study.fitting.recipes import Recipe
 from torchdrop.tasks import registry
+from torchdrop.tasks.metrics import find_metric
 from torchdrop.tasks.model import Outputs
 from torchdrop.training.evaluation import joined
 from torchdrop.training.workbench import Workbench
 
 _FALSE_WINS = 0.05
 """How often any of the challengers may win by luck."""
+_ROUNDING = 1e-3
+"""The share by which equal models' losses may differ, steadily enough to pass a t-test."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Trial:
         outputs: The model's outputs for them, divided by ``temperature`` where there are classes.
         losses: Each row's log loss or squared error, or what its translation's chrF lacks of 100.
         updates: How many a fold was trained for.
+        threshold: With several labels a row, the probability above which one is best given.
     """
 
     recipe: Recipe
@@ -41,6 +46,7 @@ class Trial:
     temperature: float | None
     seconds: float
     updates: int
+    threshold: float | None = None
 
     @property
     def loss(self) -> float:
@@ -61,15 +67,22 @@ def score_trial(
     if corpus.classes is not None:
         temperature = fit_temperature(predictions, labels)
         predictions = predictions / temperature
-    outputs = Outputs(predictions, labels)
+    outputs, threshold = Outputs(predictions, labels), None
     answers = bench.task_model.answers(outputs, bench.splits["train"].select(held_out))
+    if corpus.task == "multilabel":
+        metric, groups = find_metric(str(bench.settings.metric), answers), corpus.train_groups
+        threshold, answers["predicted"] = choose_threshold(
+            metric, answers["confidence"], answers["truth"], [groups[row] for row in held_out]
+        )
     if corpus.classes is not None:
         losses = per_row_loss(*outputs)
     else:
         examples = corpus.splits["train"].select(held_out)
         outcomes = registry.task_of(corpus).outcomes(corpus, examples, answers)
         losses = np.array([o.error for o in outcomes]) ** (1 if bench.task_model.generates else 2)
-    return Trial(recipe, held_out, outputs, answers, losses, temperature, seconds, updates)
+    return Trial(
+        recipe, held_out, outputs, answers, losses, temperature, seconds, updates, threshold
+    )
 
 
 def is_clearly_better(one: Trial, other: Trial, groups: Sequence[int], tests: int = 1) -> bool:
@@ -85,7 +98,8 @@ def is_clearly_better(one: Trial, other: Trial, groups: Sequence[int], tests: in
     if len(gains) < 2:
         return False
     standard_error = gains.std(ddof=1) / math.sqrt(len(gains))
-    return bool(gains.mean() > stdtrit(len(gains) - 1, 1 - _FALSE_WINS / tests) * standard_error)
+    luck = stdtrit(len(gains) - 1, 1 - _FALSE_WINS / tests) * standard_error
+    return bool(gains.mean() > max(luck, _ROUNDING * other.loss))
 
 
 def winner_of(trials: Sequence[Trial], groups: Sequence[int], presumes_fine_tuning: bool) -> Trial:

@@ -85,7 +85,9 @@ def _limits(result: Mapping[str, Any]) -> str:
     if result["task"] == "classification":
         limits.append("It gives one of its labels to every input, even where none of them fits.")
     if length := result["settings"].get("max_length"):
-        limits.append(f"It reads {length:,} tokens at a time, at most.")
+        is_whole = result["settings"].get("long_texts") == "windows" or result["task"] == "tokens"
+        longer = "reads longer texts in windows" if is_whole else "cuts longer texts"
+        limits.append(f"It reads {length:,} tokens at a time, and {longer}.")
     limits.append("It keeps the biases of its training rows and its base model.")
     return "\n".join(f"- {limit}" for limit in limits)
 

@@ -29,21 +29,25 @@ def unknown_note(tokenizer: Any, unknown: int, total: int) -> str | None:
 
 
 class TokenCounts:
-    """Counts the texts that a tokenizer cut, and the tokens that it did not know."""
+    """Counts the texts that were cut or read in windows, and the tokens that were not known."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer, self._unknown_id = tokenizer, tokenizer.unk_token_id
-        self._cut = self._unknown = self._total = 0
+    def __init__(self, tokenizer: Any, window: int | None = None) -> None:
+        self._tokenizer, self._unknown_id, self._window = tokenizer, tokenizer.unk_token_id, window
+        self.cut = self._long = self._unknown = self._total = 0
 
     def add(self, ids: list[int], is_cut: bool) -> None:
-        self._cut += is_cut
+        self.cut += is_cut
+        self._long += len(ids) > (self._window or _NO_LIMIT)
         self._unknown += ids.count(self._unknown_id)
         self._total += len(ids)
 
     def notes(self) -> list[str]:
-        cut = f"cut {self._cut:,} text(s) to {self._tokenizer.model_max_length} tokens."
-        unknown = unknown_note(self._tokenizer, self._unknown, self._total)
-        return [note for note in (cut if self._cut else None, unknown) if note]
+        notes = [
+            self._long and f"read {self._long:,} text(s) in windows of {self._window} tokens.",
+            self.cut and f"cut {self.cut:,} text(s) to {self._tokenizer.model_max_length} tokens.",
+            unknown_note(self._tokenizer, self._unknown, self._total),
+        ]
+        return [note for note in notes if note]
 
 
 def choose_max_length(

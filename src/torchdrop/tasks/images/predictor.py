@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from transformers import AutoModelForImageClassification
@@ -21,9 +22,13 @@ _UNCLEAR_SCALE = (
 
 
 class ImagePredictor(LabelledPredictor):
-    def __init__(self, folder: str, head: type[Head], trust: bool, white: float | None) -> None:
-        super().__init__(folder, AutoModelForImageClassification, head, trust)
-        self.processor, self._white = load_processor(folder, trust), white
+    auto_class = AutoModelForImageClassification
+
+    def __init__(
+        self, folder: str, head: type[Head], settings: Mapping[str, Any], trust: bool
+    ) -> None:
+        super().__init__(folder, head, settings, trust)
+        self.processor, self._white = load_processor(folder, trust), settings.get("white_level")
 
     def collate(self, inputs: Inputs) -> Any:
         if scale_problem(deep_levels(source for (source,) in inputs), self._white):

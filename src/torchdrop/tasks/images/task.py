@@ -82,7 +82,7 @@ class ImageTask(LabelledTask):
     def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
         from torchdrop.tasks.images.predictor import ImagePredictor
 
-        return ImagePredictor(folder, self.kind.head_class(), trust, settings.get("white_level"))
+        return ImagePredictor(folder, self.kind.head_class(), settings, trust)
 
 
 IMAGE_TASKS = tuple(map(ImageTask, KINDS))

@@ -47,6 +47,24 @@ class TokenRows:
         return found if self.labels is None else found | {"labels": self.labels[row]}
 
 
+class ShortenedRows:
+    """Rows whose texts lack their middle, where they have more than ``most`` tokens."""
+
+    def __init__(self, rows: Any, most: int) -> None:
+        self._rows, self._half = rows, most // 2
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        whole, half = self._rows[row], self._half
+        return whole | {
+            name: [text[:half] + text[half:][-half:] for text in texts]
+            for name, texts in whole.items()
+            if name != "labels"
+        }
+
+
 class TextBatches:
     """Turns rows into a model's inputs.
 
@@ -136,6 +154,12 @@ def prompt_length(tokenizer: Any, prefix: str) -> int:
     """Return how many tokens come before a text that follows ``prefix``, or 0 without one."""
     ids = tokenizer(prefix).input_ids if prefix else []
     return len(ids) - (ids[-1] in tokenizer.all_special_ids) if ids else 0
+
+
+def window_ends(tokenizer: Any, prefix: str) -> list[int]:
+    """Return how many tokens stand before and after every text."""
+    is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+    return [prompt_length(tokenizer, prefix) or is_special.index(0), is_special[::-1].index(0)]
 
 
 # The model card shows this function's source, so it uses nothing else of this package.

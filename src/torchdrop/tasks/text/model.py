@@ -16,6 +16,7 @@ from transformers import (
 )
 
 from torchdrop.data.examples import Examples
+from torchdrop.errors import TorchdropError
 from torchdrop.settings import ReadAs, TrainingSettings
 from torchdrop.tasks.common.defaults import TrainingDefaults, probe_defaults
 from torchdrop.tasks.common.labelled.heads import Head
@@ -28,7 +29,13 @@ from torchdrop.tasks.common.tokenization import (
     load_tokenizer,
 )
 from torchdrop.tasks.model import EncodedSplit
-from torchdrop.tasks.text.batches import TextBatches, adapt_tokenizer, prompt_length
+from torchdrop.tasks.text.batches import (
+    ShortenedRows,
+    TextBatches,
+    adapt_tokenizer,
+    prompt_length,
+    window_ends,
+)
 from torchdrop.tasks.text.pooled_classifier import PooledConfig
 from torchdrop.tasks.text.pooling import is_t5_encoder, load_pooled, pooling_problem, with_new_head
 from torchdrop.tasks.text.sentence_encoder import Checkpoint, SentenceSteps
@@ -37,6 +44,10 @@ from torchdrop.tasks.text.usage import usage
 _MANY_CLASSES = 20
 # A probe is sure of the rows that it was fitted on, which would leave fine-tuning no gradient.
 _PROBE_TEMPERATURE = 3.5
+LONGEST_TEXT = 32_768
+"""The most tokens that are read of one text, in windows."""
+_MOST_TRAINED_TOKENS = 4096
+"""Of a text, and of a batch of long texts. Training must keep the activations of all at once."""
 
 
 class TextModel(LabelledModel):
@@ -62,7 +73,14 @@ class TextModel(LabelledModel):
             auto_class = AutoModelForSequenceClassification
             model = load_classifier(name, auto_class, supported, "text", entries, trust)
         super().__init__(model, load_tokenizer(name, trust), head, settings)
-        self._prepare_tokenizer(settings, steps, getattr(config, "text_prefix", ""))
+        self._prepare_tokenizer(settings, steps, config)
+        self._long_texts = settings.long_texts or ("cut" if settings.max_length else "windows")
+        self._prepare_windows()
+        if settings.long_texts == "windows" and not self._window:
+            raise TorchdropError(
+                "--long-texts windows needs --head probe, and no --read-as cross-encoder. Add the "
+                "one, or leave the other out."
+            )
         if probed:
             model.get_input_embeddings().requires_grad_(False)
         if probed and columns == 2 and settings.read_as is None:
@@ -70,17 +88,18 @@ class TextModel(LabelledModel):
         self.defaults = _defaults(model.config, head, probed)
 
     def _prepare_tokenizer(
-        self, settings: TrainingSettings, steps: SentenceSteps, saved_prefix: str
+        self, settings: TrainingSettings, steps: SentenceSteps, saved: Any
     ) -> None:
         """Apply the user's settings, or else the checkpoint's, and store them for saving."""
         config, tokenizer = self.model.config, self.processor
         adapt_tokenizer(tokenizer, self.model)
         config.get_text_config().pad_token_id = tokenizer.pad_token_id
-        own_prefix = steps.config.get("text_prefix", saved_prefix)
+        own_prefix = steps.config.get("text_prefix", getattr(saved, "text_prefix", ""))
         config.text_prefix = own_prefix if settings.prefix is None else settings.prefix
         if not getattr(config, "include_prompt", True):
             config.prompt_length = prompt_length(tokenizer, config.text_prefix)
-        tokenizer.model_max_length = steps.max_length or tokenizer.model_max_length
+        own_length = saved.window if isinstance(saved, PooledConfig) else steps.max_length
+        tokenizer.model_max_length = own_length or tokenizer.model_max_length
         self.max_length = choose_max_length(
             settings.model,
             self.model,
@@ -91,6 +110,18 @@ class TextModel(LabelledModel):
             is_declared=getattr(config, "embeds_sentences", False)
             and settings.features != "pooled",
         )
+
+    def _prepare_windows(self) -> None:
+        """Let a pooled head read long texts whole, unless two texts share one input."""
+        config, tokenizer = self.model.config, self.processor
+        self._window = None
+        if isinstance(config, PooledConfig):
+            is_one_text = config.pairs_apart or self._reading == "document"
+            if is_one_text and self._long_texts == "windows":
+                self._window = self.max_length
+            config.window = self._window
+            config.window_ends = self._window and window_ends(tokenizer, config.text_prefix)
+        tokenizer.model_max_length = max(self.max_length, LONGEST_TEXT if self._window else 0)
 
     @property
     def _batches(self) -> TextBatches:
@@ -107,6 +138,8 @@ class TextModel(LabelledModel):
         if isinstance(config := self.model.config, PooledConfig):
             apart = config.embeds_sentences and reading == "pair"
             other.model = with_new_head(self.model, pairs_apart=apart)
+            other.processor = copy.copy(self.processor)
+            other._prepare_windows()
         return other
 
     def resolved_settings(self) -> dict[str, Any]:
@@ -114,16 +147,34 @@ class TextModel(LabelledModel):
             "max_length": self.max_length,
             "prefix": self.model.config.text_prefix,
             "read_as": self._columns > 1 and self._reading,
+            "long_texts": self._window and "windows",
         }
         return {name: value for name, value in resolved.items() if value}
 
     def encode(self, split: Examples, notes: list[str]) -> EncodedSplit:
-        counts = TokenCounts(self.processor)
+        counts = TokenCounts(self.processor, self._window)
         rows = self._batches.encode(split.inputs, counts)
         parts = (split.targets[start : start + CHUNK] for start in range(0, len(split), CHUNK))
         rows.labels = torch.cat([torch.tensor(self.head.encode(part)) for part in parts]).numpy()
         notes += [f"{split.path}: {note}" for note in counts.notes()]
         return EncodedSplit(rows, rows.lengths())
+
+    def training_rows(self, split: EncodedSplit) -> EncodedSplit:
+        texts, lengths = 1 + self._batches.apart, split.lengths or [0]
+        most = max(_MOST_TRAINED_TOKENS // texts, self.max_length + 1)
+        if max(lengths) <= texts * most:
+            return split
+        return EncodedSplit(
+            ShortenedRows(split.rows, most), [min(n, texts * most) for n in lengths]
+        )
+
+    def defaults_for(self, train: EncodedSplit) -> TrainingDefaults:
+        """A batch that is counted in rows has no bound on its size where a row has many windows."""
+        lengths = train.lengths or [0]
+        if max(lengths) <= (1 + self._batches.apart) * self.max_length:
+            return self.defaults
+        usual = self.defaults.batch_size * sum(lengths) // len(lengths)
+        return replace(self.defaults, batch_tokens=min(usual, _MOST_TRAINED_TOKENS))
 
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         return self._batches.collate(rows)
@@ -136,6 +187,9 @@ class TextModel(LabelledModel):
 
     def centre_features(self, centre: Tensor) -> None:
         self.model.centre.copy_(centre)
+
+    def head_tensors(self) -> list[Tensor]:
+        return [*super().head_tensors(), self.model.centre]
 
     def head_inputs(self, features: Tensor) -> Tensor:
         return self.model.features(features)

@@ -19,6 +19,7 @@ from transformers import (
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 T5_FAMILY = ("t5", "mt5", "umt5")
+_TOKENS_AT_ONCE = 4096
 
 
 def encoder_class(config: Any) -> Any:
@@ -37,6 +38,9 @@ class PooledConfig(PreTrainedConfig):
         lower_case: Whether the tokenizer is to fold case first.
         embeds_sentences: Whether the encoder was trained to make vectors that can be compared.
         pairs_apart: Whether a row is two texts, of which each is encoded alone.
+        window: The most tokens that the encoder reads at once, if longer texts are read in parts.
+        window_ends: How many tokens at a text's start and end, such as its prefix and special
+            tokens, are repeated in each window.
     """
 
     model_type = "pooled_classifier"
@@ -50,6 +54,8 @@ class PooledConfig(PreTrainedConfig):
     lower_case: bool = False
     embeds_sentences: bool = False
     pairs_apart: bool = False
+    window: int | None = None
+    window_ends: Any = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         if isinstance(self.text_config, dict):
@@ -69,6 +75,25 @@ def pool(mode: str, tokens: Tensor, pooled: Tensor, positions: Tensor) -> Tensor
     return (tokens * weights[..., None]).sum(1) / (
         total.sqrt() if mode == "mean_sqrt_len_tokens" else total
     )
+
+
+def find_windows(mask: Tensor, window: int, head: int, tail: int) -> tuple[Tensor, ...]:
+    """Divide each row, padded on the right, into the fewest windows of equal size.
+
+    Returns:
+        For each window: its row, its tokens' positions there, its mask, and its share of the row.
+    """
+    room, places = window - head - tail, torch.arange(window, device=mask.device)
+    bodies = (mask.sum(1) - head - tail).clamp(min=0)
+    counts = ((bodies + room - 1) // room).clamp(min=1)
+    rows, parts = (torch.ones_like(mask).cumsum(1) <= counts[:, None]).nonzero().unbind(1)
+    body, count = bodies[rows, None], counts[rows, None]
+    start, end = parts[:, None] * body // count, (parts[:, None] + 1) * body // count
+    places, size = places[None, : mask.shape[1]], end - start
+    skipped = torch.where(places < head + size, start, body - size) * (places >= head)
+    positions = (places + skipped).clamp(max=mask.shape[1] - 1)
+    is_token = (places < head + size + tail) * mask[rows[:, None], positions]
+    return rows, positions, is_token, size.clamp(min=1) / body.clamp(min=1)
 
 
 class VectorLayer(nn.Module):
@@ -152,12 +177,37 @@ class PooledForSequenceClassification(PreTrainedModel):
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         inputs = {"input_ids": input_ids, "attention_mask": mask, **more}
         inputs = {k: v.flatten(0, -2) if torch.is_tensor(v) else v for k, v in inputs.items()}
+        window = self.config.window
+        # An exported graph must serve every length, and a short text is its own only window.
+        if window and (torch.compiler.is_exporting() or input_ids.shape[-1] > window):
+            vectors = self._pool_windows(inputs)
+        else:
+            vectors = self._pool(inputs)
+        vectors = self.vector_layers(vectors.to(self.classifier.weight.dtype)).float()
+        return vectors.unflatten(0, input_ids.shape[:-1])
+
+    def _pool(self, inputs: dict[str, Any]) -> Tensor:
         tokens, mask = self.backbone(**inputs)[0].float(), inputs["attention_mask"]
         positions = mask.cumsum(1)
         pooled = mask * (positions > self.config.prompt_length)
-        vectors = torch.cat([pool(mode, tokens, pooled, positions) for mode in self.modes], -1)
-        vectors = self.vector_layers(vectors.to(self.classifier.weight.dtype)).float()
-        return vectors.unflatten(0, input_ids.shape[:-1])
+        return torch.cat([pool(mode, tokens, pooled, positions) for mode in self.modes], -1)
+
+    def _pool_windows(self, inputs: dict[str, Any]) -> Tensor:
+        """Return the mean of each text's windows, weighted by their lengths."""
+        whole, config = inputs["attention_mask"], self.config
+        rows, positions, mask, shares = find_windows(whole, config.window or 0, *config.window_ends)
+        cut = {k: v[rows[:, None], positions] for k, v in inputs.items() if torch.is_tensor(v)}
+        cut["attention_mask"] = mask
+        if torch.is_grad_enabled() or torch.compiler.is_exporting():
+            vectors = self._pool(inputs | cut)
+        else:  # a few at a time, so that memory does not grow with the text
+            step = max(1, _TOKENS_AT_ONCE // mask.shape[1])
+            parts = zip(*(values.split(step) for values in cut.values()), strict=True)
+            vectors = torch.cat(
+                [self._pool(inputs | dict(zip(cut, p, strict=True))) for p in parts]
+            )
+        is_own = torch.arange(whole.shape[0], device=rows.device)[:, None] == rows
+        return (is_own * shares.T) @ vectors
 
     def features(self, vectors: Tensor) -> Tensor:
         """Return the linear layer's input.

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class TextTask(LabelledTask):
     modality = TEXT
-    input_flags = ("max_length", "batch_tokens", "prefix", "read_as", "features")
+    input_flags = ("max_length", "batch_tokens", "prefix", "read_as", "features", "long_texts")
     hub_pipeline = "text-classification"
     purpose = "reads text"
     example_model = (
@@ -53,7 +53,7 @@ class TextTask(LabelledTask):
     def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
         from torchdrop.tasks.text.predictor import TextPredictor
 
-        return TextPredictor(folder, self.kind.head_class(), trust)
+        return TextPredictor(folder, self.kind.head_class(), settings, trust)
 
 
 TEXT_TASKS = tuple(map(TextTask, KINDS))

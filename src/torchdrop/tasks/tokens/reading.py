@@ -12,7 +12,7 @@ from typing import Any
 from torchdrop.data.examples import Examples
 from torchdrop.data.formats.conll import TAG
 from torchdrop.data.rejected import rejected_rows
-from torchdrop.data.spellings import usual_spellings
+from torchdrop.data.spellings import known_spellings, usual_spellings
 from torchdrop.data.table import Column, Table, clean, some_rows
 from torchdrop.errors import TorchdropError
 from torchdrop.tasks.tokens.tags import OUTSIDE, Entity, as_iob2, find_entities, with_prefixes
@@ -172,11 +172,18 @@ def list_entity_types(splits: Sequence[Examples], notes: list[str]) -> list[str]
 def merge_spellings(splits: dict[str, Examples], notes: list[str]) -> dict[str, Examples]:
     """Return the splits with one spelling for entity types that differ only in case."""
     usual = usual_spellings(sum(map(count_entities, splits.values()), Counter()), notes)
-    tags = {f"{at}-{name}": f"{at}-{other}" for name, other in usual.items() for at in "BI"}
-    return {
-        name: replace(split, targets=[tuple(tags.get(t, t) for t in row) for row in split.targets])
-        for name, split in splits.items()
-    }
+    return {name: _respelt(split, usual) for name, split in splits.items()}
+
+
+def match_types(split: Examples, types: Sequence[str]) -> Examples:
+    """Spell each entity type as a saved model does, or refuse one that it does not know."""
+    found = [[entity.label for entity in find_entities(tags)] for tags in split.targets]
+    return _respelt(split, known_spellings(found, types, split.where))
+
+
+def _respelt(split: Examples, types: dict[str, str]) -> Examples:
+    tags = {f"{at}-{name}": f"{at}-{other}" for name, other in types.items() for at in "BI"}
+    return replace(split, targets=[tuple(tags.get(t, t) for t in row) for row in split.targets])
 
 
 def rarest_types(split: Examples) -> Sequence[Any]:

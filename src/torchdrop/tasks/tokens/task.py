@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,13 +80,21 @@ class TokensTask(Task):
             names[split] = table.columns[words].name, table.columns[tags].name
             notes += table.notes
             splits[split] = reading.take_sentences(table, words, tags, notes, source.as_written)
-        if not source.as_written:
-            splits = reading.merge_spellings(splits, notes)
-        classes = list_tags(reading.list_entity_types(list(splits.values()), notes))
+        if source.classes is not None:
+            classes = list(source.classes)
+            splits = {n: reading.match_types(s, list_labels(classes)) for n, s in splits.items()}
+        else:
+            splits = splits if source.as_written else reading.merge_spellings(splits, notes)
+            classes = list_tags(reading.list_entity_types(list(splits.values()), notes))
         text, label = names["train"]
         return Corpus(
             splits, self.name, self.modality, [text], label, classes, notes, reading.rarest_types
         )
+
+    def table_of(self, source: DataSource) -> Table:
+        table = columns.read_sentences(source.paths["train"], [*source.text, *source.labels])
+        sentences = self._choose_columns(table, source)[0]
+        return table if len(table) == len(sentences) else replace(sentences, as_written=None)
 
     @staticmethod
     def _choose_columns(table: Table, source: DataSource) -> tuple[Table, int, int]:
@@ -99,11 +108,10 @@ class TokensTask(Task):
         return table, (position,)
 
     def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
-        texts = {
+        return {
             row: (cell if isinstance(cell, str) else Sentence.of(word or "" for word in cell),)
             for row, (cell,) in inputs.items()
         }
-        return super().arrange_inputs(table, texts, notes)
 
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         entities = reading.count_entities(corpus.splits["train"]).total()

@@ -37,19 +37,19 @@ class WindowCutter:
         sample = tokenizer("a", return_special_tokens_mask=True)
         ids, is_special = sample["input_ids"], sample["special_tokens_mask"]
         first = is_special.index(0)
-        self._before, self._after = ids[:first], ids[first + is_special.count(0) :]
-        self._room = length - len(self._before) - len(self._after)
-        self.overlap = min(self._room // 2, _MOST_OVERLAP)
+        self.before, self.after = ids[:first], ids[first + is_special.count(0) :]
+        self.room = length - len(self.before) - len(self.after)
+        self.overlap = min(self.room // 2, _MOST_OVERLAP)
         # Byte-level tokenizers, such as RoBERTa's, keep the space as part of the next word.
         together, one, other = self._tokenize(["a b", "a", "b"])
-        self._space = "" if together == one + other else " "
+        self.space = "" if together == one + other else " "
         known = tokenizer.unk_token_id
         self.unknown = tokenizer.pad_token_id if known is None else known
         """The token of a word that has no piece, such as a zero-width space."""
 
     def pieces(self, sentences: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """Return the pieces of each word in each sentence. Every word has at least one."""
-        spaced = [[*words[:1], *(self._space + w for w in words[1:])] for words in sentences]
+        spaced = [[*words[:1], *(self.space + w for w in words[1:])] for words in sentences]
         distinct = list(set(chain.from_iterable(spaced)))
         ids: dict[str, list[int]] = {}
         for start in range(0, len(distinct), CHUNK):
@@ -68,7 +68,7 @@ class WindowCutter:
 
     def cut(self, pieces: list[list[int]]) -> list[Window]:
         """Return the windows of one sentence, given its `pieces`."""
-        ids, room = list(chain.from_iterable(pieces)), self._room
+        ids, room = list(chain.from_iterable(pieces)), self.room
         word_starts = list(accumulate(map(len, pieces), initial=0))
         last = max(0, len(ids) - room)
         starts = [*range(0, last, room - self.overlap), last]
@@ -76,8 +76,8 @@ class WindowCutter:
         words = pairwise(bisect_left(word_starts, edge) for edge in edges)
         return [
             Window(
-                [*self._before, *ids[start : start + room], *self._after],
-                [at - start + len(self._before) for at in word_starts[first:end]],
+                [*self.before, *ids[start : start + room], *self.after],
+                [at - start + len(self.before) for at in word_starts[first:end]],
             )
             for start, (first, end) in zip(starts, words, strict=True)
         ]

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
@@ -9,17 +13,23 @@ from transformers import AutoModelForSeq2SeqLM
 import torchdrop as td
 from torchdrop.tasks.common.tokenization import TokenCounts, load_tokenizer
 from torchdrop.tasks.predictor import Inputs, Predictor, RowPrediction
+from torchdrop.tasks.translation.bleu import NgramCounter
 from torchdrop.tasks.translation.search import decode, search
 
 
 class TranslationPredictor(Predictor):
-    def __init__(self, folder: str, prefix: str, beams: int, trust: bool) -> None:
-        super().__init__(folder, AutoModelForSeq2SeqLM, trust)
-        self.tokenizer, self.prefix, self.beams = load_tokenizer(folder, trust), prefix, beams
-        self._counts = TokenCounts(self.tokenizer)
+    counts: TokenCounts
 
-    def notes(self) -> list[str]:
-        return self._counts.notes()
+    def __init__(self, folder: str, settings: Mapping[str, Any], trust: bool) -> None:
+        super().__init__(folder, AutoModelForSeq2SeqLM, trust)
+        self.tokenizer, self._settings = load_tokenizer(folder, trust), settings
+        self.prefix, self.beams = settings["prefix"], settings["beams"]
+        self.counts = TokenCounts(self.tokenizer)
+
+    def answers(self, found: Sequence[RowPrediction], targets: Sequence[Any]) -> dict[str, Any]:
+        counter = NgramCounter(self._settings["target"], self._settings.get("bleu_tokenize"))
+        texts = [row.prediction for row in found]
+        return counter.count(texts, list(targets)) | {"predicted": np.array(texts)}
 
     @torch.no_grad()
     def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
@@ -27,7 +37,7 @@ class TranslationPredictor(Predictor):
         batch = self.tokenizer(texts, truncation=True, padding=True, return_tensors="pt")
         for ids, is_token in zip(batch["input_ids"], batch["attention_mask"].bool(), strict=True):
             own = ids[is_token].tolist()
-            self._counts.add(own, len(own) == self.tokenizer.model_max_length)
+            self.counts.add(own, len(own) == self.tokenizer.model_max_length)
         batch = {k: batch[k].to(self.model.device) for k in ("input_ids", "attention_mask")}
         written = search(self.model, batch, self.beams, self.tokenizer.eos_token_id)
         # The model reads its own translation again, up to the first end token.

@@ -83,7 +83,7 @@ class TranslationTask(Task):
     def arrange_inputs(self, table: Table, inputs: InputsByRow, notes: list[str]) -> InputsByRow:
         if scheme := find_scheme([text for (text,) in inputs.values()]):
             inputs = {row: (scheme[1](text),) for row, (text,) in inputs.items()}
-        return super().arrange_inputs(table, inputs, notes)
+        return inputs
 
     def describe_data(self, corpus: Corpus) -> dict[str, str]:
         return {"Task": f"translation from {corpus.input_columns[0]!r} to {corpus.label_column!r}"}
@@ -131,4 +131,4 @@ class TranslationTask(Task):
     def load_predictor(self, folder: str, settings: Mapping[str, Any], trust: bool) -> Predictor:
         from torchdrop.tasks.translation.predictor import TranslationPredictor
 
-        return TranslationPredictor(folder, settings["prefix"], settings["beams"], trust)
+        return TranslationPredictor(folder, settings, trust)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Head(ABC):
     """How ``td.mc_predict`` is to read the logits."""
     answer_code: str
     """The line of a model card's code that turns ``logits`` into a list of answers."""
+    threshold = 0.5
+    """With several labels a row, the probability above which a label is given."""
 
     @classmethod
     @abstractmethod
@@ -44,15 +47,25 @@ class Head(ABC):
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         """Return what was predicted and what is true, as the metrics take them."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
-        """Read one row's logits from a saved model, whose config lists the classes' ``names``."""
+    def for_saved(cls, config: Any) -> Head:
+        """Return the head of a saved model."""
+
+    @abstractmethod
+    def predict(self, logits: Tensor) -> RowPrediction:
+        """Read one row's logits."""
 
     @staticmethod
     def uncertainty(sampled: Any) -> Tensor:
         """Return each row's uncertainty, from the result of ``td.mc_predict``."""
         return sampled.entropy
+
+    def scored(self, logits: Any, labels: Any) -> dict[str, Any]:
+        """Return the arrays that the metrics and the report read."""
+        predicted, truth = self.answers(logits, labels)
+        answers = {"predicted": predicted, "truth": truth, "confidence": self.confidence(logits)}
+        return {name: values for name, values in answers.items() if values is not None}
 
     def confidence(self, logits: Any) -> Any:
         """Return the probability of each row's answer, or None where answers have none."""
@@ -91,11 +104,17 @@ class ClassificationHead(Head):
     answer_code = "return [model.config.id2label[i] for i in logits.argmax(-1).tolist()]"
 
     def __init__(self, names: Sequence[str]) -> None:
-        self.ids = {name: i for i, name in enumerate(names)}
+        self.names, self.ids = list(names), {name: i for i, name in enumerate(names)}
 
     @classmethod
     def for_corpus(cls, corpus: Corpus) -> Head:
         return cls(corpus.classes or ())
+
+    @classmethod
+    def for_saved(cls, config: Any) -> Head:
+        head = cls([name for _, name in sorted(config.id2label.items())])
+        head.threshold = getattr(config, "label_threshold", head.threshold)
+        return head
 
     def config(self) -> dict[str, Any]:
         return {
@@ -113,9 +132,8 @@ class ClassificationHead(Head):
     def confidence(self, logits: Any) -> Any:
         return torch.as_tensor(logits).float().softmax(-1).amax(-1).numpy()
 
-    @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
-        return RowPrediction(names[int(logits.argmax())], float(logits.softmax(-1).max()))
+    def predict(self, logits: Tensor) -> RowPrediction:
+        return RowPrediction(self.names[int(logits.argmax())], float(logits.softmax(-1).max()))
 
     def per_class(self, predicted: Any, truth: Any) -> list[dict[str, Any]] | None:
         return class_table(predicted, truth, list(self.ids))
@@ -144,26 +162,31 @@ class MultilabelHead(ClassificationHead):
 
     kind = "multilabel"
     answer_code = (
-        "return [[model.config.id2label[i] for i, x in enumerate(row) if x > 0] for row in logits]"
+        "given = logits.sigmoid() > model.config.label_threshold\n    "
+        "return [[model.config.id2label[i] for i, x in enumerate(row) if x] for row in given]"
     )
 
     def config(self) -> dict[str, Any]:
-        return {**super().config(), "problem_type": "multi_label_classification"}
+        own = {"problem_type": "multi_label_classification", "label_threshold": self.threshold}
+        return super().config() | own
+
+    def finish(self, model: nn.Module) -> None:
+        model.config.label_threshold = self.threshold  # type: ignore[union-attr]
 
     def encode(self, targets: Sequence[Any]) -> list[Any]:
         return [[float(name in tags) for name in self.ids] for tags in targets]
 
     def answers(self, logits: Any, labels: Any) -> tuple[Any, Any]:
-        return logits > 0, labels > 0.5
+        return self.confidence(logits) > self.threshold, labels > 0.5
 
     def confidence(self, logits: Any) -> Any:
         """Return the probability of each class in each row."""
         return torch.as_tensor(logits).float().sigmoid().numpy()
 
-    @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
-        chosen = [names[i] for i, logit in enumerate(logits.tolist()) if logit > 0]
-        return RowPrediction(chosen, float(logits.abs().sigmoid().prod()))
+    def predict(self, logits: Tensor) -> RowPrediction:
+        given = logits.sigmoid() > self.threshold
+        chosen = list(compress(self.names, given.tolist()))
+        return RowPrediction(chosen, float(logits.where(given, -logits).sigmoid().prod()))
 
     def loss_fn(self, train: Sequence[Any], balanced: bool, smoothing: float) -> LossFn | None:
         """With ``balanced``, the rows that have a class weigh as much as those that lack it."""
@@ -197,6 +220,10 @@ class RegressionHead(Head):
     def for_corpus(cls, corpus: Corpus) -> Head:
         return cls(corpus.splits["train"].targets)
 
+    @classmethod
+    def for_saved(cls, config: Any) -> Head:
+        return cls([-1, 1])  # it answers in the user's units
+
     def config(self) -> dict[str, Any]:
         return {"id2label": {0: "value"}, "label2id": {"value": 0}, "problem_type": "regression"}
 
@@ -216,8 +243,7 @@ class RegressionHead(Head):
         predicted, truth = (x.astype(float).ravel() * self.scale for x in (logits, labels))
         return predicted + self.mean, truth + self.mean
 
-    @staticmethod
-    def predict(logits: Tensor, names: Mapping[int, str]) -> RowPrediction:
+    def predict(self, logits: Tensor) -> RowPrediction:
         return RowPrediction(float(logits))
 
     @staticmethod

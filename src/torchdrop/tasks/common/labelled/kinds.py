@@ -151,7 +151,7 @@ class Multilabel(LabelKind):
     @staticmethod
     def _confidences(answers: Mapping[str, Any]) -> Any:
         """Return the probability of the model's own yes or no, for each row and label."""
-        return 0.5 + abs(answers["confidence"] - 0.5)
+        return abs(~answers["predicted"] - answers["confidence"])
 
     def head_class(self) -> type[Head]:
         from torchdrop.tasks.common.labelled.heads import MultilabelHead

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ import torchdrop as td
 from torchdrop.data.examples import Examples
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks.common.labelled.heads import Head
-from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
+from torchdrop.tasks.model import EncodedSplit, LossFn, Outputs, TaskModel
 from torchdrop.tasks.predictor import Inputs, Predictor, RowPrediction
 
 
@@ -30,11 +31,15 @@ class LabelledModel(TaskModel):
         return self.head.loss_fn(train.targets, balanced, smoothing)
 
     def answers(self, prediction: Any, split: EncodedSplit) -> dict[str, Any]:
-        predicted, truth = self.head.answers(prediction.predictions, prediction.label_ids)
-        answers = {"predicted": predicted, "truth": truth}
-        if (confidence := self.head.confidence(prediction.predictions)) is not None:
-            answers["confidence"] = confidence
-        return answers
+        return self.head.scored(*prediction)
+
+    def set_threshold(self, threshold: float) -> None:
+        self.head.threshold = threshold
+
+    def lines(self, outputs: Outputs) -> list[Any]:
+        if self.head.kind == "regression":
+            return list(self.head.answers(*outputs)[0][:, None, None])
+        return super().lines(outputs)
 
     def probe_labels(self, train: Examples) -> tuple[Tensor, Tensor | None]:
         weights = self.head.balancing_weights(train.targets) if self._balanced else None
@@ -63,9 +68,14 @@ class LabelledModel(TaskModel):
 class LabelledPredictor(Predictor):
     """Predicts one label for each row. A subclass makes the batches."""
 
-    def __init__(self, folder: str, auto_class: Any, head: type[Head], trust: bool) -> None:
-        super().__init__(folder, auto_class, trust)
-        self.head = head
+    auto_class: Any
+
+    def __init__(
+        self, folder: str, head: type[Head], settings: Mapping[str, Any], trust: bool
+    ) -> None:
+        super().__init__(folder, self.auto_class, trust)
+        self.head = head.for_saved(self.model.config)
+        self.head.threshold = settings.get("label_threshold", self.head.threshold)
 
     @abstractmethod
     def collate(self, inputs: Inputs) -> Any:
@@ -74,14 +84,27 @@ class LabelledPredictor(Predictor):
     @torch.no_grad()
     def predict(self, inputs: Inputs, samples: int | None) -> list[RowPrediction]:
         batch = {name: value.to(self.model.device) for name, value in self.collate(inputs).items()}
-        names, logits = self.model.config.id2label, self.model(**batch).logits.float().cpu()
-        found = [self.head.predict(row, names) for row in logits]
-        if (chances := self.head.probabilities(logits)) is not None:
-            classes = [names[i] for i in range(logits.shape[1])]
-            named = (dict(zip(classes, row, strict=True)) for row in chances.tolist())
-            found = [p._replace(probabilities=row) for p, row in zip(found, named, strict=True)]
+        logits, vectors = self.run(batch)
+        if vectors is not None and vectors.ndim == 3 and "attention_mask" in batch:
+            mask = batch["attention_mask"].cpu()[..., None]  # a decoder's head sees every token
+            vectors = (vectors * mask).sum(1) / mask.sum(1)
+        chances = self.head.probabilities(logits)
+        found = [
+            self.head.predict(row)._replace(
+                logits=row.numpy(),
+                probabilities=None if chances is None else chances[i].numpy(),
+                vector=None if vectors is None else vectors[i].flatten().numpy(),
+            )
+            for i, row in enumerate(logits)
+        ]
         if samples is None:
             return found
         sampled = td.mc_predict(self.model, batch, samples, kind=self.head.kind)
         spread = self.head.uncertainty(sampled).tolist()
         return [p._replace(uncertainty=u) for p, u in zip(found, spread, strict=True)]
+
+    def answers(self, found: Sequence[RowPrediction], targets: Sequence[Any]) -> dict[str, Any]:
+        return self.head.scored(*self.outputs(found, targets))
+
+    def outputs(self, found: Sequence[RowPrediction], targets: Sequence[Any]) -> tuple[Any, Any]:
+        return np.stack([row.logits for row in found]), np.array(self.head.encode(targets))

@@ -71,15 +71,19 @@ def read_labelled(source: DataSource) -> Corpus:
     if kind is None:
         are_amounts = source.decimal_mark or targets.are_amounts(splits["train"], target)
         kind = REGRESSION if are_amounts else CLASSIFICATION
+    if source.classes is not None:
+        splits = {name: targets.match_classes(s, source.classes) for name, s in splits.items()}
     if kind is not REGRESSION and not source.as_written:
-        if not (target.class_names or first.path.is_dir()):
+        if not (target.class_names or first.path.is_dir() or source.classes):
             splits = targets.merge_spellings(splits, notes)
         if kind is CLASSIFICATION and is_open:
             is_spread = several_labels.has_a_row_for_each_label(splits["train"])
             kind = MULTILABEL if is_spread else kind
         if kind is MULTILABEL and not flag_columns:
             splits = several_labels.join_rows(splits, notes)
-    splits, classes = kind.parse(splits, target.class_names, source, notes)
+    classes = list(source.classes) if source.classes else None
+    if classes is None:
+        splits, classes = kind.parse(splits, target.class_names, source, notes)
     return Corpus(
         splits=splits,
         task=kind.name,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torchdrop.data.corpus import Corpus
@@ -27,6 +28,12 @@ class LabelledTask(Task):
 
     def read(self, source: DataSource) -> Corpus:
         return read_labelled(source)
+
+    def with_columns(self, source: DataSource, inputs: Sequence[str], label: str) -> DataSource:
+        named = replace(source, text=source.text or inputs, labels=source.labels or [label])
+        path, are_positions = source.paths["train"], label.isdecimal()
+        has_names = not path.is_dir() and (are_positions or named.train_table.has_header)
+        return named if has_names else source
 
     def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
         return self.kind.metrics_for(corpus)

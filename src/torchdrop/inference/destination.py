@@ -16,16 +16,12 @@ from torchdrop.errors import TorchdropError
 _DATA_FLAGS = ("train", "eval", "test", "unlabelled")
 
 
-def check_out(out: Path | None, read: Path, run: Path, result: Mapping[str, Any]) -> None:
-    """Refuse an ``out`` that would replace the input that was ``read``, or a file of the run.
-
-    Raises:
-        TorchdropError: If it would.
-    """
-    if out is None or not out.exists():
+def check_not_an_input(out: Path, read: list[Path], run: Path, result: Mapping[str, Any]) -> None:
+    """Refuse an ``out`` that is an input that was ``read``, or a file or the data of the run."""
+    if not out.exists():
         return
     roles = {run / name: "part of the run" for name in result["files"]}
-    roles[split_sheet(read)[0]] = "the input"
+    roles |= {split_sheet(path)[0]: "the input" for path in read}
     data = dict(_data_of(result["settings"]))
     # The run stores its paths as they were given, and not the folder that they were given in.
     for base in (Path.cwd(), *run.absolute().parents):
@@ -36,10 +32,17 @@ def check_out(out: Path | None, read: Path, run: Path, result: Mapping[str, Any]
             raise TorchdropError(
                 f"--out {out} is {'in ' * path.is_dir()}{role}. Choose another file."
             )
+
+
+def check_out(out: Path | None, read: Path, run: Path, result: Mapping[str, Any]) -> None:
+    """Refuse an ``out`` for predictions that is an input, or looks like the run's data."""
+    if out is None or not out.exists():
+        return
+    check_not_an_input(out, [read], run, result)
     columns = _column_names(out)
     if {"prediction", "confidence"} <= columns:
         return
-    for path, role in data.items():
+    for path, role in _data_of(result["settings"]):
         if any(
             out.samefile(file)
             for file in _files_of(out.with_name(path.name or "_"), result["settings"])

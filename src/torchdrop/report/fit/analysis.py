@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -18,6 +19,7 @@ from torchdrop.tasks.registry import task_of
 _THRESHOLDS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CONFIDENT = 0.5
 _MOST_CLASSES = 1000
+_MOST_IN_A_MATRIX = 12
 _MOST_LISTED = 20
 _LONGEST_TEXT = 300
 
@@ -34,7 +36,7 @@ def analyse(corpus: Corpus, examples: Examples, answers: Answers) -> Analysis:
     wrong = [outcome for outcome in labelled if outcome.truth != outcome.predicted]
     confident = [outcome for outcome in wrong if (outcome.confidence or 0) >= _CONFIDENT]
     confusions = Counter((outcome.truth, outcome.predicted) for outcome in wrong)
-    return {
+    analysis: Analysis = {
         "path": str(examples.path),
         "classes": _class_scores(labelled)[:_MOST_CLASSES],
         "counted": task.counted,
@@ -46,6 +48,12 @@ def analyse(corpus: Corpus, examples: Examples, answers: Answers) -> Analysis:
         "worst": _largest(graded, "error"),
         "coverage": _coverage(task.decisions(corpus, examples, answers)),
     }
+    labels = corpus.classes or []
+    if corpus.task == "classification" and len(labels) <= _MOST_IN_A_MATRIX:
+        pairs = Counter((outcome.truth, outcome.predicted) for outcome in labelled)
+        counts = [[pairs[truth, predicted] for predicted in labels] for truth in labels]
+        analysis["matrix"] = {"labels": labels, "counts": counts}
+    return analysis
 
 
 def _class_scores(outcomes: list[RowOutcome]) -> list[Any]:
@@ -84,13 +92,17 @@ def _coverage(decisions: list[tuple[float, bool]]) -> list[Level]:
     for threshold in _THRESHOLDS:
         kept = [right for confidence, right in decisions if confidence >= threshold]
         if kept and (not levels or len(kept) < levels[-1]["answered"]):
-            levels.append(
-                {
-                    "threshold": threshold,
-                    "answered": len(kept),
-                    "share": len(kept) / len(decisions),
-                    "accuracy": int(sum(kept)) / len(kept),
-                    "interval": list(wilson(int(sum(kept)), len(kept))),
-                }
-            )
+            levels.append(level(threshold, kept, len(decisions)))
     return levels
+
+
+def level(threshold: float, kept: Sequence[bool | None], rows: int) -> Level:
+    """Describe the answers that a threshold keeps of ``rows``, given whether each is right."""
+    right, is_judged = sum(map(bool, kept)), bool(kept) and None not in kept
+    return {
+        "threshold": threshold,
+        "answered": len(kept),
+        "share": len(kept) / max(1, rows),
+        "accuracy": right / len(kept) if is_judged else None,
+        "interval": list(wilson(right, len(kept))) if is_judged else None,
+    }

@@ -1,0 +1,1 @@
+"""scikit-learn estimators around ``fit``, and ``load`` for any run folder."""

@@ -1,0 +1,1 @@
+"""Uses a finished run: predicts, evaluates, reviews labels and exports."""
