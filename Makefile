@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 PYTEST_FLAGS ?= -q -n auto --maxprocesses 4 --dist loadgroup
-COMMAND_TESTS := cli data report study tasks training released/test_folders.py released/test_fits.py released/test_changed_defaults.py
+COMMAND_TESTS := cli data estimators inference report study tasks training released/test_folders.py released/test_fits.py released/test_changed_defaults.py
 
 # pip compiles nothing here, so Python must cache what it imports: many tests start a new process.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,9 +14,10 @@ demo: .venv/.runtime
 
 docs: .venv/.docs
 	rm -rf build/pages
-	mkdir -p build/pages/benchmarks/few_labels
+	mkdir -p build/pages/benchmarks/few_labels build/pages/benchmarks/in_use
 	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/pages
 	cp benchmarks/few_labels/README.md build/pages/benchmarks/few_labels
+	cp benchmarks/in_use/README.md build/pages/benchmarks/in_use
 	$(BIN)/mkdocs build
 
 test: .venv/.dev

@@ -36,9 +36,13 @@ nav:
       - docs/tutorials/spreadsheet.md
       - docs/tutorials/own-model.md
       - docs/concepts.md
-  - Command line:
+  - Making and using a model:
       - docs/fit.md
+      - docs/python.md
       - docs/predict.md
+      - docs/evaluate.md
+      - docs/review.md
+      - docs/export.md
       - docs/compare.md
       - docs/command-line.md
       - docs/data.md
@@ -62,6 +66,7 @@ nav:
       - docs/performance.md
       - docs/example-runs.md
       - benchmarks/few_labels/README.md
+      - benchmarks/in_use/README.md
   - Project:
       - CHANGELOG.md
       - CONTRIBUTING.md

@@ -1,2 +1,2 @@
-from tests.study.fitting.conftest import jobs  # noqa: F401
+from tests.study.fitting.conftest import jobs, suggest  # noqa: F401
 from tests.training.conftest import setups  # noqa: F401

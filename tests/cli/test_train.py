@@ -46,6 +46,7 @@ def test_a_run_learns_says_what_it_inferred_and_writes_its_folder(train, tmp_pat
     assert f"accuracy {run['metrics']['accuracy']:.4f}" in printed.out
     assert "60/60" in printed.err
     assert {f.name for f in (tmp_path / "run").iterdir()} == {
+        "trained_rows.npz",
         "result.json",
         "history.jsonl",
         "answers.npz",

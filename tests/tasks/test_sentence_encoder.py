@@ -57,7 +57,8 @@ def update_json(path, **values):
 
 def load(root, folder, **flags):
     corpus = load_corpus(root / "reviews.csv")
-    return tiny.build_task(str(folder), corpus, None, **{"head": "probe"} | flags), corpus
+    usual = {"head": "probe", "long_texts": "cut"}  # as that library cuts them
+    return tiny.build_task(str(folder), corpus, None, **usual | flags), corpus
 
 
 @torch.no_grad()

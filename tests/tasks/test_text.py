@@ -107,8 +107,8 @@ def test_prefix_and_reading_are_saved_for_predict_the_card_and_later_runs(
     predictor = task_of(corpus).load_predictor(str(saved), {}, False)
     torch.testing.assert_close(predictor.collate(train.inputs), batch)
     assert "to 10 tokens" in predictor.notes()[0]
-    later = tiny.build_task(str(saved), corpus, None)
-    assert later.resolved_settings() == task_model.resolved_settings()
+    later = tiny.build_task(str(saved), corpus, None, long_texts="cut")
+    assert later.resolved_settings() == task_model.resolved_settings() | {"long_texts": "cut"}
     card, seen = {}, []
     exec(task_model.usage(str(saved)).replace("remote_code=True", "remote_code=False"), card)
     card["model"].register_forward_hook(lambda *call: seen.append(call[-1].logits))

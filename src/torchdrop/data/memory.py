@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -48,7 +49,7 @@ def read_held(path: Path, expected: object) -> Table:
 
 def was_held(path: str | Path) -> bool:
     """Return whether a stored path is the name of a table from Python, such as ``<X>``."""
-    return str(path).startswith("<") and str(path).endswith(">")
+    return re.fullmatch(r"<\w+>", str(path)) is not None
 
 
 def as_table(name: str, data: Any, rows_are_lists: bool = False) -> Table:

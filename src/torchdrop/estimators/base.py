@@ -15,9 +15,10 @@ from sklearn.utils import estimator_html_repr
 from torchdrop.data.memory import as_cell, holding
 from torchdrop.data.table import Column, Table
 from torchdrop.errors import TorchdropError, warn
-from torchdrop.estimators.kept import KeptModel, Report
+from torchdrop.estimators.kept import KeptModel
 from torchdrop.estimators.rows import check_lengths, input_table, model_inputs
 from torchdrop.inference.model import check_novelty
+from torchdrop.study.fitting.api import FitResult
 
 if TYPE_CHECKING:
     from torchdrop.tasks.predictor import RowPrediction
@@ -90,7 +91,7 @@ class Model(BaseEstimator):
         self._fitted.save(Path(folder), overwrite)
 
     @property
-    def report_(self) -> Report:
+    def report_(self) -> FitResult:
         """The content of ``result.json``. It prints as the report; a notebook shows its page."""
         return self._fitted.report
 

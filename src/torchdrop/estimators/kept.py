@@ -12,11 +12,17 @@ from torchdrop.errors import TorchdropError
 from torchdrop.inference.model import LOADING, LoadedModel
 from torchdrop.inference.run import FinishedRun
 from torchdrop.report.fit.mistakes import MISTAKES, set_texts_apart, with_texts
-from torchdrop.study.fitting.api import Report
+from torchdrop.study.fitting.api import FitResult
 from torchdrop.training.folder import RunFolder, read_result
 from torchdrop.training.row_files import NOVELTY
 
 _HISTORY = "history.jsonl"
+
+
+class _TrainResult(FitResult):
+    """The result of ``train``, whose report is drawn from more files than ``result.json``."""
+
+    text = page = ""
 
 
 class KeptModel:
@@ -67,9 +73,9 @@ class KeptModel:
             write_fit_page(stored, folder)
 
     @cached_property
-    def report(self) -> Report:
+    def report(self) -> FitResult:
         if "fit" in self.result:
-            return Report.of_fit(self.result, self._folder)
+            return FitResult(self.result | ({"out": str(self._folder)} if self._folder else {}))
         from torchdrop.study.redraw import redraw_report
 
         with tempfile.TemporaryDirectory() as name:
@@ -78,5 +84,7 @@ class KeptModel:
                 files | {"result.json": json.dumps(self.result).encode()}
             ).items():
                 Path(name, file).write_bytes(content)
-            text, page = redraw_report(Path(name))
-            return Report(self.result, text, page.read_text("utf-8"))
+            report = _TrainResult(self.result)
+            report.text, page = redraw_report(Path(name))
+            report.page = page.read_text("utf-8")
+        return report

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, get_origin
+from typing import Any, get_origin
 
 from torchdrop.data.memory import as_table, holding
 from torchdrop.data.table import Table
@@ -24,16 +24,19 @@ from torchdrop.training.reporter import Reporter
 PathLike = str | os.PathLike[str]
 
 
-class Report(dict[str, Any]):
-    """The content of ``result.json``. It prints as the report, and a notebook shows its page."""
+class FitResult(dict[str, Any]):
+    """The content of ``result.json``, with any folder under ``out``.
 
-    def __init__(self, result: Mapping[str, Any], text: str, page: str) -> None:
-        super().__init__(result)
-        self.text, self.page = text, page
+    It prints as the report, and a notebook shows it as the page.
+    """
 
-    @classmethod
-    def of_fit(cls, result: Mapping[str, Any], folder: Path | None) -> Self:
-        return cls(result, fit_as_text(result, folder), fit_as_page(result, folder))
+    @property
+    def text(self) -> str:
+        return fit_as_text(self, Path(self["out"]) if "out" in self else None)
+
+    @property
+    def page(self) -> str:
+        return fit_as_page(self, Path(self["out"]) if "out" in self else None)
 
     def __repr__(self) -> str:
         return self.text
@@ -53,7 +56,7 @@ def fit(
     overwrite: bool = False,
     fine_tune: bool = True,
     **flags: Any,
-) -> Report:
+) -> FitResult:
     """Make the best model that a time budget allows, from a few labelled rows.
 
     >>> result = torchdrop.study.fit("tickets.csv", budget="5m", test="checked.csv")
@@ -86,7 +89,7 @@ def fit(
 
 def fit_and_report(
     train: Any, reporter: Reporter, budget: str | float, model: Any, **flags: Any
-) -> Report:
+) -> FitResult:
     """Do what ``fit`` does, and tell ``reporter`` of its progress."""
     clock, given = Clock(parse_budget(budget)), {"train": train} | flags
     given = {name: value for name, value in given.items() if value is not None}
@@ -110,7 +113,7 @@ def fit_and_report(
     )
     with holding(*tables.values()), _random_state_kept():
         result = run_fit(request, reporter, clock)
-    return Report.of_fit(result | {"out": str(request.out)}, request.out)
+    return FitResult(result, out=str(request.out))
 
 
 def _as_rows(name: str, rows: Any) -> Table:

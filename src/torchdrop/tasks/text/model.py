@@ -74,6 +74,7 @@ class TextModel(LabelledModel):
             model = load_classifier(name, auto_class, supported, "text", entries, trust)
         super().__init__(model, load_tokenizer(name, trust), head, settings)
         self._prepare_tokenizer(settings, steps, config)
+        self._given_long_texts = settings.long_texts
         self._long_texts = settings.long_texts or ("cut" if settings.max_length else "windows")
         self._prepare_windows()
         if settings.long_texts == "windows" and not self._window:
@@ -147,7 +148,7 @@ class TextModel(LabelledModel):
             "max_length": self.max_length,
             "prefix": self.model.config.text_prefix,
             "read_as": self._columns > 1 and self._reading,
-            "long_texts": self._window and "windows",
+            "long_texts": "windows" if self._window else self._given_long_texts and "cut",
         }
         return {name: value for name, value in resolved.items() if value}
 
