@@ -13,6 +13,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from PIL import Image
 from pytest import approx
 from sklearn.base import clone, is_classifier, is_regressor
@@ -101,6 +102,8 @@ def test_several_labels_come_back_as_lists_or_as_flags(classifier):
         assert (classifier.fit(TEXTS, y).predict(TEXTS) == flags).all()
         assert classifier.score(TEXTS, y) == 1
     assert list(classifier.classes_) == ["z", "y", "x"]
+    assert classifier.score(TEXTS, y[["x", "y", "z"]]) == 1
+    assert (classifier.fit(TEXTS, scipy.sparse.csr_array(flags)).predict(TEXTS) == flags).all()
 
 
 def test_columns_are_found_by_name_in_any_kind_of_table(classifier):
@@ -118,6 +121,16 @@ def test_columns_are_found_by_name_in_any_kind_of_table(classifier):
     assert list(classifier.feature_names_in_) == ["subject", "body"]
     with pytest.raises(ValueError, match="no column 'body'"):
         classifier.predict(new[["id", "subject"]])
+
+
+def test_a_series_keeps_its_name_and_numpys_numbers_are_parameters(classifier):
+    classifier.set_params(seed=np.int64(3)).fit(FRAME["body"], FRAME["team"])
+    new = pd.DataFrame({"text": "it", "body": NEW, "team": TRUTH})
+    assert classifier.score(new, "team") == 1
+    assert classifier.set_output(transform="pandas").transform(new).shape == (12, 16)
+    for wrong, message in (new[["text"]], "no column 'body'"), (np.ones(3), "holds numbers"):
+        with pytest.raises(ValueError, match=message):
+            classifier.predict(wrong)
 
 
 def test_images_may_be_paths_pictures_or_arrays(setups):
@@ -180,6 +193,8 @@ def test_what_is_saved_or_pickled_holds_no_row_and_serves_the_commands(
         (TEXTS, LABELS[1:], "45 rows and y has 44"),
         (TEXTS, [None, *LABELS[1:]], "no label in 1 row"),
         ([*TEXTS[1:], float("nan")], LABELS, "row 44 is missing"),
+        (TEXTS, [" ", *LABELS[1:]], "no label in 1 row"),
+        (TEXTS, FRAME[["team", "subject"]], "several columns"),
         (TEXTS, [0.5, 1.5, 2.5] * 15, "td.Regressor"),
         (TEXTS, [1, "a", "b"] * 15, "mixes"),
         (TEXTS, ["one"] * 45, "two classes"),

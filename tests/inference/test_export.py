@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import transformers as hf
 from PIL import Image
@@ -75,7 +76,12 @@ def test_onnxruntime_and_tokenizers_alone_give_predicts_answers(export, run_of, 
 def test_two_columns_are_read_as_the_model_reads_them(kind, export, run_of):
     rows = [("the film", "was great"), ("a plot", LONG), (LONG, "okay")]
     expected = td.load(run_of(kind)).predict_proba(rows)
-    assert np.array(export(kind).outputs(rows)) == approx(expected, abs=1e-4)
+    model, frame = export(kind), pd.DataFrame(rows, [2, 0, 1], ["subject", "body"])
+    for each in rows, frame[["body", "subject"]], pd.Series(rows, frame.index):
+        assert np.array(model.outputs(each)) == approx(expected, abs=1e-4)
+    for wrong in "a text", {"subject": "it"}, ("it",):
+        with pytest.raises(TypeError, match="a text for each of"):
+            model.predict([wrong])
 
 
 def test_entities_are_found_in_windows_as_predict_finds_them(export, run_of):

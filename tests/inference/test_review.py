@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -156,3 +158,49 @@ def test_the_chosen_rows_are_uncertain_and_unlike_each_other():
 
     rows = [row(0.5, 0)] * 20 + [row(0.6, 1)] * 5 + [row(0.7, 2)] * 5 + [row(0.99, 3)] * 50
     assert [own.confidence for own in choose_rows(enumerate(rows), 3).values()] == [0.5, 0.6, 0.7]
+
+
+def test_the_rows_in_another_format_get_the_same_verdicts(run_of, command, tmp_path):
+    lines = (json.dumps({"text": text, "label": label}) for text, label in reviews(45))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    command("review", run_of("tuned"), "--out", tmp_path / "a.csv")
+    command("review", run_of("tuned"), "--out", tmp_path / "b.csv", "--train", tmp_path / "a.jsonl")
+    assert read(tmp_path / "a.csv") == read(tmp_path / "b.csv")
+
+
+def test_suggestions_can_be_copied_into_the_label_column(run_of, frozen, command, tmp_path):
+    rows = read(Path(stored(run_of("multilabel"))["settings"]["train"]))
+    data = write(
+        tmp_path / "a.csv", [(row["text"], row["label"].replace("|", "; ")) for row in rows]
+    )
+    command("review", frozen(data), "--out", out := tmp_path / "b.csv")
+    rows = [
+        (row["text"], row["suggested_label" if i % 2 else "label"])
+        for i, row in enumerate(read(out))
+    ]
+    assert load_corpus(write(out, rows)).classes == ["bad", "fair", "good"]
+    with pytest.raises(td.TorchdropError, match="other rows use another mark"):
+        load_corpus(write(out, [*rows, ("it was great", "good|bad")]), task="multilabel")
+
+    command("review", run_of("tokens"), "--out", tmp_path / "words.csv")
+    assert all(
+        list(row.values())[1] == row["suggested_label"]
+        for row in read(tmp_path / "words.csv")[-20:]
+    )
+
+
+def test_the_printed_command_fits_the_same_columns_and_skips_empty_rows(frozen, command, tmp_path):
+    rows = [
+        (text, *("x" if label == name else "" for name in ("bad", "good")))
+        for text, label in reviews(30)
+    ]
+    run = frozen(write(tmp_path / "a.csv", rows, ("message", "bad", "good")), label=["bad", "good"])
+    pool = write(
+        tmp_path / "b.csv", [(text, "web") for text, _ in reviews(9, 1)], ("message", "text")
+    )
+    flags = ["--unlabelled", pool, "--with-training-rows", "--out", tmp_path / "c.csv"]
+    command(
+        *shlex.split(re.search(r"torchdrop (fit .*-reviewed)", command("review", run, *flags))[1])
+    )
+    result = stored(tmp_path / "run-reviewed")
+    assert (result["columns"]["inputs"], result["rows"]["train"]) == (["message"], 30)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import torchdrop as td
 from tests.released.checks import LATER, assert_predicts_as_it_did, command, only, read
+from torchdrop.cli import main
 from torchdrop.study.budget import Clock
 from torchdrop.study.fitting.journal import TrialJournal
 from torchdrop.study.fitting.recipes import Recipe
@@ -81,3 +83,12 @@ def test_the_same_command_finishes_an_interrupted_fit(expected, capsys):
     assert f"after {spent:.0f} of 10 seconds" in "".join(capsys.readouterr())
     assert_search_is_kept(search)
     assert command("predict unfinished_fit reviews.csv") == 0
+
+
+def test_a_released_fit_serves_python_and_sees_that_its_file_has_grown(capsys):
+    assert set(td.load("fit").classes_) == {"bad", "fair", "good"}
+    assert main(["review", "fit", "--out", "a.csv"]) == 0
+    with Path("reviews.csv").open("a") as file:
+        file.write("a new film was great,good\n")
+    assert main(["review", "fit", "--out", "b.csv"]) == 2
+    assert "has changed" in capsys.readouterr().err

@@ -191,7 +191,7 @@ def test_the_page_answers_how_good_then_where_it_fails_then_what_to_do(tmp_path)
         "Each class counts the same",
         "Where does it fail?",
         "1. <b> 27 3",
-        "What to do next?",
+        "What to do next",
         "95% of the usual rows are still answered",
         "--max-novelty 0.95",
         "The last doubling changed its score by +10.0",

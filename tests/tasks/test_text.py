@@ -199,3 +199,10 @@ def test_an_answer_depends_on_its_row_alone_whatever_the_padding_side(
 def test_a_deep_narrow_encoder_gets_a_lower_rate():
     shapes = [(384, 6), (384, 12), (768, 12), (512,)]
     assert [probe_defaults(*shape).lr for shape in shapes] == [1e-4, 4e-5, 3e-5, 1e-4]
+
+
+def test_an_accent_is_one_token_however_it_was_typed():
+    vocab = {word: i for i, word in enumerate([*tiny.SPECIAL, "caf\xe9"])}
+    tokenizer = hf.BertTokenizer(vocab=vocab, do_lower_case=False)
+    rows = TextBatches(tokenizer, None, False).encode([("cafe\u0301",)], TokenCounts(tokenizer))
+    assert list(rows[0]["input_ids"][0]) == [2, 5, 3]

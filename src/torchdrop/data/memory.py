@@ -82,7 +82,7 @@ def as_table(name: str, data: Any, rows_are_lists: bool = False) -> Table:
 
 def _named_columns(data: Any) -> list[tuple[Any, Iterable[Any]]]:
     if isinstance(data, Mapping):
-        if wrong := [k for k, v in data.items() if not _is_a_list(v) or hasattr(v, "features")]:
+        if wrong := [k for k, v in data.items() if not _is_a_list(v) or hasattr(v, "column_names")]:
             raise InputError(f"{wrong[0]!r} should hold a list, with an item for each row.")
         return list(data.items())
     if hasattr(data, "columns"):

@@ -12,7 +12,7 @@ SUGGESTED, PROBABILITY = "suggested_label", "label_probability"
 
 
 def is_from_review(column: Column) -> bool:
-    return name_key(column.name) in (name_key(SUGGESTED), name_key(PROBABILITY))
+    return column.name.strip().lower() in (SUGGESTED, PROBABILITY)
 
 
 def without_review_marks(table: Table, wanted: Collection[str]) -> Table:

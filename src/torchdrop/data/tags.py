@@ -49,7 +49,9 @@ def holds_lists(column: Column) -> bool:
     return any(isinstance(c, list) or (isinstance(c, dict) and "choices" in c) for c in cells)
 
 
-def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ()) -> Table:
+def join_flags(
+    table: Table, names: Sequence[str], as_written: bool, declared: Sequence[str] = ()
+) -> Table:
     """Replace the named columns of 0 and 1 by one last column that lists those with a 1.
 
     ``declared`` gives the classes' names, where they are to differ from the columns'.
@@ -72,6 +74,12 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
                     f"{table.where(row)}: column {name!r} holds {cell!r}. With --label given "
                     "more than once, each of those columns must hold 0 or 1."
                 )
+    # Where "no" is written out, a row with nothing in it has not been labelled.
+    flags = list(zip(*(table.columns[i].cells for i in positions), strict=True))
+    says_no = not as_written and any(c and _NO.fullmatch(str(c)) for row in flags for c in row)
+    cells = [
+        None if says_no and not any(row) else own for row, own in zip(flags, tags, strict=True)
+    ]
     # The others keep their positions, which --text may give.
     columns = [
         Column("", [None] * len(table)) if i in positions else column
@@ -79,7 +87,7 @@ def join_flags(table: Table, names: Sequence[str], declared: Sequence[str] = ())
     ]
     width = len(columns)
     widths = table.widths and [w + 1 if w >= width else w for w in table.widths]
-    joined = Column(", ".join(classes), tags, classes)
+    joined = Column(", ".join(classes), cells, classes)
     return replace(table, columns=[*columns, joined], widths=widths)
 
 
@@ -98,6 +106,7 @@ def split_tags(splits: Sequence[tuple[Table, int]], separator: str | None = None
     listed = [_lists(*split, mark) for split, mark in zip(splits, marks, strict=True)]
     if not separator:
         _refuse_other_separator(splits)
+        _refuse_two_separators(splits, listed)
     tables = []
     for (table, position), lists, is_vector in zip(
         splits, listed, _are_vectors(labels, listed), strict=True
@@ -157,6 +166,22 @@ def _refuse_other_separator(splits: Sequence[tuple[Table, int]]) -> None:
                 f"{table.where(row)}: {text[:60]!r} could be one label or several. If {mark!r} "
                 f"separates labels, pass --label-separator {shown}. If it does not, pass "
                 "--label-separator '|'."
+            )
+
+
+def _refuse_two_separators(splits: Sequence[tuple[Table, int]], listed: Sequence[_Lists]) -> None:
+    """Ask about a name such as ``a; b``, in a file where ``|`` joins the labels a and b."""
+    places: dict[str, tuple[Table, int]] = {}
+    for (table, position), lists in zip(splits, listed, strict=True):
+        for row, (cell, items) in enumerate(zip(table.columns[position].cells, lists, strict=True)):
+            for name in _names(items or []) if isinstance(cell, str) else ():
+                places.setdefault(name, (table, row))
+    for mark in SEPARATORS:
+        for name in joins_labels(places, mark):
+            table, row = places[name]
+            raise TorchdropError(
+                f"{table.where(row)}: {name[:60]!r} joins labels with {mark!r}, and other rows use "
+                "another mark. Use one throughout. If this is one label, pass --label-separator."
             )
 
 

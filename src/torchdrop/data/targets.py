@@ -53,8 +53,12 @@ def merge_spellings(splits: dict[str, Examples], notes: list[str]) -> dict[str, 
     return {name: _respelt(split, usual) for name, split in splits.items()}
 
 
-def match_classes(split: Examples, classes: Sequence[str]) -> Examples:
+def match_classes(
+    split: Examples, classes: Sequence[str], declared: Sequence[str] | None
+) -> Examples:
     """Spell each label as a saved model does, or refuse one that it does not know."""
+    if declared and all(map(str.isdecimal, classes)) and not set(declared) & set(classes):
+        split = _respelt(split, {name: str(i) for i, name in enumerate(declared)})
     each = [(target,) if isinstance(target, str) else target for target in split.targets]
     return _respelt(split, known_spellings(each, classes, split.where))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_html_repr
 
@@ -16,7 +16,7 @@ from torchdrop.data.memory import as_cell, holding
 from torchdrop.data.table import Column, Table
 from torchdrop.errors import TorchdropError, warn
 from torchdrop.estimators.kept import KeptModel
-from torchdrop.estimators.rows import check_lengths, input_table, model_inputs
+from torchdrop.estimators.rows import check_lengths, input_table, labels_in, model_inputs
 from torchdrop.inference.model import check_novelty
 from torchdrop.study.fitting.api import FitResult
 
@@ -28,7 +28,7 @@ class UnfittedError(TorchdropError, NotFittedError):
     """An estimator was used before ``fit``."""
 
 
-class Model(BaseEstimator):
+class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A trained model. ``td.load`` returns one for entities and for translation.
 
     ``X`` is a list, an array, a Series, a DataFrame or a Hugging Face Dataset. Of a table, the
@@ -54,7 +54,7 @@ class Model(BaseEstimator):
     def score(self, X: Any, y: Any) -> float | None:
         """Return the run's metric, given each row's tags, spans or reference translation."""
         run, table = self._fitted.model.run, self._table(X)
-        check_lengths(len(table), len(y))
+        check_lengths(len(table), len(y := labels_in(X, y)))
         label = Column(run.result["columns"]["label"], list(map(as_cell, y)))
         with holding(Table(table.path, [*table.columns, label], table.numbers)):
             names = {"text": [table.columns[0].name], "label": label.name}
@@ -99,8 +99,12 @@ class Model(BaseEstimator):
         self._kept, names = kept, kept.result["columns"]["inputs"]
         self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
-        if kept.result.get("estimator", {}).get("has_names", True):
+        if kept.result.get("estimator", {}).get("has_names", not names[0].isdecimal()):
             self.feature_names_in_ = np.array(names, object)
+
+    @property
+    def _n_features_out(self) -> int:
+        return getattr(self._fitted.model.predictor.last_linear, "in_features", 0)
 
     @property
     def _fitted(self) -> KeptModel:
@@ -112,9 +116,8 @@ class Model(BaseEstimator):
         return self._kept
 
     def _table(self, X: Any) -> Table:
-        return input_table(
-            "X", X, self._fitted.result["columns"]["inputs"], self._fitted.model.run.task
-        )
+        run, are_named = self._fitted.model.run, hasattr(self, "feature_names_in_")
+        return input_table("X", X, run.result["columns"]["inputs"], are_named, run.task)
 
     def _answers(self, X: Any, novelty: bool = False) -> list[RowPrediction]:
         model = self._fitted.model

@@ -58,7 +58,7 @@ class KeptModel:
                 self.model.predictor.model.save_pretrained(path)
 
         if (folder / STATE_FILE).exists() or RunFolder(folder, False).can_resume():
-            raise TorchdropError(f"{folder} holds work that can be resumed. Choose another folder.")
+            raise TorchdropError(f"{folder} is the work of fit or train. Choose another folder.")
         if read_result(folder) is not None and not overwrite:
             raise TorchdropError(
                 f"{folder} holds a run. Choose another folder, or pass overwrite=True."

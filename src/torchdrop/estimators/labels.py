@@ -47,6 +47,11 @@ class Labels:
             )
         if _are_flags(rows):
             return cls(np.array(getattr(y, "columns", range(len(rows[0])))), "flags")
+        if len(getattr(y, "shape", ())) > 1:
+            raise InputError(
+                "y has several columns, and they do not hold only 0 and 1. Fit one model for each "
+                "column, or give a list of labels for each row."
+            )
         return cls(_distinct([label for row in rows for label in row], None), "lists")
 
     def to_json(self) -> dict[str, Any]:
@@ -91,10 +96,14 @@ class Labels:
 
     def encode(self, y: Any, names: Sequence[str]) -> list[set[str | None]]:
         """Return the class names of each row, with None for a label that is no class."""
+        if self.form == "flags" and set(getattr(y, "columns", ())) == set(self.values):
+            y = y[list(self.values)]
         rows = as_rows(y)
         if self.form != "one" and _are_flags(rows) and len(rows[0]) == len(names):
             return [set(compress(names, row)) for row in rows]
-        texts = [list(map(str, row if isinstance(row, _SEVERAL) else [row])) for row in rows]
+        own = dict(zip(self.values, names, strict=True))
+        lists = (row if isinstance(row, _SEVERAL) else [row] for row in rows)
+        texts = [[own.get(label, str(label)) for label in row] for row in lists]
         known = match_names(texts, names)
         return [{known[text] for text in row} for row in texts]
 
@@ -112,9 +121,8 @@ def as_rows(y: Any) -> list[Any]:
         y = np.asarray(y)
         y = y[:, 0] if y.shape[1:] == (1,) else y
     rows = list(y)
-    if missing := [
-        i for i, row in enumerate(rows) if not isinstance(row, _SEVERAL) and is_missing(row)
-    ]:
+    single = ((i, row) for i, row in enumerate(rows) if not isinstance(row, _SEVERAL))
+    if missing := [i for i, row in single if is_missing(row) or not str(row).strip()]:
         raise InputError(
             f"y has no label in {len(missing):,} row(s), such as row {missing[0]}. Leave those "
             "out, or pass their inputs as unlabelled=."

@@ -1,10 +1,12 @@
-"""Chooses how an estimator shows its fit: in a notebook, in the terminal, or not at all."""
+"""Chooses how an estimator shows its fit: in a notebook, in the terminal, or by notes alone."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torchdrop.report.escaping import plain
 from torchdrop.report.notebook import NotebookProgress, is_in_notebook
 from torchdrop.training.reporter import Reporter
 
@@ -24,6 +26,11 @@ class InNotebook(Reporter):
         self.output.show_time(step, steps)
 
 
+class _Logged(Reporter):
+    def note(self, text: str) -> None:
+        logging.getLogger("torchdrop").warning(plain(text))
+
+
 @contextmanager
 def reporter_for(verbose: bool | None) -> Iterator[Reporter]:
     if is_in_notebook() and (verbose or verbose is None):
@@ -34,4 +41,4 @@ def reporter_for(verbose: bool | None) -> Iterator[Reporter]:
         with terminal("Seconds") as reporter:
             yield reporter
     else:
-        yield Reporter()
+        yield _Logged() if verbose is None else Reporter()

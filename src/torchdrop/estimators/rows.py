@@ -12,15 +12,26 @@ from torchdrop.data.memory import as_table
 from torchdrop.data.numbers import is_number
 from torchdrop.data.table import Column, Table, holds_images, name_key
 from torchdrop.errors import InputError, suggest
+from torchdrop.estimators.labels import as_rows
 from torchdrop.tasks.base import Task
 
 
+def labels_in(rows: Any, y: Any) -> Any:
+    """Return the labels. ``y`` may name a column of ``rows``."""
+    if not isinstance(y, str):
+        return y
+    table = as_table("X", rows)
+    name = table.columns[_position(table, y)].name
+    return [row.get(name) for row in rows] if isinstance(rows, list | tuple) else rows[name]
+
+
 def training_table(rows: Any, y: Any) -> tuple[Table, Any, str]:
-    """Return the input columns, the labels, and a name for them. ``y`` may name a column."""
+    """Return the input columns, the labels, and a name for them."""
     table, label = as_table("X", rows), getattr(y, "name", None) or "label"
+    if isinstance(name := getattr(rows, "name", None), str) and not table.has_header:  # a Series
+        table = _named(table, [name], True) if len(table.columns) == 1 else table
     if isinstance(y, str):
-        label, position = y, _position(table, y)
-        y = [row[y] for row in rows] if isinstance(rows, list | tuple) else rows[y]
+        label, position, y = y, _position(table, y), labels_in(rows, y)
         table = replace(table, columns=[c for i, c in enumerate(table.columns) if i != position])
     if not len(table) or not table.columns:
         raise InputError("X has no rows. Give some texts or images.")
@@ -44,7 +55,7 @@ def training_table(rows: Any, y: Any) -> tuple[Table, Any, str]:
 def check_labels(table: Table, labels: Column, y: Any) -> None:
     """Refuse labels that are not one for each row, or that the model could read in its input."""
     check_lengths(len(table), len(labels.cells))
-    spelt = as_table("y", y, rows_are_lists=True).columns
+    spelt = as_table("y", y if hasattr(y, "columns") else as_rows(y), rows_are_lists=True).columns
     for column in table.columns:
         if any(list(column.cells) == list(own.cells) for own in spelt):
             raise InputError(f"Column {column.name!r} of X is y itself. Leave it out of X.")
@@ -55,19 +66,23 @@ def check_lengths(rows: int, labels: int) -> None:
         raise InputError(f"X has {rows:,} rows and y has {labels:,}. Give one label for each row.")
 
 
-def input_table(name: str, rows: Any, columns: Sequence[str], task: Task | None = None) -> Table:
+def input_table(
+    name: str, rows: Any, columns: Sequence[str], are_named: bool, task: Task | None = None
+) -> Table:
     """Return the columns that the model reads, under their names in training.
 
     Args:
         columns: Those names. ``rows`` may lack them only where it has none of its own.
+        are_named: Whether the user gave them. Otherwise any names will do.
     """
     table = as_table(name, rows, rows_are_lists=task is not None and task.name == "tokens")
     if not len(table):
         return replace(table, columns=[Column(column, []) for column in columns], has_header=True)
-    is_unnamed = all(n.isdecimal() or n.rstrip("0123456789") in ("text", "image") for n in columns)
+    if getattr(getattr(rows, "dtype", None), "kind", "O") in "biuf" and rows.ndim < 3:
+        raise InputError(f"{name} holds numbers, and the model reads texts or images.")
     has_names = all(name_key(n) in (name_key(c.name) for c in table.columns) for n in columns)
     fits = len(table.columns) == len(columns)
-    if table.has_header and (has_names or not (is_unnamed and fits)):
+    if table.has_header and (has_names or are_named or not fits):
         table = replace(table, columns=[table.columns[_position(table, n)] for n in columns])
     elif not fits:
         raise InputError(

@@ -18,7 +18,13 @@ from torchdrop.estimators.base import Model
 from torchdrop.estimators.kept import KeptModel
 from torchdrop.estimators.labels import Labels, as_rows
 from torchdrop.estimators.progress import InNotebook, reporter_for
-from torchdrop.estimators.rows import check_labels, check_lengths, input_table, training_table
+from torchdrop.estimators.rows import (
+    check_labels,
+    check_lengths,
+    input_table,
+    labels_in,
+    training_table,
+)
 from torchdrop.inference.model import LOADING
 from torchdrop.report.fit.summary import headline
 from torchdrop.study.fitting.api import PathLike, fit_and_report
@@ -48,7 +54,7 @@ class _Trainable(Model):
         names = [column.name for column in table.columns]
         flags = self.get_params() | {"text": names, "label": labels.name, "task": task}
         if unlabelled is not None:
-            flags["unlabelled"] = input_table("unlabelled", unlabelled, names)
+            flags["unlabelled"] = input_table("unlabelled", unlabelled, names, table.has_header)
         labelled = replace(table, columns=[*table.columns, labels], has_header=True)
         with (
             tempfile.TemporaryDirectory(prefix="torchdrop-", ignore_cleanup_errors=True) as folder,
@@ -81,7 +87,8 @@ class Classifier(ClassifierMixin, _Trainable):
         metric: The score that ``report_`` states, such as ``"f1_macro"``.
         seed: For the folds, the order of the rows and the noise.
         jobs: How many folds are trained at a time. None is one for each GPU.
-        verbose: Whether to show progress and the report. By default, only in a notebook.
+        verbose: Whether to show progress and the report. By default only a notebook does, and
+            elsewhere notes on the rows are logged as warnings.
 
     Attributes:
         classes_: The labels, in the order of ``predict_proba``'s columns.
@@ -105,6 +112,8 @@ class Classifier(ClassifierMixin, _Trainable):
         task = "classification" if labels.form == "one" else "multilabel"
         self._fit(table, column, task, unlabelled, labels.to_json())
         self.classes_ = labels.values
+        if labels.form == "flags" and hasattr(y, "columns"):  # so a file of them can be scored
+            self._kept.result["settings"]["label"] = labels.names
         return self
 
     def predict(self, X: Any) -> Any:
@@ -124,6 +133,7 @@ class Classifier(ClassifierMixin, _Trainable):
         A label that the model never saw counts as a mistake, with a warning, as a rare class may
         in cross-validation. If it saw none of them, that is an error.
         """
+        y = labels_in(X, y)
         truth = self._labels.encode(y, self._fitted.result["labels"])
         check_lengths(len(self._table(X)), len(truth))
         if unknown := [row for row, names in enumerate(truth) if None in names]:
@@ -161,8 +171,6 @@ class Regressor(RegressorMixin, _Trainable):
     """Learn to estimate a number from texts or images. It takes the arguments of ``Classifier``.
 
     >>> model = td.Regressor(budget="2m").fit(df["review"], df["stars"])
-
-    ``score`` is scikit-learn's R².
     """
 
     def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
@@ -186,6 +194,12 @@ class Regressor(RegressorMixin, _Trainable):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's number, in the units of ``y``."""
         return np.array([row.prediction for row in self._answers(X)], float)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², as scikit-learn's regressors do."""
+        truth = as_rows(labels_in(X, y))
+        check_lengths(len(self._table(X)), len(truth))
+        return float(super().score(X, truth, sample_weight))
 
 
 def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Model:

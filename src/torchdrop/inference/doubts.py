@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from torchdrop.inference.run import FinishedRun
 from torchdrop.settings import TrainingSettings
 from torchdrop.tasks import registry
 from torchdrop.tasks.model import Outputs
-from torchdrop.tasks.tokens.tags import find_entities
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.row_files import HELD_OUT, NOVELTY, read_held_out, read_novelty
 from torchdrop.training.workbench import Workbench
@@ -50,10 +48,9 @@ def judge_labels(
         TorchdropError: If there is neither.
     """
     train, stored = corpus.splits["train"], run.read(HELD_OUT)
-    sources = [read_held_out(stored)] if stored else []
+    sources = [read_held_out(stored, train)] if stored else []
     if len(set(corpus.train_groups)) >= _FOLDS and (bench := _frozen_bench(run, corpus, trust)):
-        lines = bench.task_model.lines(_cross_validate(bench, reporter))
-        sources.append(dict(zip(train.numbers, lines, strict=True)))
+        sources.append(dict(enumerate(bench.task_model.lines(_cross_validate(bench, reporter)))))
     if not sources:
         raise TorchdropError(
             f"{run.path} has no held-out answers to its training rows. They come from a pretrained "
@@ -61,9 +58,9 @@ def judge_labels(
         )
     as_answers = {"regression": np.asarray, "multilabel": expit}.get(corpus.task, _softmax)
     answers = {
-        row: np.mean([as_answers(each[number].astype(float)) for each in known], 0)
-        for row, number in enumerate(train.numbers)
-        if (known := [each for each in sources if number in each])
+        row: np.mean([as_answers(each[row].astype(float)) for each in known], 0)
+        for row in range(len(train))
+        if (known := [each for each in sources if row in each])
     }
     if corpus.classes is None:
         verdicts = _judge_numbers(list(answers.values()), [train.targets[row] for row in answers])
@@ -83,7 +80,7 @@ def _frozen_bench(run: FinishedRun, corpus: Corpus, trust: bool) -> Workbench | 
     name, stored = run.settings["model"], run.read(NOVELTY)
     if registry.built_in_task(name):
         return None
-    own = (run.path / "model").absolute() if stored else run.find_data("model")
+    own = (run.path / "model").absolute() if stored else next(iter(run.find_data("model")), None)
     reading: dict[str, Any] = {flag: run.settings.get(flag) for flag in _HOW_ROWS_ARE_READ}
     settings = TrainingSettings(
         model=str(own or name), method="default", head="probe", trust_remote_code=trust, **reading
@@ -128,18 +125,7 @@ def _judge(
         return Verdict(suggested, float(np.where(is_given, chances[0], 1 - chances[0]).prod()))
     likeliest = [classes[place] for place in chances.argmax(1)]
     least = float(chances[range(len(given)), given].min())
-    if corpus.task == "classification":
-        return Verdict(likeliest[0], least)
-    return Verdict(_with_entities(train.inputs[row][0].words, likeliest), least)
-
-
-def _with_entities(words: Sequence[str], tags: Sequence[str]) -> str:
-    """Return a sentence with each entity in brackets, as in ``to [place: New York] today``."""
-    shown = list(words)
-    for start, end, label in find_entities(tags):
-        shown[start] = f"[{label}: {shown[start]}"
-        shown[end - 1] += "]"
-    return " ".join(shown)
+    return Verdict(likeliest[0] if corpus.task == "classification" else likeliest, least)
 
 
 def _judge_numbers(answers: list[Any], labels: list[float]) -> list[Verdict]:

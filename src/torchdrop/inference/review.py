@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from torchdrop.data import writers
+from torchdrop.data.cells import Records
 from torchdrop.data.copies import copy_groups
 from torchdrop.data.corpus import Corpus
 from torchdrop.data.examples import Examples, readable_images
 from torchdrop.data.reviewed import PROBABILITY, SUGGESTED
 from torchdrop.data.table import Column, Table, name_key
+from torchdrop.data.tags import SEPARATORS
 from torchdrop.errors import TorchdropError
 from torchdrop.inference.destination import check_not_an_input
 from torchdrop.inference.evaluation import trained_on
 from torchdrop.inference.model import LoadedModel, usable_inputs
 from torchdrop.inference.next_rows import choose_rows
-from torchdrop.inference.review_sheet import own_columns, renamed, stacked
+from torchdrop.inference.review_sheet import a_word_a_row, own_columns, renamed, stacked
 from torchdrop.inference.run import FinishedRun
 from torchdrop.report.fit.commands import refit_command
 from torchdrop.report.wording import count
 from torchdrop.tasks.base import InputsByRow
+from torchdrop.tasks.tokens.spans import holds_spans
+from torchdrop.tasks.tokens.tags import find_entities
 from torchdrop.training.reporter import Reporter
 
 _COUNT = 50
@@ -60,7 +64,9 @@ def write_review(request: ReviewRequest, reporter: Reporter) -> str:
     said = f"Wrote {count(len(columns[0].cells), 'row')} to {request.out}. {advice}"
     if request.unlabelled and not request.with_training_rows:
         return f"{said}\nThen add them to the training rows, as --with-training-rows does for you."
-    return f"{said}\nThen fit again:\n  {refit_command(run.result, run.path, request.out)}"
+    *texts, label = _column_names(run.result["columns"]["inputs"], run.result["columns"]["label"])
+    named = {} if run.task.name == "tokens" else {"text": texts, "label": [label]}
+    return f"{said}\nThen fit again:\n  {refit_command(run.result, run.path, request.out, named)}"
 
 
 def _check(request: ReviewRequest, run: FinishedRun) -> None:
@@ -101,14 +107,23 @@ def _doubtful_labels(
     order = sorted(range(len(table)), key=lambda row: own.probability if (own := found[row]) else 2)
     if unjudged := len(corpus.splits["train"]) - len(verdicts):
         reporter.note(f"The fit did not hold out {count(unjudged, 'row')}. They come last.")
-    added = _added([found[row] or (None, None) for row in order])
+    columns = _training_columns(table, order, corpus, request.out)
+    pairs = [found[row] or (None, None) for row in order]
+    if corpus.task != "tokens":
+        columns += _added(pairs, _separator(run, table))
+    elif table.has_word_rows:
+        columns = a_word_a_row(columns, _added(pairs))
+    else:
+        columns += _added(
+            pairs if _has_tags(table, corpus) else _in_brackets(corpus, table, order, pairs)
+        )
     doubtful = sum(verdict.probability < _DOUBTFUL for verdict in verdicts.values())
     advice = (
         f"The most doubtful come first, and {doubtful:,} have a label whose probability is below "
         f"{_DOUBTFUL}.\nCorrect the wrong labels in their own column, from the top, and stop when "
         "few are wrong."
     )
-    return _training_columns(table, order, corpus, request.out) + added, advice
+    return columns, advice
 
 
 def _next_rows(
@@ -118,6 +133,12 @@ def _next_rows(
     source, corpus = None, None
     if request.with_training_rows or request.train or run.find_data("train"):
         source, corpus = run.training_rows(request.train)
+    own = source and task.table_of(source)
+    if request.with_training_rows and own and corpus and _has_tags(own, corpus):
+        raise TorchdropError(
+            "New texts cannot share a file with lists of words and tags. Leave out "
+            "--with-training-rows, and tag the chosen rows in your own tool."
+        )
     table, positions = task.read_unlabelled(path, trained["inputs"], request.text)
     inputs = _new_inputs(run, corpus, table, usable_inputs(task, table, positions, reporter))
     wanted = request.count or _COUNT
@@ -130,20 +151,28 @@ def _next_rows(
     columns = own_columns(table, list(chosen), positions, request.out, task.modality == "image")
     if request.with_training_rows or not table.has_header:
         columns = renamed(columns, dict(zip(positions, input_names, strict=True)))
-    flags = run.settings.get("label")
-    labels = run.result["labels"] if isinstance(flags, list) and flags[1:] else [label]
+    flags: Any = run.settings.get("label")
+    has_flags = isinstance(flags, list) and len(flags) > 1
+    labels = run.result["labels"] if has_flags else [label]
     known = {name_key(column.name) for column in columns}
     columns += [
         Column(name, [None] * len(chosen)) for name in labels if name_key(name) not in known
     ]
-    added = _added([(row.prediction, row.confidence) for row in chosen.values()])
-    if request.with_training_rows and source and corpus:
-        own = task.table_of(source)
-        if own.path.resolve() == table.path.resolve():  # its labels are partly filled in
-            rows = [row for row in range(len(own)) if row not in chosen]
-        else:
-            rows = list(range(len(own)))
-        columns = stacked(columns, _training_columns(own, rows, corpus, request.out))
+    added = _added(
+        [(row.prediction, row.confidence) for row in chosen.values()], _separator(run, own)
+    )
+    if request.with_training_rows and own and corpus:
+        is_one_file = own.path.resolve() == table.path.resolve()  # it is partly labelled
+        rows = [row for row in range(len(own)) if not (is_one_file and row in chosen)]
+        below = _training_columns(own, rows, corpus, request.out)
+        if has_flags:  # an empty cell will now mean that a row is not labelled
+            used = set(corpus.splits["train"].numbers)
+            noes = ["0" if own.numbers[row] in used else None for row in rows]
+            for i in map(own.find, flags):
+                below[i] = replace(
+                    below[i], cells=[c or no for c, no in zip(below[i].cells, noes, strict=True)]
+                )
+        columns = stacked(columns, below)
         added = [replace(c, cells=[*c.cells, *[None] * len(rows)]) for c in added]
     return columns + added, f"Fill in {', '.join(map(repr, labels))} for the first {len(chosen):,}."
 
@@ -189,6 +218,49 @@ def _column_names(inputs: Sequence[str], label: str) -> list[str]:
     return [*(f"text{i}" if inputs[1:] else "text" for i in range(1, len(inputs) + 1)), "label"]
 
 
-def _added(verdicts: Sequence[tuple[Any, float | None]]) -> list[Column]:
+def _has_tags(table: Table, corpus: Corpus) -> bool:
+    """Whether entities are given as a tag for each word, and not as spans."""
+    return corpus.task == "tokens" and not holds_spans(
+        table.columns[table.find(corpus.label_column)]
+    )
+
+
+def _in_brackets(corpus: Corpus, table: Table, rows: list[int], verdicts: list[Any]) -> list[Any]:
+    """Show suggested tags in their sentence, as in ``to [place: New York] today``."""
+    train, found = corpus.splits["train"], []
+    sentences = dict(zip(train.numbers, train.inputs, strict=True))
+    for row, (tags, probability) in zip(rows, verdicts, strict=True):
+        words = list(sentences[table.numbers[row]][0].words) if tags else []
+        for start, end, label in find_entities(tags or ()):
+            words[start] = f"[{label}: {words[start]}"
+            words[end - 1] += "]"
+        found.append((" ".join(words) or None, probability))
+    return found
+
+
+def _separator(run: FinishedRun, table: Table | None) -> str | None:
+    """Return what joins several labels in the training file's cells, or None if they are lists."""
+    label, given = run.result["columns"]["label"], run.settings.get("label_separator")
+    columns = [column for column in table.columns if column.name == label] if table else []
+    cells = [cell for column in columns for cell in column.filled()]
+    if any(not isinstance(cell, str) or cell[0] in "[{(" for cell in cells):
+        return None
+    marks = (mark for mark in SEPARATORS if any(mark in cell for cell in cells))
+    return {r"\n": "\n", r"\t": "\t"}.get(given or "", given) or next(marks, SEPARATORS[0])
+
+
+def _added(
+    verdicts: Sequence[tuple[Any, float | None]], separator: str | None = None
+) -> list[Column]:
+    """Suggestions take the form of the labels, so that they can be copied over."""
+
+    def as_a_label(own: Any) -> Any:
+        if not isinstance(own, list) or isinstance(own, Records):
+            return own
+        return separator.join(own) if separator and own else Records(own)
+
     chances = [chance and float(f"{chance:.4g}") for _, chance in verdicts]
-    return [Column(SUGGESTED, [label for label, _ in verdicts]), Column(PROBABILITY, chances)]
+    return [
+        Column(SUGGESTED, [as_a_label(own) for own, _ in verdicts]),
+        Column(PROBABILITY, chances),
+    ]

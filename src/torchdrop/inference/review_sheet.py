@@ -19,6 +19,8 @@ from torchdrop.data.images import Stored
 from torchdrop.data.reviewed import is_from_review
 from torchdrop.data.table import Column, Table, name_key
 
+_SENTENCE = "sentence_number"
+
 
 def own_columns(
     table: Table, rows: Sequence[int], inputs: Sequence[int], out: Path, are_images: bool
@@ -50,6 +52,23 @@ def stacked(first: list[Column], second: list[Column]) -> list[Column]:
         )
     below = [None] * len(second[0].cells)
     return columns + [Column(column.name, [*column.cells, *below]) for column in waiting]
+
+
+def a_word_a_row(own: list[Column], added: list[Column]) -> list[Column]:
+    """Spread sentences, whose own cells are lists, over a row for each word, and number them."""
+    sizes = list(map(len, own[0].cells))
+    numbers = Column(_SENTENCE, range(1, len(sizes) + 1))
+    return [
+        Column(
+            column.name,
+            [
+                item
+                for cell, size in zip(column.cells, sizes, strict=True)
+                for item in (cell if isinstance(cell, list) else [cell] * size)
+            ],
+        )
+        for column in (*(c for c in own if c.name != _SENTENCE), numbers, *added)
+    ]
 
 
 def _cell(cell: Any, out: Path) -> Any:

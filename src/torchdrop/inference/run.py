@@ -72,16 +72,21 @@ class FinishedRun:
             )
         return corpus
 
-    def find_data(self, flag: str) -> Path | None:
-        """Return the file or folder that a flag such as ``train`` named, if it is still there."""
+    def find_data(self, flag: str) -> list[Path]:
+        """Return the files or folders that a flag such as ``train`` may have named."""
         if not (stored := self.settings.get(flag)) or was_held(stored):
-            return None
+            return []
+        if is_hub_name(Path(stored)):
+            return [Path(stored)]
         # The run stores its paths as they were given, and not the folder that they were given in.
-        for path in (Path(stored), *(base / stored for base in self.path.absolute().parents)):
-            is_parallel = self._languages and find_stem(path, self._languages)
-            if is_hub_name(path) or is_parallel or split_sheet(path)[0].exists():
-                return path
-        return None
+        paths = [Path(stored), *(base / stored for base in self.path.absolute().parents)]
+        distinct = {path.resolve(): path for path in reversed(paths)}.values()
+        return [
+            path
+            for path in sorted(distinct, key=paths.index)
+            if split_sheet(path)[0].exists()
+            or (self._languages and find_stem(path, self._languages))
+        ]
 
     def training_rows(self, path: Path | None = None) -> tuple[DataSource, Corpus]:
         """Read the run's training file again, or a copy of it at ``path``.
@@ -89,21 +94,31 @@ class FinishedRun:
         Raises:
             TorchdropError: If it is gone, or has changed.
         """
-        if (path := path or self.find_data("train")) is None:
+        if not (paths := [path] if path else self.find_data("train")):
             stored = self.settings["train"]
             cause = "came from Python" if was_held(stored) else f"are no longer in {stored}"
             raise TorchdropError(f"The training rows of {self.path} {cause}. Pass them as --train.")
-        changed = (
-            f"{path} has changed since {self.path} was trained on it. Fit again on the file as it "
-            "is, or pass the earlier one as --train."
+        problem = ""
+        for each in paths:
+            try:
+                corpus = self.read_labelled(source := self.source(each))
+            except TorchdropError as error:
+                if path and not split_sheet(path)[0].exists():
+                    raise
+                problem = f" {error}"
+            else:
+                if self._is_unchanged(corpus):
+                    return source, corpus
+        raise TorchdropError(
+            f"{paths[0]} has changed since {self.path} was trained on it. Fit again on the file as "
+            f"it is, or pass the earlier one as --train.{problem}"
         )
-        try:
-            corpus = self.read_labelled(source := self.source(path))
-        except TorchdropError as error:
-            raise TorchdropError(f"{changed} {error}" if path.exists() else str(error)) from None
-        if self.result.get("train_digest", digest := corpus.train_digest()) != digest:
-            raise TorchdropError(changed)
-        return source, corpus
+
+    def _is_unchanged(self, corpus: Corpus) -> bool:
+        if "train_digest" in self.result:
+            return bool(self.result["train_digest"] == corpus.train_digest())
+        used, rows = self.result["rows"], len(corpus.splits["train"])  # all that format 1 recorded
+        return bool(self.settings.get("limit")) or rows - used["train"] in (0, used["eval"])
 
     @property
     def _languages(self) -> tuple[str, str] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -20,10 +20,10 @@ TRAINED_ROWS, HELD_OUT, NOVELTY = "trained_rows.npz", "held_out.npz", "novelty.n
 _FROZEN = "frozen."
 
 
-def row_keys(examples: Examples) -> Any:
-    """Return a 64-bit hash of each row's input, whatever its case, spacing and punctuation."""
-    plain = examples.contents() if examples.hashes else map(plain_key, examples.inputs)
-    hashes = (hashlib.blake2b(ascii(row).encode(), digest_size=8).digest() for row in plain)
+def row_keys(examples: Examples, exact: bool = False) -> Any:
+    """Return a hash of each row's input. Unless ``exact``, it ignores case and punctuation."""
+    rows = examples.contents() if exact or examples.hashes else map(plain_key, examples.inputs)
+    hashes = (hashlib.blake2b(ascii(row).encode(), digest_size=8).digest() for row in rows)
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
@@ -35,17 +35,18 @@ def read_trained_rows(content: bytes) -> Any:
     return _read(TRAINED_ROWS, content)["keys"]
 
 
-def pack_held_out(outputs: Mapping[int, Any]) -> bytes:
-    """Take the lines of each row's outputs, by the row's number in its file."""
-    lines = list(outputs.values())
-    sizes = list(map(len, lines))
-    return _pack({"rows": list(outputs), "sizes": sizes, "outputs": np.concatenate(lines)})
+def pack_held_out(examples: Examples, lines: Sequence[Any]) -> bytes:
+    """Keep each row's lines of outputs under its input, which outlasts a change of format."""
+    keys, sizes = row_keys(examples, exact=True), list(map(len, lines))
+    return _pack({"keys": keys, "sizes": sizes, "outputs": np.concatenate(lines)})
 
 
-def read_held_out(content: bytes) -> dict[int, Any]:
+def read_held_out(content: bytes, examples: Examples) -> dict[int, Any]:
+    """Return the lines of those rows that have any, by their position."""
     arrays = _read(HELD_OUT, content)
     lines = np.split(arrays["outputs"], arrays["sizes"].cumsum()[:-1])
-    return dict(zip(arrays["rows"].tolist(), lines, strict=True))
+    known = dict(zip(arrays["keys"], lines, strict=True))
+    return {i: known[key] for i, key in enumerate(row_keys(examples, exact=True)) if key in known}
 
 
 def pack_novelty(novelty: Novelty, frozen: Mapping[str, Any]) -> bytes:

@@ -122,8 +122,8 @@ def _rows_to_check(
 ) -> tuple[Path | None, list[tuple[Any, ...]]]:
     """Prefer rows that the model was not trained on, since it is surer of those that it was."""
     names, are_images = run.result["columns"]["inputs"], run.task.modality == "image"
-    own = (run.find_data(flag) for flag in ("test", "unlabelled", "train"))
-    if path := request.check or next(filter(None, own), None):
+    own = (path for flag in ("test", "unlabelled", "train") for path in run.find_data(flag))
+    if path := request.check or next(own, None):
         text = request.text or (() if request.check else run.settings.get("text") or ())
         table, positions = run.task.read_unlabelled(path, names, text)
         inputs = list(usable_inputs(run.task, table, positions, Reporter()).values())

@@ -17,7 +17,7 @@ from torchdrop.tasks.tokens.words import WORD
 def text_settings(batches: TextBatches, columns: int, folder: Path) -> dict[str, Any]:
     """Write ``tokenizer.json``, which also trims a text and adds its prefix."""
     tokenizer = _standalone(batches.tokenizer)
-    steps = [normalizers.Replace("\xa0", " "), normalizers.Strip()]
+    steps = [normalizers.NFC(), normalizers.Replace("\xa0", " "), normalizers.Strip()]
     steps += [normalizers.Prepend(batches.prefix)] if batches.prefix else []
     steps += [tokenizer.normalizer] if tokenizer.normalizer is not None else []
     tokenizer.normalizer = normalizers.Sequence(steps)

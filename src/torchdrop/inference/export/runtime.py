@@ -21,7 +21,10 @@ _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 32, 8192
 
 
 class Model:
-    """The model in ``folder``. A row is a text, a tuple of texts, an image or an image's path."""
+    """The model in ``folder``. A row is a text, an image or its path, or a dict of columns.
+
+    Several texts may also be a tuple, in the order of ``settings["columns"]``.
+    """
 
     def __init__(self, folder: str | Path, options: Any = None) -> None:
         self.settings = json.loads(Path(folder, "export.json").read_bytes())
@@ -41,12 +44,12 @@ class Model:
 
     def predict(self, rows: Sequence[Any]) -> list[Any]:
         """Return each row's label, list of labels, number, or list of entities."""
+        rows = self._checked(rows)
         return list(map(self.answer, rows, self.outputs(rows)))
 
     def outputs(self, rows: Sequence[Any]) -> list[Any]:
         """Return each row's probabilities, those of each of its words, or its number."""
-        if isinstance(rows, str | dict):
-            raise TypeError("Pass a list of rows. For one row, pass a list of one.")
+        rows = self._checked(rows)
         if self.settings["task"] == "tokens":
             return [self._tag([word for word, _ in self._words(text)]) for text in rows]
         if self.settings["modality"] == "image":
@@ -68,6 +71,21 @@ class Model:
         if task == "multilabel":
             return list(compress(self.labels, output > self.settings["threshold"]))
         return self._entities(row, output) if task == "tokens" else float(output[0])
+
+    def _checked(self, rows: Any) -> list[Any]:
+        """Return the rows as a list, each with as many texts as the model reads."""
+        if isinstance(rows, str | dict):
+            raise TypeError("Pass a list of rows. For one row, pass a list of one.")
+        names, found = self.settings["columns"], []
+        for row in rows.to_dict("records") if hasattr(rows, "columns") else rows:
+            if isinstance(row, dict) and set(names) <= set(row):
+                row = [row[name] for name in names] if names[1:] else row[names[0]]
+            cells = row if names[1:] and isinstance(row, list | tuple) else [row]
+            is_text = len(cells) == len(names) and all(isinstance(cell, str) for cell in cells)
+            if "read_as" in self.settings and not is_text:
+                raise TypeError(f"A row needs a text for each of {names}, and one is {row!r:.60}.")
+            found.append(row)
+        return found
 
     def _read(self, rows: Sequence[Any]) -> Any:
         reading = self.settings["read_as"]

@@ -53,9 +53,15 @@ def next_commands(result: Stored, folder: Path | None) -> list[tuple[str, str]]:
     return [(purpose, shlex.join(["torchdrop", *words])) for purpose, words in commands]
 
 
-def refit_command(result: Stored, folder: Path, train: Path) -> str:
-    """Return the command that fits as a run did, on another file and into another folder."""
-    given = result.get("fit", {}).get("arguments") or _data_arguments(result)
+def refit_command(result: Stored, folder: Path, train: Path, columns: dict[str, list[str]]) -> str:
+    """Return the command that fits as a run did, on another file and into another folder.
+
+    ``columns`` has the values of ``--text`` and ``--label``, which more columns leave unclear.
+    """
+    given = list(result.get("fit", {}).get("arguments") or _data_arguments(result))
+    for name, values in (columns | {"task": [result["task"]]}).items():
+        if flag(name) not in given:
+            given += [word for value in values for word in (flag(name), value)]
     budget = ["--budget", _budget(result["fit"]["budget"])] if "fit" in result else []
     out = f"{_argument(folder) if folder.name else 'fit'}-reviewed"
     return shlex.join(["torchdrop", "fit", _argument(train), *given[1:], *budget, "--out", out])

@@ -66,16 +66,15 @@ def thresholds(title: str, caption: str, levels: Sequence[Level]) -> TitledTable
     rows = [
         [
             f"{level['threshold']:g}",
-            f"{level['answered']:,}",
             f"{level['share']:.0%}",
             "" if level["accuracy"] is None else f"{level['accuracy']:.1%}",
             span(level["interval"], Scale("", 100, ".1f")),
         ]
         for level in levels
     ]
-    titles = ["Threshold", "Answered", "Share", "Right", "95% interval"]
+    titles = ["Threshold", "Answered", "Right", "95% interval"]
     if all(level["accuracy"] is None for level in levels):
-        return TitledTable(title, caption, titles[:3], [row[:3] for row in rows])
+        return TitledTable(title, caption, titles[:2], [row[:2] for row in rows])
     scores = [(level["accuracy"], level["interval"]) for level in levels]
     return TitledTable(title, caption, titles, rows, bars=bars(scores))
 

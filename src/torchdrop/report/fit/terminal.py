@@ -38,7 +38,7 @@ def fit_as_text(result: Stored, folder: Path | None) -> str:
         layout.titled_list("Notes", result["fit"]["notes"]),
         "== Where does it fail?",
         *failures(analysis),
-        "== What to do next?",
+        "== What to do next",
         table(summary.learning_curve(result)),
         table(tables.coverage(analysis)),
         "\n".join(["Next:", *commands]),

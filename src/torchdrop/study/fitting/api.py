@@ -92,7 +92,7 @@ def fit_and_report(
 ) -> FitResult:
     """Do what ``fit`` does, and tell ``reporter`` of its progress."""
     clock, given = Clock(parse_budget(budget)), {"train": train} | flags
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: _as_plain(value) for name, value in given.items() if value is not None}
     tables = {
         name: _as_rows(name, value)
         for name in ("train", "test", "unlabelled")
@@ -114,6 +114,11 @@ def fit_and_report(
     with holding(*tables.values()), _random_state_kept():
         result = run_fit(request, reporter, clock)
     return FitResult(result, out=str(request.out))
+
+
+def _as_plain(value: Any) -> Any:
+    """NumPy's numbers, as a grid search passes them, are not Python's."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _as_rows(name: str, rows: Any) -> Table:
@@ -141,6 +146,8 @@ def _random_state_kept() -> Iterator[None]:
 def _as_setting(name: str, value: Any) -> Any:
     """Convert a keyword's value to the type of its field, as the command line would."""
     kinds = value_types(name) if name in FLAGS else (object,)
+    if kinds[0] in (int, float) and not isinstance(value, float | int):
+        raise InputError(f"{name} takes a number, not {value!r}.")
     if isinstance(value, list | tuple):
         return tuple(map(str, value))
     if get_origin(kinds[0]) is tuple:

@@ -73,9 +73,8 @@ def final_result(
         fitted.files[NOVELTY], fit["novelty"] = measured
     trial, task_model = final.trial, final.setup.task_model
     if trial.recipe.method and not task_model.generates:
-        numbers = problem.train.select(trial.rows).numbers
-        lines = task_model.lines(trial.outputs)
-        fitted.files[HELD_OUT] = pack_held_out(dict(zip(numbers, lines, strict=True)))
+        held_out = problem.train.select(trial.rows)
+        fitted.files[HELD_OUT] = pack_held_out(held_out, task_model.lines(trial.outputs))
     return fitted
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -112,6 +113,8 @@ class TextBatches:
     def _tokenize(self, rows: Sequence[Row]) -> Iterator[tuple[dict[str, list[int]], bool]]:
         """Yield the tokens of each input of the encoder, and whether it was cut."""
         tokenizer, prefix = self.tokenizer, self.prefix
+        # macOS writes an accent as a character of its own, which many tokenizers do not expect.
+        rows = [tuple(unicodedata.normalize("NFC", text) for text in row) for row in rows]
         if self.joined:
             columns = [[prefix + "\n".join(filter(None, row)) for row in rows]]
         elif self.apart:

@@ -23,7 +23,7 @@ def read_labelled(source: DataSource) -> Corpus:
     header = [column.name for column in first.columns]
     flag_columns = labels if len(labels) > 1 else ()
     if flag_columns:
-        first, labels = tags.join_flags(first, flag_columns), [str(len(header))]
+        first, labels = tags.join_flags(first, flag_columns, source.as_written), [str(len(header))]
     roles = choose_roles(first, text, labels[0] if labels else None)
     first = _with_plain_labels(with_image_files(first, roles.inputs), roles.label, source)
     inputs, target = [first.columns[i] for i in roles.inputs], first.columns[roles.label]
@@ -49,7 +49,9 @@ def read_labelled(source: DataSource) -> Corpus:
     for path in list(paths.values())[1:]:
         table = read_table(path, header)
         if flag_columns:
-            table = tags.join_flags(table, flag_columns, target.class_names or ())
+            table = tags.join_flags(
+                table, flag_columns, source.as_written, target.class_names or ()
+            )
         places.append(match_roles(table, first, roles))
         table = _with_plain_labels(table, places[-1].label, source)
         table = (
@@ -72,7 +74,10 @@ def read_labelled(source: DataSource) -> Corpus:
         are_amounts = source.decimal_mark or targets.are_amounts(splits["train"], target)
         kind = REGRESSION if are_amounts else CLASSIFICATION
     if source.classes is not None:
-        splits = {name: targets.match_classes(s, source.classes) for name, s in splits.items()}
+        splits = {
+            name: targets.match_classes(s, source.classes, target.class_names)
+            for name, s in splits.items()
+        }
     if kind is not REGRESSION and not source.as_written:
         if not (target.class_names or first.path.is_dir() or source.classes):
             splits = targets.merge_spellings(splits, notes)

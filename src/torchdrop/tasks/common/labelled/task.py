@@ -31,9 +31,10 @@ class LabelledTask(Task):
 
     def with_columns(self, source: DataSource, inputs: Sequence[str], label: str) -> DataSource:
         named = replace(source, text=source.text or inputs, labels=source.labels or [label])
-        path, are_positions = source.paths["train"], label.isdecimal()
-        has_names = not path.is_dir() and (are_positions or named.train_table.has_header)
-        return named if has_names else source
+        if source.paths["train"].is_dir():
+            return source
+        # Without a header, columns are named by their positions.
+        return named if named.train_table.has_header != label.isdecimal() else source
 
     def metrics_for(self, corpus: Corpus) -> tuple[Metric, ...]:
         return self.kind.metrics_for(corpus)
