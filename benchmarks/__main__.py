@@ -7,23 +7,28 @@ training steps. It prints Markdown tables, and needs no network. Run it with not
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import platform
 import sys
+import time
 from collections.abc import Iterable
 from importlib.metadata import version
 from importlib.util import find_spec
 
 import torch
 
-from benchmarks import arms, checks, overheads, steps
+from benchmarks import arms, checks, graphs, host, overheads, steps
 
-SUITES = ["checks", "overheads", *arms.SUITES]
+SUITES = ["checks", "overheads", "host", *arms.SUITES, *graphs.SUITES]
+_MINUTES_ON_AN_ACCELERATOR = 10
 
 
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument(
+        "suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default all that suit the device"
+    )
     parser.add_argument(
         "--precision",
         nargs="+",
@@ -33,6 +38,11 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=11, help="times that each arm is timed")
     parser.add_argument("--batch-size", type=int, help="in place of each model's own")
     parser.add_argument("--device", type=torch.device, help="by default, an accelerator if any")
+    parser.add_argument(
+        "--minutes",
+        type=float,
+        help="leave out compiling that would end later; 10 on an accelerator",
+    )
     options = parser.parse_args(arguments)
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite {min(unknown)!r}; choose from {', '.join(SUITES)}")
@@ -41,6 +51,10 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     options.device = options.device or accelerator or torch.device("cpu")
     options.precision = options.precision or ["fp32", "bf16"][: 1 + (options.device.type != "cpu")]
+    is_cpu = options.device.type == "cpu"
+    options.minutes = options.minutes or (math.inf if is_cpu else _MINUTES_ON_AN_ACCELERATOR)
+    left_out = ["papers"] if is_cpu else ["host", "compiled"]
+    options.suites = options.suites or [suite for suite in SUITES if suite not in left_out]
     return options
 
 
@@ -56,11 +70,11 @@ def _describe(device: torch.device) -> str:
 def _show(title: str, lines: Iterable[str]) -> bool:
     """Print a table, or why it could not be made, so that the other tables still are."""
     try:
-        print("", *lines, sep="\n", flush=True)
+        text = "\n".join(lines)
     except RuntimeError as error:  # such as too little memory
-        print(f"\n### {title}\n\nFAILED: {error}", flush=True)
-        return False
-    return True
+        text = f"### {title}\n\nFAILED: {error}"
+    print(f"\n{text}", flush=True)
+    return "FAILED" not in text
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -68,7 +82,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
     device, passed = options.device, []
     print(_describe(device))
-    for suite in options.suites or SUITES:
+    deadline = graphs.Deadline(time.monotonic() + 60 * options.minutes)
+    for suite in options.suites:
         if suite in arms.NEED_TIMM and not find_spec("timm"):
             print(f"\n### {suite}\n\nLeft out, as it needs timm.")
         elif suite == "checks":
@@ -76,6 +91,12 @@ def main(arguments: list[str] | None = None) -> int:
             passed += [_show(suite, checks.table(failures)), not any(failures.values())]
         elif suite == "overheads":
             passed.append(_show(suite, overheads.table(options.rounds, device)))
+        elif suite == "host":
+            passed.append(_show(suite, host.table(options.rounds)))
+        elif suite in graphs.SUITES:
+            sizes = options.precision[-1], options.rounds, options.batch_size, device, deadline
+            for name, specs in graphs.SUITES[suite].items():
+                passed.append(_show(name, graphs.table(name, specs, *sizes)))
         else:
             for precision in options.precision:
                 lines = steps.table(suite, precision, options.rounds, options.batch_size, device)

@@ -1,7 +1,8 @@
-"""Time and peak memory."""
+"""Time, operations and peak memory."""
 
 from __future__ import annotations
 
+import copy
 import random
 import statistics
 import time
@@ -10,11 +11,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 Step = Callable[[], object]
+
+
+def sharing_weights(model: nn.Module) -> nn.Module:
+    """A copy with modules of its own and the same parameters, so that all arms fit in memory."""
+    return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
 
 
 def seconds(step: Step, device: torch.device) -> float:
@@ -47,6 +53,21 @@ def ratio(times: list[float], reference: list[float], *, mean: bool = False) -> 
         return f"{statistics.fmean(ratios):.3f} ± {error:.3f}"
     low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
     return f"{middle:.3f} ({low:.2f}-{high:.2f})"
+
+
+class _Counter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
+        return func(*args, **(kwargs or {}))
+
+
+def operations(step: Step) -> int:
+    """How many operations a step dispatches, views included."""
+    with _Counter() as counter:
+        step()
+    return counter.count
 
 
 class _LiveTensors(TorchDispatchMode):

@@ -15,7 +15,7 @@ from torch import nn
 import torchdrop as td
 from benchmarks import measure, peers
 from benchmarks.arms import ours
-from benchmarks.steps import sharing_weights
+from benchmarks.measure import sharing_weights
 from benchmarks.workloads import WORKLOADS, Batch
 
 _MAPS = (32, 256, 14, 14)

@@ -64,10 +64,13 @@ def _rates(model: nn.Module) -> list[tuple[nn.Module, str, float]]:
     return [entry for entry in found if isinstance(entry[2], float)]
 
 
-def no_dropout(model: nn.Module) -> Loss:
+def dropout(model: nn.Module, p: float = 0.1) -> Loss:
     for module, name, _ in _rates(model):
-        setattr(module, name, 0.0)
+        setattr(module, name, p)
     return plain(model)
+
+
+no_dropout = partial(dropout, p=0.0)
 
 
 def moredrop(model: nn.Module) -> Loss:
@@ -120,6 +123,9 @@ def unidrop(model: nn.Module) -> Loss:
         dropped = torch.rand(*output.shape[:2], 1, device=output.device) < 0.2
         return output * ~(touched & dropped)
 
+    for module, name, _ in _rates(model):
+        if type(module).__name__.endswith("Attention"):
+            setattr(module, name, 0.1)
     for path, module in model.named_modules():
         if path.endswith(_QKV + _ACTIVATIONS):
             module.register_forward_hook(drop)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import statistics
 from collections.abc import Iterator
 from functools import partial
 
 import torch
-from torch import nn
 
 from benchmarks import measure
 from benchmarks.arms import BASELINE, SUITES, Setup
@@ -16,11 +14,6 @@ from benchmarks.workloads import WORKLOADS
 
 # Steps in a round for an arm that skips at random, whose mean needs more of them.
 _RANDOM_REPEATS = 3
-
-
-def sharing_weights(model: nn.Module) -> nn.Module:
-    """A copy with modules of its own and the same parameters, so that all arms fit in memory."""
-    return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
 
 
 def table(
@@ -36,7 +29,7 @@ def table(
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-7, fused=True)
 
     def step_of(setup: Setup) -> measure.Step:
-        loss_of = setup(sharing_weights(model))
+        loss_of = setup(measure.sharing_weights(model))
 
         def step() -> None:
             with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
@@ -63,8 +56,8 @@ def table(
     base_times, base_peak = times[BASELINE.name], peaks[BASELINE.name]
     yield f"### {workload.title.format(size)}, {precision}\n"
     yield (
-        f"The baseline takes {statistics.median(base_times):.2f} s and {base_peak >> 20:,} MiB. "
-        f"{rounds} rounds.\n"
+        f"The baseline takes {1000 * statistics.median(base_times):,.1f} ms and "
+        f"{base_peak >> 20:,} MiB. {rounds} rounds.\n"
     )
     yield "| Arm | Step time | Peak memory | Its peer | Time against it |\n|---|---|---|---|---|"
     for arm in arms[1:]:

@@ -11,6 +11,8 @@ import torchvision
 import transformers as hf
 from torch import Tensor, nn
 
+from torchdrop.tasks.images.scratch import build_image_model
+
 Batch = dict[str, Tensor]
 
 
@@ -33,8 +35,8 @@ def _text(length: int, vocabulary: int, *, per_token: bool = False) -> Callable[
     return batch
 
 
-def _images(name: str) -> Callable[[int], Batch]:
-    return lambda size: {name: torch.randn(size, 3, 224, 224), "labels": torch.arange(size) % 2}
+def _images(name: str, side: int = 224) -> Callable[[int], Batch]:
+    return lambda size: {name: torch.randn(size, 3, side, side), "labels": torch.arange(size) % 2}
 
 
 def _bert(**sizes: Any) -> Callable[[], nn.Module]:
@@ -49,6 +51,20 @@ def _translator() -> nn.Module:
         vocab_size=4000, d_model=256, pad_token_id=0, bos_token_id=1, **sizes, **rates
     )
     return hf.BartForConditionalGeneration(config)
+
+
+def _iwslt() -> nn.Module:
+    each = {"layers": 6, "attention_heads": 4, "ffn_dim": 1024}
+    sizes = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in each.items()}
+    tokens = {"vocab_size": 10_000, "pad_token_id": 0, "decoder_start_token_id": 2}
+    config = hf.MarianConfig(
+        d_model=512, dropout=0.3, activation_function="relu", use_cache=False, **tokens, **sizes
+    )
+    return hf.MarianMTModel(config)
+
+
+def _cifar() -> nn.Module:
+    return build_image_model("scratch/resnet18", 32, {"num_labels": 10})[0]
 
 
 def _vit() -> nn.Module:
@@ -76,6 +92,17 @@ WORKLOADS = {
         32,
     ),
     "bert": Workload("BERT-base, {} x 128 tokens", _bert(), _text(128, 30522), 16),
+    "bert-32": Workload("BERT-base, {} x 128 tokens", _bert(), _text(128, 30522), 32),
+    "iwslt": Workload(
+        "The IWSLT Transformer, {} x 32 tokens", _iwslt, _text(32, 10_000, per_token=True), 128
+    ),
+    "vit-base": Workload(
+        "ViT-B/16, {} x 224 px",
+        lambda: hf.ViTForImageClassification(hf.ViTConfig()),
+        _images("pixel_values"),
+        32,
+    ),
+    "cifar": Workload("CIFAR's ResNet-18, {} x 32 px", _cifar, _images("pixel_values", 32), 128),
     "seq2seq": Workload(
         "Encoder-decoder (3 + 3 layers, width 256), {} x 32 tokens",
         _translator,

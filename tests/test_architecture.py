@@ -22,7 +22,7 @@ TREES = {
 LAYERS = [
     "errors plugins old_pickles",
     "engine.torch_internals engine.tensors engine.memory",
-    "engine.anatomy",
+    "engine.recording engine.anatomy",
     "engine.patching",
     "engine.method",
     "engine.loss engine.placement",

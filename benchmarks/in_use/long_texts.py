@@ -6,14 +6,10 @@ from pathlib import Path
 
 import torchdrop as td
 from benchmarks.few_labels.results import markdown
-from benchmarks.in_use.shared import E5, MINILM, Run, over_rows, with_interval
+from benchmarks.in_use.shared import MINILM, Run, over_rows, with_interval
 from torchdrop.scoring.answers import unpack
 
-CASES = [
-    {"model": MINILM, "fine_tune": False},
-    {"model": E5, "fine_tune": False},
-    {"model": None, "fine_tune": True},
-]
+CASES = [{"model": MINILM, "fine_tune": False}, {"model": None, "fine_tune": True}]
 _ARMS = {"whole": {}, "cut": {"max_length": 128}}
 
 

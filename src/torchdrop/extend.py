@@ -29,6 +29,7 @@ from torchdrop.engine.method.sites import (
 from torchdrop.engine.method.weights import Weight, WeightSite
 from torchdrop.engine.patching import masks
 from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.recording import is_recorded, refuse_recording
 from torchdrop.engine.torch_internals import uncompiled
 from torchdrop.errors import TorchdropError, TorchdropWarning
 
@@ -57,8 +58,10 @@ __all__ = [
     "TorchdropWarning",
     "Weight",
     "WeightSite",
+    "is_recorded",
     "masks",
     "peak_rate",
+    "refuse_recording",
     "tensors",
     "uncompiled",
     "validate",

@@ -299,6 +299,9 @@ class TrainingSettings:
         LongTexts | None,
         Flag("How a probe reads a text over the limit. Default: windows, or cut at --max-length."),
     ] = None
+    compile: Annotated[
+        bool, Flag("Train with torch.compile, on batches that are padded to a few fixed shapes.")
+    ] = False
 
     def __post_init__(self) -> None:
         _check_values(self)

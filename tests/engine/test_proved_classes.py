@@ -14,7 +14,7 @@ from torch import nn
 
 import torchdrop as td
 from tests import families
-from tests.helpers import step
+from tests.helpers import gradients, step
 from torchdrop.engine.anatomy import origin
 from torchdrop.tasks.images.cifar_resnet import (
     CifarResNetConfig,
@@ -138,18 +138,36 @@ def build(kind, name):
     return model
 
 
+def batch_and_loss(kind, name):
+    batch = families.batch("vit" if kind == "images" else kind, 8)
+    if kind != "images":
+        return batch, None
+    argument = "input" if name == "torch" else "x"
+    return {argument: batch["pixel_values"], "labels": batch["labels"]}, F.cross_entropy
+
+
+@pytest.mark.filterwarnings("ignore:Feature dropout found no")
+@pytest.mark.parametrize(("kind", "name"), CASES)
+def test_an_accelerators_steady_step_gives_the_plain_form(kind, name, monkeypatch):
+    monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
+    for module in ("placement", "patching.intercept"):
+        monkeypatch.setattr(f"torchdrop.engine.{module}.WITHOUT_FUSED_DROPOUT", ())
+    model, results = build(kind, name), []
+    batch, loss_fn = batch_and_loss(kind, name)
+    for shortcuts in (None, False):
+        twin, spec = copy.deepcopy(model), "dropout:p=0.2+featuredropout:p=0.3+moredrop"
+        td.apply(twin, spec, loss_fn=loss_fn, shortcuts=shortcuts)
+        twin(**batch)
+        results.append(step(twin, batch))
+    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-4)
+
+
 @pytest.mark.parametrize(("kind", "name"), CASES)
 def test_the_shortcuts_give_the_plain_form(kind, name, monkeypatch):
     monkeypatch.setattr("torchdrop.engine.patching.common_start.FEWEST_WEIGHTS", 0)
     model = build(kind, name)
     assert [type(m).__name__ for m in model.modules() if not origin.is_proved(m)] == []
-    batch, loss_fn = families.batch("vit" if kind == "images" else kind, 8), None
-    if kind == "images":
-        argument = "input" if name == "torch" else "x"
-        batch, loss_fn = (
-            {argument: batch["pixel_values"], "labels": batch["labels"]},
-            F.cross_entropy,
-        )
+    batch, loss_fn = batch_and_loss(kind, name)
     # Dropout inside a branch would draw for other rows in the two forms.
     for spec in ("dropout:p=0+droppath:p=0.5,by_depth=false+moredrop", "moredropl:p=0.5"):
         results = []
@@ -165,3 +183,38 @@ def test_no_class_is_listed_that_these_models_lack():
     untested = origin.proved_classes() - {(cls.__module__, cls.__name__) for cls in classes}
     # The list also covers the oldest libraries that torchdrop supports, and so does this test.
     assert [(at, name) for at, name in untested if hasattr(import_module(at), name)] == []
+
+
+def test_a_patch_that_is_used_again_follows_what_changes_between_steps():
+    model, batch = families.build("bert"), families.batch("bert")
+    twin, changes = copy.deepcopy(model), []
+    for one, shortcuts in (model, None), (twin, False):
+        handle = td.apply(one, "featuredropout:p=[0:0.1,1:0.6]+rdrop", shortcuts=shortcuts)
+        layer, found = one.bert.encoder.layer[1], [step(one, batch) for _ in range(2)]
+        handle.progress = 0.5
+        found.append(step(one, batch))
+        handle.strength = 0.5
+        found.append(step(one, batch))
+        layer.eval()
+        found.append(step(one, batch))
+        one.classifier.forward = lambda x, head=one.classifier: 2 * F.linear(x, head.weight)
+        found.append(step(one, batch))
+        changes.append(found)
+    torch.testing.assert_close(*changes)
+    assert len({loss.item() for loss, _ in changes[0]}) == 5
+
+
+def test_calls_that_share_a_patch_are_each_recomputed_on_their_own_inputs():
+    positions = torch.tensor([[0, 1, 2, 0, 1, 2, 3, 0, 1], [0, 1, 2, 3, 4, 0, 1, 2, 3]])
+    ids, found = families.batch("llama", 1)["input_ids"], []
+    for checkpoints in (False, True):
+        model = families.build("llama", use_cache=False)
+        if checkpoints:
+            model.activation_checkpointing_enable()
+        td.apply(model, "droppath:p=0.5,by_depth=false")
+        torch.manual_seed(0)
+        losses = [
+            model(ids, position_ids=row[None], labels=ids).loss for row in positions.repeat(2, 1)
+        ]
+        found.append(gradients(model, sum(losses)))
+    torch.testing.assert_close(*found)

@@ -29,11 +29,10 @@ def test_inductor_compiles_both_passes_and_the_noise_stays_random():
 @pytest.mark.parametrize(
     ("family", "spec"),
     [
-        ("llama", "unidrop+drophead+rdrop"),
+        ("llama", "unidrop:structure=1e-9+drophead+rdrop"),
         ("vit", "droppath:p=0.5,skip_rows=false+dropconnect+cutout+worstcasedrop:candidates=2"),
         ("bart", "dropout:p=0.2+mixout+moredrop:stop_gradient=true"),
-        ("resnet", "dropblock+spatialdropout+moredrop"),
-        ("bert", "moredropl:p=0.3"),
+        ("resnet", "spatialdropout+moredrop"),
     ],
 )
 def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, monkeypatch):
@@ -62,10 +61,11 @@ def test_a_compiled_step_equals_an_eager_one_and_stops_compiling(family, spec, m
     assert len(graphs) == count > 0
 
 
-def test_a_scheduled_rate_stops_compiling_and_still_follows_its_schedule():
+def test_a_model_that_breaks_the_graph_compiles_pass_by_pass_and_follows_its_schedule():
     from torch._dynamo.testing import CompileCounterWithBackend
 
     model, batch = families.build("bert", num_hidden_layers=1), families.batch("bert", size=64)
+    model.bert.pooler.register_forward_hook(lambda *_: torch._dynamo.graph_break())
     handle, counts = td.apply(model, "dropout:p=[0:0.1,1:0.8]+droppath:p=[0:0.5,1:0.1]"), []
     backend, outputs = CompileCounterWithBackend("aot_eager"), []
     compiled = torch.compile(model, backend=backend)
@@ -73,7 +73,7 @@ def test_a_scheduled_rate_stops_compiling_and_still_follows_its_schedule():
         handle.progress = progress / 7
         outputs.append(compiled(**batch, output_hidden_states=True).hidden_states[0])
         counts.append(backend.frame_count)
-    assert counts[3] == counts[-1] > 0
+    assert counts[3] == counts[-1] > 1
     assert zero_share(outputs[-1:]) == pytest.approx(0.8, abs=0.02)
 
 

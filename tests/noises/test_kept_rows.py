@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torchdrop as td
 from tests import families
-from tests.helpers import assert_same, record_outputs, step
+from tests.helpers import assert_same, record_calls, record_outputs, step
 
 
 def timm_vit(**options):
@@ -225,3 +225,15 @@ def test_a_mixture_of_experts_keeps_its_balancing_loss():
     assert_same(step(model, batch), step(masked, batch))
     assert "masks: a router" in td.inspect(model)
     assert "computes kept rows" in td.inspect(model)
+
+
+@pytest.mark.parametrize(("skip_rows", "skips"), [(None, False), (True, True)])
+def test_an_accelerator_skips_rows_only_if_asked(monkeypatch, skip_rows, skips):
+    monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
+    model = families.build("bert")
+    td.apply(model, td.DropPath(0.5, by_depth=False, skip_rows=skip_rows))
+    model(**families.batch("bert", 16))
+    calls = record_calls(model.bert.encoder.layer[0].intermediate.dense)
+    model(**families.batch("bert", 16))
+    assert (len(calls[-1][0]) < 16) == skips
+    assert ("an accelerator needs skip_rows=True" in td.inspect(model)) != skips

@@ -154,3 +154,35 @@ def test_every_pass_starts_from_the_same_state_and_a_step_moves_it_once(spec):
         model(x, labels=labels).loss.backward()
         assert_same(handle.metrics["loss"], F.cross_entropy(plain(x), labels).item())
         assert_same((model.hidden, model.mean), (plain.hidden, plain.mean))
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(4, 8), nn.Linear(8, 3)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return self.head(self.body(x)) * self.calls
+
+
+def test_code_around_a_shared_backbone_moves_its_state_once():
+    model = Counting()
+    handle = td.apply(model, "moredropl:p=0", loss_fn=F.cross_entropy)
+    for count in (1, 2, 3):
+        model(torch.randn(6, 4), labels=torch.arange(6) % 3)
+        assert model.calls == count
+        assert handle.metrics["gap"] == 0
+
+
+def test_added_dropout_passes_over_a_layer_that_only_lends_its_weights():
+    class Lending(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.lent, self.last = nn.Linear(4, 8), nn.Linear(8, 8), nn.Linear(8, 3)
+
+        def forward(self, x):
+            return self.last(self.first(x) @ self.lent.weight)
+
+    assert [site.path for site in td.apply(Lending(), td.Dropout(0.1)).sites] == ["last"]

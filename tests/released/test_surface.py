@@ -7,6 +7,8 @@ import pytest
 
 from tests.released import surface
 
+IN_THE_CHANGELOG = {"torchdrop.DropPath: the default of skip_rows was True"}
+
 
 @pytest.fixture
 def released(release):
@@ -47,7 +49,7 @@ def test_the_library_accepts_all_that_it_did(released):
         if parameters is not None
         for problem in broken_calls(parameters, now[name])
     ]
-    assert broken == []
+    assert set(broken) <= IN_THE_CHANGELOG
 
 
 def test_the_commands_accept_all_that_they_did(released):

@@ -13,15 +13,26 @@ from torch.utils.hooks import RemovableHandle
 
 from torchdrop.engine import torch_internals
 from torchdrop.engine.checks.bypass import is_learning
-from torchdrop.engine.loss.batch import Batch, for_loss_fn
+from torchdrop.engine.loss.batch import Arguments, Batch, for_loss_fn
 from torchdrop.engine.method.objective import Pass
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Changes, Patch
+from torchdrop.engine.recording import is_recorded
 from torchdrop.engine.state import State
 from torchdrop.engine.step import run_step
 from torchdrop.engine.tensors import tensors_in
-from torchdrop.engine.torch_internals import CALL, COMPILED_CALL, uncompiled, uncompiled_frame
+from torchdrop.engine.torch_internals import (
+    CALL,
+    COMPILED_CALL,
+    inlined_or_eager,
+    uncompiled,
+    uncompiled_frame,
+)
 from torchdrop.errors import TorchdropError
+
+
+def _compile_nothing(_: torch.Tensor) -> None:
+    """``fullgraph=True`` refuses a call in which it met no frame to compile."""
 
 
 class _Entry:
@@ -50,6 +61,8 @@ class ModelCall:
     still run inside the model's hooks, so FSDP, for one, gathers the weights once a step.
     """
 
+    _whole_step: Callable[..., Any] | None = None
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._is_installed = False
@@ -59,7 +72,11 @@ class ModelCall:
         """The wrapper that made the latest call within ``handle.loss``."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"ddp": None, "_compiled": None, "_entries": []}
+        return vars(self) | {"ddp": None, "_compiled": None, "_whole_step": None, "_entries": []}
+
+    @property
+    def is_installed(self) -> bool:
+        return self._is_installed
 
     def install(self) -> None:
         attributes = vars(self._state.model)
@@ -79,8 +96,21 @@ class ModelCall:
         model = self._state.model
         if torch.compiler.is_compiling() and self._is_plain_inference(model, args, kwargs):
             return torch_internals.call_with_hooks(model)(*args, **kwargs)
+        if torch.compiler.is_dynamo_compiling():
+            self._state.require_recordable()
+            return self._traced_call(args, kwargs)
         with ExitStack() as cleanup:
             return self._prepare(cleanup, args, kwargs)(*args, **kwargs)
+
+    def _traced_call(self, args: Any, kwargs: Any) -> Any:
+        """The call within a compiled function. It changes no real module, so it needs no lock."""
+        model, entry = self._state.model, _Entry()
+        if not (self._entries and self._entries[-1].is_in_forward):
+            self._entries.append(entry)
+            entry.swap.set(vars(model), "forward", partial(self._forward, entry))
+        output = torch_internals.call_with_hooks(model)(*args, **kwargs)
+        self._leave(entry)
+        return output
 
     @uncompiled
     def _prepare(self, cleanup: ExitStack, args: Any, kwargs: Any) -> Callable[..., Any]:
@@ -102,7 +132,8 @@ class ModelCall:
             self._entries.append(entry)
             forward = partial(self._forward, entry)
             entry.swap.set(vars(model), "forward", forward)
-            entry.hook = model.register_forward_pre_hook(entry.unswap, prepend=True)
+            if not torch.jit.is_tracing():  # which looks forward up after the hooks
+                entry.hook = model.register_forward_pre_hook(entry.unswap, prepend=True)
         return call
 
     @uncompiled_frame
@@ -111,6 +142,7 @@ class ModelCall:
         if entry in self._entries:
             self._entries.remove(entry)
 
+    @uncompiled_frame
     def check_call(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Run as a pre-hook, this refuses a call that needs torchdrop and did not come by here.
 
@@ -119,21 +151,21 @@ class ModelCall:
         """
         if self._is_plain_inference(module, args, kwargs):
             return None
+        if module is not self._state.model or not self._entries:
+            self._refuse(module)
         return self._hold_back_labels(module, args, kwargs)
 
-    @uncompiled
+    @inlined_or_eager
     def _hold_back_labels(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Keep the arguments of ``loss_fn`` from later hooks, which expect the model's."""
-        state = self._state
-        if module is not state.model or not self._entries:
-            self._refuse(module)
-        entry = self._entries[-1]
+        state, entry = self._state, self._entries[-1]
         if entry.is_in_forward or state.labels.loss_fn is None:
             return None
         names = for_loss_fn(module)
         entry.held_back = {name: kwargs[name] for name in names if name in kwargs}
         return args, {name: value for name, value in kwargs.items() if name not in names}
 
+    @uncompiled
     def _refuse(self, module: nn.Module) -> NoReturn:
         if module is self._state.model:
             raise TorchdropError(
@@ -147,6 +179,7 @@ class ModelCall:
             "or `torchrun`, or show the process one GPU with CUDA_VISIBLE_DEVICES=0."
         )
 
+    @inlined_or_eager
     def _is_plain_inference(self, module: nn.Module, args: Any, kwargs: Any) -> bool:
         """Whether the call needs nothing of ours. Nothing here breaks a compiled graph."""
         if module.training or torch.is_grad_enabled() or self._state.switch.active is not None:
@@ -155,31 +188,65 @@ class ModelCall:
 
     @uncompiled_frame
     def _forward(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Any:
+        entry.unswap()
         entry.is_in_forward = True
         try:
-            batch, is_step = self._start((args, kwargs | entry.held_back), entry)
-            if not is_step:
-                return self._single_pass(batch)
-            run_pass = partial(self._training_pass, batch)
-            return self._with_step_loss(batch, *run_step(self._state, run_pass, in_model_call=True))
+            arguments = (args, kwargs | entry.held_back)
+            if not self._starts_step(entry):
+                return self._single_pass(self._batch(arguments, is_step=False))
+            output = self._step_runner()(arguments)
+            self._state.after_step()
+            return output
         finally:
             entry.is_in_forward = False
             if entry.reference is not None:
                 self._end_reference(entry.reference)
 
+    @uncompiled_frame
+    def _step_runner(self) -> Callable[[Arguments], Any]:
+        """Under ``torch.compile``, the first step is eager, and the next is traced as a whole."""
+        if torch.compiler.is_compiling() or torch_internals.compiler_callback() is None:
+            return self._step
+        if not self._state.has_stepped:
+            _compile_nothing(torch.empty(0))
+            return self._eager_step
+        if self._whole_step is None:
+            self._whole_step = torch_internals.with_own_graphs(self._trace_step)
+        return self._whole_step
+
     @uncompiled
+    def _eager_step(self, arguments: Arguments) -> Any:
+        return self._step(arguments)
+
+    def _trace_step(self, arguments: Arguments) -> Any:
+        """The frame that is compiled. If its graph breaks, each pass is compiled on its own."""
+        return self._step(arguments)
+
+    @uncompiled_frame
+    def _step(self, arguments: Arguments) -> Any:
+        batch = self._batch(arguments, is_step=True)
+        run_pass = partial(self._training_pass, batch)
+        return self._with_step_loss(batch, *run_step(self._state, run_pass, in_model_call=True))
+
+    @inlined_or_eager
     def _end_reference(self, patch: Patch) -> None:
         self._state.switch.pop(patch)
 
-    @uncompiled
-    def _start(self, arguments: Any, entry: _Entry) -> tuple[Batch, bool]:
+    @inlined_or_eager
+    def _starts_step(self, entry: _Entry) -> bool:
         state = self._state
         placement = state.placement()
         is_step = state.switch.for_model_call is None and placement.view.is_training
         if is_step and not placement.changes_nothing and state.references.is_reference():
             entry.reference = state.patch(Pass(noisy=False), updates_statistics=True)
             state.switch.push(entry.reference)
-            is_step = False
+            return False
+        return is_step
+
+    @inlined_or_eager
+    def _batch(self, arguments: Arguments, *, is_step: bool) -> Batch:
+        state = self._state
+        placement = state.placement()
         regularizes, needs_logits = is_step and placement.regularizes, state.objective.needs_logits
         batch = Batch(placement.view, state.labels, arguments, regularizes, needs_logits)
         if batch.regularizes and batch.has_cache and is_learning(state.model):
@@ -188,14 +255,14 @@ class ModelCall:
                 "write to the key-value cache that was passed in more than once. Train without "
                 "one, or make a fresh one inside the function given to handle.loss(...)."
             )
-        return batch, is_step
+        return batch
 
     @uncompiled_frame
     def _training_pass(self, batch: Batch, patch: Patch) -> tuple[Any, Result | None]:
         args, kwargs = batch.arguments(patch, in_step=True)
         return batch.read(self._state.model.forward(*args, **kwargs))
 
-    @uncompiled
+    @inlined_or_eager
     def _with_step_loss(self, batch: Batch, output: Any, loss: torch.Tensor | None) -> Any:
         if loss is None and batch.regularizes and is_learning(self._state.model):
             raise TorchdropError(_no_loss_message(self._state))
@@ -207,9 +274,12 @@ class ModelCall:
     def _single_pass(self, batch: Batch) -> Any:
         """Run the model once: in eval mode, or within a pass that is already open."""
         state, patch = self._state, self._state.switch.for_model_call
+        if torch.compiler.is_dynamo_compiling():
+            args, kwargs = batch.arguments(patch, in_step=False)
+            return batch.with_loss(state.model.forward(*args, **kwargs))
         since = torch_internals.graph_position()
         args, kwargs = batch.arguments(patch, in_step=False)
-        is_eager = torch_internals.compiler_callback() is None and not torch.jit.is_tracing()
+        is_eager = torch_internals.compiler_callback() is None and not is_recorded()
         if patch is not None and patch.is_forced and is_eager and not torch_internals.in_backward():
             with state.first_passes.finding_dropout(patch, state.progress):
                 output = state.model.forward(*args, **kwargs)

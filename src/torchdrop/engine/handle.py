@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from torchdrop.engine import memory
@@ -76,6 +77,7 @@ class Handle:
         if self._registered:
             _LIVE.add(self)
 
+    @uncompiled_frame
     def _before(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         # A method of the handle, so that a model's hooks lead to it. Pickles hold this name.
         return self._call.check_call(module, args, kwargs)
@@ -111,7 +113,7 @@ class Handle:
     @progress.setter
     def progress(self, value: float) -> None:
         validate.number("handle", "progress", value, 0, 1)
-        self._state.progress = float(value)
+        self._state.set_progress(float(value))
         self._state.loop_checks.progress_was_set = True
 
     @property
@@ -186,8 +188,10 @@ class Handle:
             self._call.after_single_pass(value, since)
             return value
         self._call.ddp = None
-        with state.lock.exclusive(strangers=set()):
+        is_traced = torch.compiler.is_dynamo_compiling()  # which changes no real module
+        with nullcontext() if is_traced else state.lock.exclusive(strangers=set()):
             output, loss = run_step(state, partial(self._run_pass, function), in_model_call=False)
+            state.after_step()
         assert loss is not None
         return replace(output, loss=loss) if isinstance(output, Result) else loss  # type: ignore[return-value]
 
@@ -258,6 +262,6 @@ class Handle:
         _LIVE.discard(self)
 
     def _live_state(self) -> State:
-        if not self._registered:
+        if not self._call.is_installed:
             raise TorchdropError("This handle was removed from its model. Call td.apply again.")
         return self._state

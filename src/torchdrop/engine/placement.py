@@ -8,9 +8,12 @@ from functools import cached_property, partial
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import nn
 
 from torchdrop.engine.anatomy import patterns
+from torchdrop.engine.anatomy.origin import package_of
+from torchdrop.engine.anatomy.own_noise import is_plain_dropout
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.anatomy.patterns import is_within, within_any
 from torchdrop.engine.anatomy.view import ModelView
@@ -19,10 +22,11 @@ from torchdrop.engine.method.noise import Noise
 from torchdrop.engine.method.objective import Default, Objective, Pass
 from torchdrop.engine.method.rates import Schedule, peak_rate
 from torchdrop.engine.method.sites import ArgumentSite, DropoutSite, Site
-from torchdrop.engine.patching import common_start
+from torchdrop.engine.patching import common_start, masks
 from torchdrop.engine.patching.carried_state import CarriedState
 from torchdrop.engine.patching.intercept import WITHOUT_FUSED_DROPOUT, Mode
 from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.recording import is_recorded, refuse_recording
 from torchdrop.errors import TorchdropError
 
 _Claims = dict[tuple[str, str], tuple[Site, Noise]]
@@ -93,6 +97,13 @@ class Placement:
                     if method in objective.own_noises():
                         self._of_objective.add(site)
         self.sites = [site for site, _ in claims.values()]
+        self._kept: dict[tuple[Any, ...], tuple[tuple[Any, ...], Patch]] = {}
+        # A site of the user's may record other changes for each pass.
+        methods = {method for s in self.sites for method in (type(s).install, type(s).prepare)}
+        self._installs_alike = all(package_of(method) == "torchdrop" for method in methods)
+        self.is_scheduled = any(isinstance(site.p, Schedule) for site in self.sites)
+        self.can_replay_backbone: bool | None = None
+        """What the latest eager step found, if its passes asked to share the backbone."""
         self.regularizes = not isinstance(objective, Default)
         self.changes_nothing = not self.sites and type(objective) is Default
         # The model's own rates go first, so that a more specific site has the last word.
@@ -214,36 +225,79 @@ class Placement:
         return [site for site in self.sites if not (site.is_own_noise and site.path in replaced)]
 
     def patch(
-        self, step: Pass, progress: float, *, updates_statistics: bool, forced: bool = False
+        self,
+        step: Pass,
+        progress: float,
+        *,
+        updates_statistics: bool,
+        forced: bool,
+        is_searched: bool,
     ) -> Patch:
-        """Build the patch for one pass.
+        """Return the patch for one pass. On tested classes, each kind of pass is built once.
 
         Args:
             forced: Set the noise on or off whatever mode a module is in, or is put in meanwhile.
+            is_searched: Whether such a pass has shown where the model's own dropouts are. The
+                patch then leaves alone those that no site has to do with.
         """
-        own = self.view.own_noise
-        first = next(self.view.root.module.parameters(), None)
-        untouched = self.changes_nothing and not forced
+        first = self.view.first_parameter
+        replaces_kernels = first is None or first.device.type in WITHOUT_FUSED_DROPOUT
+        is_on_cpu, is_searched = (
+            first is None or masks.has_fast_path(first),
+            is_searched and not forced,
+        )
+        flags = (updates_statistics, forced, is_searched, replaces_kernels, is_on_cpu)
+        if not (self.view.is_tested and is_searched and self._installs_alike) or is_recorded():
+            return self._build(step, progress, *flags)
+        kind = (step.noisy, step.shares_backbone, step.own_noises, flags)
+        state = (
+            progress if self.is_scheduled else None,
+            self._strength,
+            [site.part.module.training for site in self.sites],
+            fused_head.backbone_of(self.view),
+        )
+        kept = self._kept.get(kind)
+        if kept is not None and kept[0] == state:
+            kept[1].inputs = {}
+            return kept[1]
+        patch = self._build(step, progress, *flags)
+        if patch.can_be_kept:
+            patch.keep()
+            self._kept[kind] = (state, patch)
+        return patch
+
+    def _build(
+        self,
+        step: Pass,
+        progress: float,
+        updates_statistics: bool,
+        forced: bool,
+        is_searched: bool,
+        replaces_kernels: bool,
+        is_on_cpu: bool,
+    ) -> Patch:
+        own, untouched = self.view.own_noise, self.changes_nothing and not forced
+        is_traced = torch.compiler.is_compiling()  # and would depend on what eager passes cache
         patch = Patch(
-            self._modes,
-            self._methods,
+            defaultdict(Mode) if is_traced else self._modes,
+            {} if is_traced else self._methods,
             [] if untouched else own.running_norms,
             own_noise=step.noisy and not step.shares_backbone,
-            replaces_kernels=first is None or first.device.type in WITHOUT_FUSED_DROPOUT,
+            replaces_kernels=replaces_kernels,
             updates_statistics=updates_statistics,
             is_forced=forced,
+            is_on_cpu=is_on_cpu,
+            has_fixed_path=self.view.is_tested and is_searched,
         )
         if untouched:
             return patch
-        patch.own_dropout.is_scheduled = any(isinstance(site.p, Schedule) for site in self.sites)
-        for part in own.functional:
-            methods = own.observed_methods.get(part.module, ())
-            interception = patch.intercept(part.module, methods=methods)
-            interception.rate = None if patch.own_dropout.enabled else 0.0
-        if patch.own_dropout.enabled:
-            self._keep_own_noise(patch, forced)
-        else:
+        patch.own_dropout.is_scheduled = self.is_scheduled
+        if not patch.own_dropout.enabled:
             self._silence_own_noise(patch, forced)
+        elif forced:
+            # In eval mode, torch's Transformer layers take a fused path that skips their children.
+            blocks = [x.part for x in self.view.layers] + [x.part for x in self.view.attentions]
+            self._hold_mode(patch, [*own.readers, *blocks], training=True)
         if self.regularizes and self.objective.needs_logits and self.view.embedder is not None:
             patch.wrap(self.view.embedder, partial(embeddings.record, patch), in_backward=False)
         for site in self.sites:
@@ -255,35 +309,56 @@ class Placement:
             self._install(sites, patch, progress, forced)
             if (head := self.head_site) is not None and head not in left_out:
                 self._reach_fused_head(head, patch, head.rate(progress))
+        if patch.own_dropout.enabled:
+            self._run_own_dropout(patch, is_searched)
+        if patch.is_recorded and any(patch.rates.get(rate, rate.value) for rate in own.layer_drops):
+            refuse_recording(
+                f"{self.view.name} draws in Python which layers to skip. Add td.LayerDrop, which "
+                "takes the place of its layerdrop, or set that to 0."
+            )
         return patch
 
     def _reach_fused_head(self, site: Site, patch: Patch, rate: float) -> None:
-        if rate > 0 and (backbone := fused_head.backbone_of(self.view)) is not None:
+        if not masks.is_zero(rate) and (backbone := fused_head.backbone_of(self.view)) is not None:
             drop = partial(site.call, patch, rate, lambda features: features)
             patch.wrap(backbone, partial(fused_head.with_dropped_features, patch, drop))
 
     def _install(self, sites: list[Site], patch: Patch, progress: float, forced: bool) -> None:
         for site in sites:
             rate = site.rate(progress)
-            if (rate > 0 or site.acts_at_zero) and (forced or site.part.module.training):
+            if (site.acts_at_zero or not masks.is_zero(rate)) and (
+                forced or site.part.module.training
+            ):
                 for own in site.replaces:
                     patch.set_rate(own, 0.0)
                 site.install(patch, rate)
 
-    def _keep_own_noise(self, patch: Patch, forced: bool) -> None:
-        view = self.view
-        for part in view.own_noise.dropouts:
-            patch.wrap(part.module, partial(patch.own_dropout.run_module, part.module))
-        for attention in view.attentions:
+    def _run_own_dropout(self, patch: Patch, is_searched: bool) -> None:
+        """Take over the model's dropouts: all of them, or only those that a site replaces."""
+        own, dropout = self.view.own_noise, patch.own_dropout
+        speeds_up = dropout.replaces_kernels and not patch.is_recorded
+        if is_searched and not (
+            speeds_up or dropout.is_tracked or self.is_scheduled or patch.interceptions
+        ):
+            for module in dict.fromkeys(dropout.tracked):
+                if is_plain_dropout(module):
+                    patch.run_own_dropout(module)
+                else:
+                    patch.intercept(module, methods=own.observed_methods.get(module, ()))
+            return
+        for part in own.functional:
+            patch.intercept(part.module, methods=own.observed_methods.get(part.module, ()))
+        for part in own.dropouts:
+            patch.run_own_dropout(part.module)
+        for attention in self.view.attentions:
             patch.intercept(attention.part.module, attention=True)
-        if forced:
-            # In eval mode, torch's Transformer layers take a fused path that skips their children.
-            blocks = [layer.part for layer in view.layers] + [a.part for a in view.attentions]
-            self._hold_mode(patch, [*view.own_noise.readers, *blocks], training=True)
 
     def _silence_own_noise(self, patch: Patch, forced: bool) -> None:
         # Not model.eval(): that would also freeze BatchNorm and turn checkpointing off.
         own = self.view.own_noise
+        for part in own.hard_coded if patch.has_fixed_path else own.functional:
+            methods = own.observed_methods.get(part.module, ())
+            patch.intercept(part.module, methods=methods).rate = 0.0
         for rate in own.rates:
             patch.set_rate(rate, 0.0)
         if forced:
@@ -317,6 +392,7 @@ class Placement:
         Returns:
             The new sites, which act in this pass already.
         """
+        self._kept.clear()
         known = {(site.kind, site.path) for site in self.sites}
         again = Placement(self.view, self.noises, self.objective).sites
         new = [s for s in again if s.is_own_noise and (s.kind, s.path) not in known]
@@ -327,6 +403,7 @@ class Placement:
                 site.is_withdrawn = site.fired = True
         self.sites = [site for site in self.sites if not site.is_withdrawn] + new
         self._in_install_order = new + [s for s in self._in_install_order if not s.is_withdrawn]
+        self.is_scheduled |= any(isinstance(site.p, Schedule) for site in new)
         self.set_strength(self._strength)
         if patch.own_dropout.enabled:
             self._install(new, patch, progress, forced=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
@@ -19,10 +20,16 @@ from torchdrop.engine.patching.backward_order import BackwardOrder
 from torchdrop.engine.patching.lock import ModelLock
 from torchdrop.engine.patching.patch import Patch, PatchSwitch
 from torchdrop.engine.placement import Placement
+from torchdrop.engine.recording import is_recorded, refuse_recording
+from torchdrop.engine.torch_internals import COMPILES_PATCHES, inlined_or_eager
 from torchdrop.errors import TorchdropError
 
 # The attributes of a state in a pickle of format 1, and their names now.
 _RENAMED = {"labelling": "labels", "_tripwire": "_bypass_hook", "_wires": "_bypass_handles"}
+_NEEDS_EAGER_STEP = (
+    "The first step checks the model in Python. Run one without compiling or capturing it, "
+    "and another after you swap a module."
+)
 _TRANSIENT = (
     "switch",
     "lock",
@@ -31,6 +38,7 @@ _TRANSIENT = (
     "references",
     "backward_order",
     "_placement",
+    "_progress_tensor",
 )
 
 
@@ -43,6 +51,8 @@ class State:
         head_path: The last linear layer, if a pass showed that the guess was wrong.
         is_copy_of_learner: Whether the model was copied from one that had weights to train.
     """
+
+    _progress_tensor: Tensor | None = None
 
     def __init__(self, placement: Placement, loss_fn: LossFn | None) -> None:
         self.model = placement.view.root.module
@@ -86,6 +96,7 @@ class State:
         found = self._placement
         if found is not None and (self.switch.open or found.view.is_current()):
             return found
+        refuse_recording(_NEEDS_EAGER_STEP)
         self.switch.restore()
         view = ModelView(self.model, self.head_path, self.shortcuts)
         found = Placement(view, self.noises, self.objective)
@@ -125,11 +136,60 @@ class State:
 
     def patch(self, step: Pass, *, updates_statistics: bool, forced: bool = False) -> Patch:
         """Build the patch for one pass, at the current progress."""
-        patch = self.placement().patch(
-            step, self.progress, updates_statistics=updates_statistics, forced=forced
+        placement, progress = self.placement(), self.progress
+        is_searched = self.first_passes.has_searched(step.noisy and not step.shares_backbone)
+        if placement.is_scheduled and is_recorded():
+            progress = cast(float, self._progress_tensor)
+        patch = placement.patch(
+            step,
+            progress,
+            updates_statistics=updates_statistics,
+            forced=forced,
+            is_searched=is_searched,
         )
-        self.own_rates.watch(patch, self.progress)
+        self.own_rates.watch(patch, progress)
         return patch
+
+    def set_progress(self, progress: float) -> None:
+        if progress != self.progress and self._progress_tensor is not None:
+            self._progress_tensor.fill_(progress)
+        self.progress = progress
+
+    @property
+    def has_stepped(self) -> bool:
+        return self._placement is not None and self.first_passes.has_stepped
+
+    def require_recordable(self) -> None:
+        """Refuse to record a step before an eager one has made its checks."""
+        # An older compiler may call the forward of a module's class, and lose a patch silently.
+        if torch.compiler.is_dynamo_compiling() and not COMPILES_PATCHES:
+            refuse_recording("That needs torch 2.14 or later. Upgrade, or leave fullgraph out.")
+        if not self.has_stepped:
+            refuse_recording(_NEEDS_EAGER_STEP)
+
+    def _put_progress_on_device(self) -> None:
+        """A recorded step reads it there."""
+        placement, known = self.placement(), self._progress_tensor
+        first = placement.view.first_parameter
+        device = torch.device("cpu") if first is None else first.device
+        if known is None or known.device != device:
+            with torch.inference_mode(False):
+                self._progress_tensor = torch.tensor(
+                    self.progress, dtype=torch.float32, device=device
+                )
+
+    @inlined_or_eager
+    def after_step(self) -> None:
+        """The checks that count steps, which a graph could not."""
+        if is_recorded() or self._placement is None:
+            return
+        self.first_passes.has_stepped = True
+        if self._placement.is_scheduled:
+            self._put_progress_on_device()
+        if torch.is_grad_enabled():
+            self.loop_checks.count_step(self._placement, self.progress)
+        if self.metrics:
+            self.objective.review_step(self.metrics, self.memory)
 
     def remove_bypass_hooks(self) -> None:
         while self._bypass_handles:

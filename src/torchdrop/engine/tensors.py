@@ -7,9 +7,12 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor
 
-__all__ = ["is_cache", "main_input", "map_output", "tensors_in", "with_input"]
+from torchdrop.engine.torch_internals import base_of
+
+__all__ = ["is_cache", "is_same_memory", "main_input", "map_output", "tensors_in", "with_input"]
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -54,6 +57,8 @@ def has_main_output(output: Any) -> bool:
 
 def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int | str, Tensor] | None:
     """The position or keyword of a call's first tensor argument, and that tensor."""
+    if args and isinstance(args[0], Tensor):
+        return 0, args[0]
     named = [("hidden_states", kwargs["hidden_states"])] if "hidden_states" in kwargs else []
     for key, value in [*enumerate(args), *named, *kwargs.items()]:
         if isinstance(value, Tensor):
@@ -70,6 +75,15 @@ def with_input(
     return args, {**kwargs, key: value}
 
 
+def is_same_memory(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors are one, or views from the same place on."""
+    if torch.compiler.is_compiling():  # a compiled tensor has no address
+        return base_of(first) is base_of(second) and first.numel() == second.numel()
+    return first.data_ptr() == second.data_ptr()
+
+
 def is_cache(value: Any) -> bool:
     """Whether this is a key-value cache, which the model writes to as it runs."""
+    if value is None or type(value) in (bool, int, float, str, tuple, list, dict):
+        return False  # the compiler cannot read these classes' bases
     return any(cls.__name__.endswith("Cache") for cls in type(value).__mro__)

@@ -6,7 +6,8 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FrameType, FunctionType
+from itertools import count
+from types import FrameType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 import torch
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
+_COPIES, _PROXY_MODE = count(), torch._C._TorchDispatchModeKey.PROXY
 
 DropoutModule = _DropoutNd
 """The base class of ``nn.Dropout``, ``nn.Dropout2d`` and the like."""
@@ -89,13 +91,55 @@ def uncompiled(function: _F) -> _F:
     return cast(_F, torch._disable_dynamo(function))
 
 
-def uncompiled_frame(function: _F) -> _F:
-    """Never compile a function as a frame of its own. What it calls is still compiled."""
+def _skipping(function: _F, callees: str) -> _F:
     action = _frames._FrameAction
-    strategy = _frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
+    strategy = _frames._FrameExecStrategy(action.SKIP, getattr(action, callees))
     _frames.set_code_exec_strategy(function.__code__, strategy)
     return function
 
+
+def uncompiled_frame(function: _F) -> _F:
+    """Never compile a function as a frame of its own. What it calls is still compiled."""
+    return _skipping(function, "DEFAULT")
+
+
+def inlined_or_eager(function: _F) -> _F:
+    """Compile a function only as a part of its caller's graph. Otherwise it is ``uncompiled``."""
+    return _skipping(function, "SKIP")
+
+
+def fixed_when_compiled(function: _F) -> _F:
+    """Have the compiler run a function once and keep its result, and not trace it.
+
+    This is ``torch.compiler.assume_constant_result``, without importing the compiler.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@inlined_or_eager
+def with_own_graphs(method: _F) -> _F:
+    """A copy of a bound method, which the compiler takes for another function.
+
+    It keeps graphs, a limit on their number, and its failures with a function's code.
+    """
+    bound = cast(MethodType, method)
+    function = cast(FunctionType, bound.__func__)
+    code = function.__code__.replace(co_name=f"{function.__name__}_{next(_COPIES)}")
+    return cast(_F, MethodType(FunctionType(code, function.__globals__), bound.__self__))
+
+
+def break_graph(message: str) -> None:
+    torch._dynamo.graph_break(msg=message)
+
+
+def is_tracing() -> bool:
+    """Whether ``torch.jit.trace`` or ``make_fx`` is recording."""
+    return torch._C._is_tracing() or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
+
+
+COMPILES_PATCHES = torch.__version__ >= "2.14"
+"""Whether the compiler is known to follow a ``forward`` that is replaced while it traces."""
 
 compiler_callback: Callable[[], object] = _frames.get_eval_frame_callback
 """Returns None unless ``torch.compile`` will compile what the caller calls next."""
@@ -148,13 +192,18 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor of which this one is a view, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 graph_position: Callable[[], int] = torch.autograd._get_sequence_nr
 """Returns the number that the next node of the autograd graph will get."""
 
 
 def on_backward(tensors: list[Tensor], callback: Callable[[], None], since: int = 0) -> None:
     """Call back when backward reaches one of the tensors that were made from ``since`` on."""
-    for tensor in tensors:
+    for tensor in {id(tensor): tensor for tensor in tensors}.values():
         if tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() >= since:
             tensor.register_hook(lambda _: callback())
 

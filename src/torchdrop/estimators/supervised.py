@@ -199,7 +199,7 @@ class Regressor(RegressorMixin, _Trainable):
         """Return R², as scikit-learn's regressors do."""
         truth = as_rows(labels_in(X, y))
         check_lengths(len(self._table(X)), len(truth))
-        return float(super().score(X, truth, sample_weight))
+        return float(RegressorMixin.score(self, X, truth, sample_weight))
 
 
 def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Model:

@@ -133,7 +133,7 @@ def _next_rows(
     source, corpus = None, None
     if request.with_training_rows or request.train or run.find_data("train"):
         source, corpus = run.training_rows(request.train)
-    own = source and task.table_of(source)
+    own = task.table_of(source) if source else None
     if request.with_training_rows and own and corpus and _has_tags(own, corpus):
         raise TorchdropError(
             "New texts cannot share a file with lists of words and tags. Leave out "

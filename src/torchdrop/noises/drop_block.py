@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
@@ -21,31 +20,37 @@ from torchdrop.extend import (
     Rate,
     Site,
     TorchdropError,
+    is_recorded,
     masks,
-    uncompiled,
     validate,
 )
 
+_NEWTON_STEPS = 5
 
-@uncompiled
-@lru_cache(maxsize=256)
-def _block_rate(p: float, height: int, width: int, side: int) -> float:
+
+def _block_rate(p: Any, height: int, width: int, side: int, places: Any) -> Any:
     """The probability of a block at each place that drops a share ``p`` of the map in all.
 
     The paper's estimate ignores overlap. A cell that ``n`` blocks could cover is kept with
-    probability ``(1 - rate)**n``, and this solves for the mean of that over the map.
+    probability ``(1 - rate)**n``, and Newton's method solves for the mean of that over the map.
+
+    Args:
+        places: 0, 1, 2 and so on, as an array, or as a tensor if ``p`` is one.
     """
-    rows, columns = (
-        Counter(min(i + 1, size - i, side, size - side + 1) for i in range(size))
+    down, across = (
+        ((size + 1 - abs(2 * places[:size] - size + 1)) / 2).clip(max=min(side, size - side + 1))
         for size in (height, width)
     )
-    cells = [(n * m, a * b) for n, a in rows.items() for m, b in columns.items()]
-    low, high = 0.0, 1.0
-    for _ in range(30):
-        rate = (low + high) / 2
-        kept = sum(count * (1 - rate) ** blocks for blocks, count in cells) / (height * width)
-        low, high = (rate, high) if 1 - kept < p else (low, rate)
-    return (low + high) / 2
+    blocks, free = down[:, None] * across, 1.0
+    for _ in range(_NEWTON_STEPS):  # on the logarithms of both sides
+        kept = free**blocks
+        free = free * ((1 - p) / kept.mean()) ** (kept.sum() / (kept * blocks).sum())
+    return 1 - free
+
+
+@lru_cache(maxsize=256)
+def _fixed_block_rate(p: float, height: int, width: int, side: int) -> float:
+    return float(_block_rate(p, height, width, side, np.arange(max(height, width))))
 
 
 def _reach(size: int, side: int, like: Tensor) -> Tensor:
@@ -111,7 +116,11 @@ def drop_block(x: Tensor, p: float, block_size: int) -> Tensor:
     height, width = x.shape[-2:]
     side = min(block_size, height, width)
     places = (*x.shape[:-2], height - side + 1, width - side + 1)
-    rate = _block_rate(p, height, width, side)
+    if is_recorded():
+        steps = torch.arange(max(height, width), device=x.device, dtype=torch.float32)
+        rate = _block_rate(p, height, width, side, steps)
+    else:
+        rate = _fixed_block_rate(p, height, width, side)
     if masks.has_fast_path(x):
         return _drop_few(x, masks.hits(math.prod(places), rate), side)
     blocks = masks.bernoulli(places, rate, x.device).float()

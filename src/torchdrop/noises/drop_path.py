@@ -22,6 +22,7 @@ from torchdrop.extend import (
     Rate,
     Site,
     TorchdropError,
+    masks,
     tensors,
     uncompiled,
     validate,
@@ -29,6 +30,8 @@ from torchdrop.extend import (
 from torchdrop.noises.branch_ends import LayerGraph
 from torchdrop.noises.examples import ExampleSite, Layout
 from torchdrop.noises.kept_rows import KEPT_ROWS, KeptRows, obstacle
+
+_MASKS_BY_DEFAULT = "masks: an accelerator needs skip_rows=True"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,11 +42,13 @@ class _BranchSite(ExampleSite):
         kept_rows: What runs the branch on the kept rows. Without it, the site masks.
         caching_model: A model that builds a key-value cache unless it is told not to.
         unconfirmed: The user's own layer, until a call has shown where its branch ends.
+        is_asked_to_skip: Whether it skips rows on an accelerator too.
     """
 
     kept_rows: KeptRows | None = None
     caching_model: nn.Module | None = None
     unconfirmed: Part | None = None
+    is_asked_to_skip: bool = False
 
     def install(self, patch: Patch, rate: float) -> None:
         if self.unconfirmed is not None and self.examples is not None:
@@ -54,7 +59,11 @@ class _BranchSite(ExampleSite):
             patch.wrap(self.part.module, partial(self._unless_moved, self.part, patch, rate))
             return
         super().install(patch, rate)
-        if self.kept_rows is not None and rate and self.examples and self.examples.is_first:
+        if self.kept_rows is None or patch.is_recorded:
+            return
+        if not (patch.is_on_cpu or self.is_asked_to_skip):
+            self.note = _MASKS_BY_DEFAULT
+        elif rate and self.examples and self.examples.is_first:
             self.kept_rows.install(patch, self, rate)
             if self.caching_model is not None and not patch.notes.get("without cache"):
                 patch.notes["without cache"] = True
@@ -110,7 +119,7 @@ class _ReplacementSite(_BranchSite):
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
-        return self.drop_examples(args[0], rate, patch) if rate else args[0]
+        return args[0] if masks.is_zero(rate) else self.drop_examples(args[0], rate, patch)
 
 
 def _without_unused_cache(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,28 +156,29 @@ class DropPath(Noise):
 
     >>> handle = td.apply(model, td.DropPath(0.1))
 
-    A branch is computed only for the examples that keep it, in the library classes for which that
-    is tested to give the same result. It replaces a drop path that the model has.
+    On a CPU, a branch is computed only for the examples that keep it, in the library classes for
+    which that is tested to give the same result. It replaces a drop path that the model has.
 
     Args:
         p: The probability that a branch is dropped.
         by_depth: Grow the rate linearly, from 0 at the first layer to ``p`` at the last.
-        skip_rows: False computes every row and then masks, so that shapes never change.
+        skip_rows: True skips rows on an accelerator too. False computes every row and then masks,
+            so that shapes never change.
         batch_axis: The axis of the examples where it drops, if the first pass cannot show that.
     """
 
     p: Rate = 0.1
     _: KW_ONLY
     by_depth: bool = True
-    skip_rows: bool = True
+    skip_rows: bool | None = None
     batch_axis: int | None = None
 
     looks_for = "residual branch"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("by_depth", "skip_rows"):
-            validate.choice("DropPath", name, getattr(self, name), True, False)
+        validate.choice("DropPath", "by_depth", self.by_depth, True, False)
+        validate.choice("DropPath", "skip_rows", self.skip_rows, True, False, None)
         validate.axis("DropPath", "batch_axis", self.batch_axis)
 
     def find_sites(self, model: ModelView) -> list[Site]:
@@ -205,12 +215,13 @@ class DropPath(Noise):
                 kept_rows=None if why else kept_rows,
                 caching_model=caching_model,
                 unconfirmed=layer.part if is_guess and not own else None,
+                is_asked_to_skip=bool(self.skip_rows),
             )
             sites.append(site)
         return sites
 
     def _why_masked(self, model: ModelView, layer: Layer, end: Part) -> str | None:
-        if not self.skip_rows:
+        if self.skip_rows is False:
             return "skip_rows=False"
         if self.batch_axis or model.is_time_first(end):
             return "time is the first axis"

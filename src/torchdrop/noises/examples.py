@@ -16,6 +16,7 @@ class Layout:
     """The batch size in one library layer, whose feed-forward block may flatten batch and time."""
 
     batch_size: int | None = None
+    flattens: bool = False
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,9 +55,11 @@ class ExampleSite(OutputSite):
             view, axis = x, 0
         if examples and examples.is_known and examples.given is None:
             if x.ndim > 2 and self.channel_axis is None:
-                layout.batch_size = x.shape[axis]
+                if layout.flattens or not patch.is_recorded:  # a graph should store no size
+                    layout.batch_size = x.shape[axis]
             elif x.ndim == 2 and layout.batch_size and len(x) % layout.batch_size == 0:
                 view = x.unflatten(0, (layout.batch_size, -1))  # as in OPT
+                layout.flattens = True
         starts = None if axis or self.channel_axis == 1 else packed_starts(view, patch)
         drawn = {axis} if starts is None else {0, 1}
         if self.channel_axis is not None:

@@ -50,7 +50,7 @@ class _AttentionRateSite(Site):
 
 @dataclass(eq=False)
 class _KernelSite(Site):
-    """Sets the rate that a model hands to a fused attention kernel, such as FlashAttention."""
+    """Sets the rate that a model hands to its attention kernel, such as FlashAttention."""
 
     attribute: RateAttribute = field(kw_only=True)
 
@@ -97,6 +97,13 @@ def _own_attention_rate(model: ModelView, attention: Attention) -> RateAttribute
     ]
     certain = [name for name in likely if re.search("att", name, re.I)]
     return rates[(certain or likely)[0]] if likely else None
+
+
+def _hands_on_its_rate(model: ModelView, part: Part, own: RateAttribute) -> bool:
+    """Whether setting the attribute is tested to equal an interception, which costs far more."""
+    is_tested = model.shortcuts is None and model.why_no_shortcut([part]) is None
+    is_own = isinstance(own.owner, nn.Module) and part not in model.hard_coded_dropouts
+    return is_tested and is_own and part.mentions("ALL_ATTENTION_FUNCTIONS")
 
 
 @dataclass(frozen=True)
@@ -156,7 +163,7 @@ class FeatureDropout(Noise):
         part, rate = attention.part, self._rate_at("attention")
         own = _own_attention_rate(model, attention)
         overrides = (part.path, own.path) if own else (part.path,)
-        if attention.kernel is None:
+        if attention.kernel is None and not (own and _hands_on_its_rate(model, part, own)):
             yield _AttentionRateSite("attention", part, rate, overrides=overrides)
         elif own is not None:
             yield _KernelSite("attention", part, rate, overrides=overrides, attribute=own)

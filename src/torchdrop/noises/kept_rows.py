@@ -65,9 +65,7 @@ def _has_rows(value: Any, size: int) -> bool:
 
 def _can_change_shape(x: Tensor) -> bool:
     """False in a compiled, traced or captured graph, which would keep one draw for ever."""
-    if not masks.is_plain(x) or x.device.type not in _DEVICES or torch.jit.is_tracing():
-        return False
-    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    return masks.is_plain(x) and x.device.type in _DEVICES
 
 
 def _is_watched(part: Part, trusts_hooks: bool) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,6 +19,9 @@ from torchdrop.extend import (
     Site,
     TorchdropError,
     TorchdropWarning,
+    is_recorded,
+    masks,
+    refuse_recording,
     tensors,
     uncompiled,
 )
@@ -73,8 +76,18 @@ def _is_same(output: Any, argument: Any) -> bool:
     return output is argument
 
 
+@dataclass(eq=False)
 class _LayerSite(Site):
-    _form: _OutputForm | None = None
+    def __post_init__(self) -> None:
+        self._may_be_a_branch = any(p.is_own_code for p in (self.part, *self.part.ancestors()))
+        configs = (vars(part.module).get("config") for part in self.part.ancestors())
+        self._configs = list(
+            {id(config): config for config in configs if config is not None}.values()
+        )
+        inside = [part.module for part in self.part.walk()]
+        self._norms = [m for m in inside if getattr(m, "running_mean", None) is not None]
+
+    _form: _OutputForm | None = field(default=None, init=False)
     _keeps_values = False
     """Whether a call stores a tensor, which would be an earlier step's if the layer did not run."""
 
@@ -85,13 +98,19 @@ class _LayerSite(Site):
     def prepare(self, patch: Patch) -> None:
         # A skipped layer fills no cache, so none is built unless the caller asks for one. Dense
         # passes do the same, since transformers tells packed examples apart only without a cache.
-        for part in self.part.ancestors():
-            config = vars(part.module).get("config")
-            if getattr(config, "__dict__", {}).get("use_cache"):
+        for config in self._configs:
+            if "use_cache" in getattr(config, "__dict__", {}):
                 patch.set(config, "use_cache", False)
 
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        skip = self._draw_skip(rate)
+        if is_recorded():
+            if self._form is not None or not self._may_be_a_branch:
+                return self._select(rate, forward, args, kwargs)
+            refuse_recording(
+                f"LayerDrop has not yet seen {self.path!r} run. "
+                "Take an eager step at a rate above 0."
+            )
+        skip = torch.rand((), device="cpu", dtype=torch.float32).item() < rate
         if not skip and self._form is not None:
             return forward(*args, **kwargs)
         is_first = self._form is None
@@ -99,6 +118,29 @@ class _LayerSite(Site):
         if is_first:
             self._refuse_branches(patch, args, kwargs, output)
         return output
+
+    def _select(self, rate: float, forward: Any, args: Any, kwargs: Any) -> Any:
+        """A graph cannot leave a layer out, so it computes the layer and then chooses."""
+        found = tensors.main_input(args, kwargs)
+        if found is None or (self._form is not None and not self._form.same_shape):
+            return forward(*args, **kwargs)
+        self.fired, hidden = True, found[1]
+        skip = masks.bernoulli((), rate, hidden.device)
+        # The layer may write to its input, and BatchNorm must not learn from a skipped call.
+        kept, norms = hidden.clone(), [norm for norm in self._norms if norm.training]
+        before = [(norm, *named) for norm in norms for named in norm.named_buffers(recurse=False)]
+        try:
+            for norm, name, buffer in before:
+                setattr(norm, name, buffer.clone())
+            output = forward(*args, **kwargs)
+            for norm, name, buffer in before:
+                buffer.copy_(buffer.where(skip, getattr(norm, name)))
+        finally:
+            for norm, name, buffer in before:
+                setattr(norm, name, buffer)
+        return tensors.map_output(
+            lambda x: torch.where(skip, kept, x) if x.shape == kept.shape else x, output
+        )
 
     @uncompiled
     def _refuse_branches(self, patch: Patch, args: Any, kwargs: Any, output: Any) -> None:
@@ -115,10 +157,6 @@ class _LayerSite(Site):
             )
         result = tensors.tensors_in(output)[0].detach()
         patch.notes["layer"] = (self.path, hidden.to(result.device) + result)
-
-    @uncompiled  # or a compiled step would keep its first draw for ever
-    def _draw_skip(self, rate: float) -> bool:
-        return bool(torch.rand((), device="cpu", dtype=torch.float32) < rate)
 
     @uncompiled
     def _skip_or_learn(self, patch: Patch, skip: bool, forward: Any, args: Any, kwargs: Any) -> Any:
@@ -159,9 +197,10 @@ class _LayerSite(Site):
             tensors.is_cache(value) or type(value) is dict for value in (*args, *kwargs.values())
         ):
             return True
-        configs = [vars(part.module).get("config") for part in self.part.ancestors()]
         return any(
-            kwargs.get(name) or patch.inputs.get(name) or any(getattr(c, name, 0) for c in configs)
+            kwargs.get(name)
+            or patch.inputs.get(name)
+            or any(getattr(c, name, 0) for c in self._configs)
             for name in _COLLECTED_OUTPUTS
         )
 

@@ -82,8 +82,8 @@ class _MixedWeightSite(WeightSite):
         for index, weight in enumerate(self.weights):
             # A frozen weight equals its start, so it needs no copy until it is trained.
             value, key = weight.value, f"_start {index}"
-            has_values = not (nn.parameter.is_lazy(value) or value.is_meta)
-            if key not in self.memory and value.requires_grad and has_values:
+            is_due = key not in self.memory and value.requires_grad
+            if is_due and not (nn.parameter.is_lazy(value) or value.is_meta):
                 self.memory[key] = value.detach().clone()
 
     def change(self, weight: Weight, rate: float) -> Tensor:

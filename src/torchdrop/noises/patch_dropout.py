@@ -22,6 +22,7 @@ from torchdrop.extend import (
     Rate,
     Site,
     TorchdropError,
+    refuse_recording,
     tensors,
     uncompiled,
     validate,
@@ -83,6 +84,10 @@ class _PatchSite(Site):
     def install(self, patch: Patch, rate: float) -> None:
         for part in self.own:
             patch.set(part.module, "training", False)
+        if isinstance(rate, Tensor):
+            refuse_recording(
+                "Under a schedule, PatchDropout changes the shapes. Give it a fixed rate."
+            )
         if rate:
             if self.embedding is not None:
                 patch.wrap(self.embedding.module, partial(self._count_patches, self.embedding))

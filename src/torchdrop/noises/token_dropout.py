@@ -137,7 +137,7 @@ class _ZeroingSite(_EmbeddingSite):
         if found is None or not _is_ids(ids := found[1]):
             return output
         given = patch.inputs.get("input_ids")
-        if self.spares_source and given is not None and given.data_ptr() == ids.data_ptr():
+        if self.spares_source and given is not None and tensors.is_same_memory(given, ids):
             return output
         self.fired = True
         turned = self.is_time_first(output, patch) and ids.ndim == 2

@@ -17,6 +17,7 @@ from torchdrop.extend import (
     Result,
     TorchdropError,
     TorchdropWarning,
+    is_recorded,
     validate,
 )
 
@@ -88,7 +89,8 @@ class Consistency(Objective):
         plan = self.plan()
         dense, sub = _zero_if_no_labels((yield plan[0])), _zero_if_no_labels((yield plan[1]))
         guess, positions = _unlabelled(dense)
-        _expect_unlabelled_rows(positions, memory)
+        if not is_recorded():
+            _expect_unlabelled_rows(positions, memory)
         if self.align:
             dense = replace(dense, logits=guess - _running_mean(guess, positions, memory).log())
         return self.make_outcome(plan, [dense, sub])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from torchdrop.extend import (
     Result,
     TorchdropError,
     TorchdropWarning,
+    refuse_recording,
     validate,
 )
 
@@ -61,17 +63,15 @@ class GapObjective(Objective):
     def loss(self, dense: Result, sub: Result) -> Tensor:
         return dense.loss + torch.tanh(self.alpha * (sub.loss - dense.loss) / 2)
 
-    def run_passes(self, memory: dict[str, Any]) -> Passes:
-        outcome = yield from super().run_passes(memory)
-        self.watch_gap(outcome.metrics["gap"], memory)
-        return outcome
+    def review_step(self, metrics: Mapping[str, Tensor | float], memory: dict[str, Any]) -> None:
+        self.watch_gap(metrics["gap"], memory)
 
     def watch_gap(self, gap: Tensor | float, memory: dict[str, Any]) -> None:
         """Warn once if the gap stays where tanh is flat. Only a few steps wait for the device."""
         step = memory["_watched_steps"] = memory.get("_watched_steps", 0) + 1
         check = min([check for check in _GAP_CHECKS if check >= step], default=0)
         if step > check - _GAP_STEPS and check and not memory.get("_warned"):
-            memory["_gaps"] = [*memory.get("_gaps", []), torch.as_tensor(gap).detach()]
+            memory["_gaps"] = [*memory.get("_gaps", []), torch.as_tensor(gap).detach().clone()]
         if step != check or memory.get("_warned"):
             return
         gaps = torch.tensor([float(gap) for gap in memory.pop("_gaps")])
@@ -128,6 +128,10 @@ class MoReDrop(GapObjective):
         return self._sampled_step(memory) if self.single_pass else super().run_passes(memory)
 
     def _sampled_step(self, memory: dict[str, Any]) -> Passes:
+        refuse_recording(
+            "MoReDrop(single_pass=True) draws in Python which pass to run. "
+            "Use two passes, or MoReDropL."
+        )
         step = memory.get("step", 0) + 1
         if step >= memory.get("read_at", 0):
             _update_means(memory)
@@ -142,7 +146,6 @@ class MoReDrop(GapObjective):
         if step % _REFRESH_EVERY == 0 and stale:
             losses[other] = (yield Pass(not noisy, grad=False)).loss
         memory["step"] = step
-        self.watch_gap(gap, memory)
         for name, loss in losses.items():
             memory[f"{name}_latest"] = [*_unread(memory, name), loss.detach().clone()]
             memory[f"{name}_step"] = step

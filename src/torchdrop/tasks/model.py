@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import Subset
 
@@ -105,6 +106,29 @@ class TaskModel(ABC):
     @abstractmethod
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """Return the model's keyword arguments for a batch, ``labels`` among them."""
+
+    def collate_on_device(self, splits: Sequence[EncodedSplit]) -> Callable[..., Any] | None:
+        """Put these training rows on the model's device, and return a ``collate`` that works there.
+
+        Returns None if they stay on the host.
+        """
+        return None
+
+    def padded(
+        self, batch: dict[str, Tensor], width_for: Callable[[int], int]
+    ) -> dict[str, Tensor]:
+        """Pad a batch of tokens further, to the width that is given for its own."""
+        has_token_labels = self.labels_tokens or self.generates
+        names = [name for name in batch if name != "labels" or has_token_labels]
+        width = width_for(max(batch[name].shape[-1] for name in names))
+        fill = {"input_ids": self.processor.pad_token_id, "labels": -100}
+        is_left = self.processor.padding_side == "left" and not has_token_labels
+
+        def pad(name: str) -> Tensor:
+            more = width - batch[name].shape[-1]
+            return F.pad(batch[name], (more, 0) if is_left else (0, more), value=fill.get(name, 0))
+
+        return batch | {name: pad(name) for name in names}
 
     def loss_fn(self, train: Examples, balanced: bool, smoothing: float) -> LossFn | None:
         """Return the loss to regularise, or None for the model's own."""

@@ -7,6 +7,7 @@ can follow each other on one model, and a launcher's settings cannot change what
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -21,7 +22,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 import torchdrop as td
 from torchdrop.callbacks.shared import load_own_state, named_metrics, states_of_all_ranks
-from torchdrop.errors import DivergedError
+from torchdrop.engine.patching import randomness
+from torchdrop.errors import DivergedError, TorchdropError
 from torchdrop.settings import Precision
 from torchdrop.training import distributed
 from torchdrop.training.batches import Batch
@@ -51,6 +53,7 @@ class TrainingLoop:
         learning_rate: Returns the rate after a number of steps.
         steps: The length of the training.
         max_grad_norm: Larger gradients are scaled down to this norm.
+        compiles: Says which batches run through ``torch.compile``. By default none does.
     """
 
     def __init__(
@@ -61,7 +64,10 @@ class TrainingLoop:
         steps: int,
         precision: Precision = "fp32",
         max_grad_norm: float = math.inf,
+        compiles: Callable[[Batch], bool] | None = None,
     ) -> None:
+        self._compiles = compiles
+        self._compiled: Any = None
         self.model, self.optimizer, self.learning_rate = model, optimizer, learning_rate
         self.steps, self.precision, self.max_grad_norm = steps, precision, max_grad_norm
         self.handle = td.handle_of(model)
@@ -97,6 +103,9 @@ class TrainingLoop:
             forward = DistributedDataParallel(self.model, find_unused_parameters=True)
         self.model.train().zero_grad()
         try:
+            if self._compiles is not None:
+                self._compiled = torch.compile(forward, dynamic=False)
+                updates = self._rehearsed(updates) if 0 < self.step < self.steps else updates
             position = self._advance(time_used)
             while position < self.steps:
                 self.train_step(forward, next(updates), self.learning_rate(position))
@@ -105,6 +114,33 @@ class TrainingLoop:
             self._stop_if_diverged()
         finally:
             self.model.eval().zero_grad()
+
+    def _rehearsed(self, updates: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+        """Run one batch and leave no trace, so that a resumed run needs no step that is eager.
+
+        A model's first step is never compiled, and would draw other masks than a compiled one.
+        """
+        first = next(updates)
+        state, buffers = self.handle.state_dict(), [x.clone() for x in self.model.buffers()]
+        with randomness.forked(self.model), self.autocast():
+            self.model(**send_to_device(first[0], self.device))
+        self.handle.load_state_dict(state)
+        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+        return itertools.chain([first], updates)
+
+    def _loss(self, forward: Any, batch: Batch) -> torch.Tensor:
+        if self._compiles is None or not self._compiles(batch):
+            return forward(**batch).loss
+        from torch._dynamo.exc import BackendCompilerFailed
+
+        try:
+            return self._compiled(**batch).loss
+        except BackendCompilerFailed as error:
+            raise TorchdropError(
+                "--compile failed. It needs a C++ compiler, or Triton on a GPU. Install that, or "
+                f"leave the flag out. The cause: {error.inner_exception}"
+            ) from error
 
     def _advance(self, time_used: Callable[[], float] | None) -> int:
         """Return the place in the schedules, in steps, and move the handle's progress there."""
@@ -126,7 +162,7 @@ class TrainingLoop:
             is_shared_later = forward is not self.model and i < len(batches) - 1
             with forward.no_sync() if is_shared_later else nullcontext():
                 with self.autocast():
-                    loss = forward(**batch).loss.float() * shares[i]
+                    loss = self._loss(forward, batch).float() * shares[i]
                 # The processes' gradients are averaged, and should be summed.
                 self._scaler.scale(loss * distributed.count()).backward()
             self._loss_sum += loss.detach()

@@ -66,6 +66,7 @@ def make_loop(setup: Setup) -> TrainingLoop:
         setup.steps,
         settings.precision,
         max_grad_norm(settings),
+        setup.is_full if settings.compile else None,
     )
 
 

@@ -18,6 +18,8 @@ from torchdrop.tasks.common.defaults import TrainingDefaults
 from torchdrop.tasks.model import EncodedSplit, LossFn, TaskModel
 from torchdrop.training import distributed
 from torchdrop.training.batches import (
+    UNLABELLED_PER_ROW,
+    Batch,
     Batches,
     Collate,
     RowsWithUnlabelled,
@@ -26,6 +28,7 @@ from torchdrop.training.batches import (
     TokenBatches,
     collate_with_unlabelled,
 )
+from torchdrop.training.fixed_shapes import FixedShapes
 from torchdrop.training.hardware import kernels_for
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.unlabelled import uses_unlabelled
@@ -59,17 +62,38 @@ class Setup:
     probe: Probe | None = None
     """Under ``--head probe``, the cross-validation of the head that the model now has."""
     unlabelled: EncodedSplit | None = None
+    shapes: FixedShapes | None = None
+    """Under ``--compile``."""
+
+    @property
+    def _mixes_unlabelled(self) -> bool:
+        return self.unlabelled is not None and uses_unlabelled(self.settings.method)
 
     def batches(self) -> Batches:
         """Return the training batches, with unlabelled rows if the method learns from them."""
-        settings, labelled = self.settings, self._seeded(self.splits["train"])
+        settings, task_model, splits = self.settings, self.task_model, [self.splits["train"]]
+        if self.unlabelled is not None and self._mixes_unlabelled:
+            splits.append(self.unlabelled)
+        may_move = self.device != "cpu" and not settings.workers
+        on_device = task_model.collate_on_device(splits) if may_move else None
+        collate: Collate = on_device or task_model.collate
+        labelled, *unlabelled = map(self._seeded, splits)
         rows = labelled.rows
-        collate: Collate = self.task_model.collate
-        if self.unlabelled is not None and uses_unlabelled(settings.method):
-            rows = RowsWithUnlabelled(labelled, self._seeded(self.unlabelled), settings.seed)
+        if unlabelled:
+            rows = RowsWithUnlabelled(labelled, unlabelled[0], settings.seed)
             collate = partial(collate_with_unlabelled, collate)
+        if self.shapes is not None:
+            collate = partial(self.shapes.collate, collate)
         sizes = self.batch_size, settings.accumulate, settings.workers
-        return Batches(rows, collate, self.sampler, *sizes, pins=self.device == "cuda")
+        pins = self.device == "cuda" and on_device is None
+        return Batches(rows, collate, self.sampler, *sizes, pins=pins)
+
+    def is_full(self, batch: Batch) -> bool:
+        """Return whether a batch has the usual number of rows, as an epoch's last may not."""
+        rows = min(self.batch_size, len(self.splits["train"].rows))
+        if self.settings.batch_tokens:
+            rows = max(1, self.settings.batch_tokens // batch["input_ids"][0].numel())
+        return len(batch["labels"]) == rows * (1 + UNLABELLED_PER_ROW * self._mixes_unlabelled)
 
     def epochs_after(self, step: int) -> float:
         """Return how often training has passed over the rows after ``step`` updates."""
@@ -156,7 +180,12 @@ def set_up_on(
 
     balanced, smoothing = settings.class_weight is not None, settings.label_smoothing or 0.0
     batch_size = settings.batch_size or task_model.defaults.batch_size
-    sampler, batches = _choose_sampler(settings, train, batch_size)
+    shapes, ordered = None, train
+    if settings.compile:
+        shapes = FixedShapes.of(task_model, [train, *filter(None, [bench.unlabelled])])
+        if settings.batch_tokens:  # the padding counts, so each width has one number of rows
+            ordered = replace(train, lengths=list(map(shapes.padded_length, train.lengths or ())))
+    sampler, batches = _choose_sampler(settings, ordered, batch_size)
     steps_per_epoch = math.ceil(batches / settings.accumulate)
     enough = min(math.ceil(_FEWEST_STEPS[settings.head] / steps_per_epoch), _MOST_EPOCHS)
     epochs = settings.epochs or max(task_model.defaults.epochs, enough)
@@ -173,6 +202,7 @@ def set_up_on(
         device=bench.device,
         probe=probe,
         unlabelled=bench.unlabelled,
+        shapes=shapes,
     )
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 
 from torch import nn
 
+from torchdrop.engine.anatomy.code import instructions_of
 from torchdrop.engine.anatomy.layers import Layer
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
 
@@ -75,6 +77,18 @@ def _widths(part: Part) -> tuple[object, object]:
     return first, second
 
 
+def _only_lends_weights(layer: Part) -> bool:
+    """Whether its parent reads its weights and never calls it, as Mamba does with ``dt_proj``."""
+    codes = instructions_of(layer.parent.module) if layer.parent else ()
+    uses = {
+        after.argval
+        for code in codes
+        for op, after in pairwise(code)
+        if op.argval == layer.name and op.opname in ("LOAD_ATTR", "LOAD_METHOD")
+    }
+    return "weight" in uses and uses <= {"weight", "bias"}
+
+
 def find_hidden_layers(root: Part) -> list[Part]:
     """The layers before which plain dropout belongs, in a model that has none.
 
@@ -93,6 +107,7 @@ def find_hidden_layers(root: Part) -> list[Part]:
         for layer in layers
         if layer not in reading_input
         and not isinstance(layer.module, nn.Embedding | nn.EmbeddingBag)
+        and not _only_lends_weights(layer)
     ]
     # Neighbouring cells of a feature map are alike, so dropout between convolutions does little.
     return [layer for layer in hidden if not layer.is_convolution] or hidden[-1:]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.attention import Attention, as_attention, find_attentions
 from torchdrop.engine.anatomy.code import code_of
@@ -22,7 +22,7 @@ from torchdrop.engine.anatomy.maps import find_feature_maps
 from torchdrop.engine.anatomy.origin import has_proved_class, is_proved
 from torchdrop.engine.anatomy.own_noise import OwnNoise, RateAttribute
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part
-from torchdrop.engine.torch_internals import children_of, parameters_of
+from torchdrop.engine.torch_internals import children_of, fixed_when_compiled, parameters_of
 
 _TORCH_LAYERS = (
     nn.MultiheadAttention,
@@ -81,6 +81,7 @@ class ModelView:
         self._children = list(filter(None, map(children_of, model.modules())))
         self._children_seen = list(map(dict, self._children))
 
+    @fixed_when_compiled  # the compiler itself notices another module on the path that it traced
     def is_current(self) -> bool:
         """False once a submodule was swapped, as peft does when it adds adapters."""
         return self._children == self._children_seen
@@ -101,6 +102,12 @@ class ModelView:
         return [
             p.module for p in found if p.children or not (is_default and has_proved_class(p.module))
         ]
+
+    @cached_property
+    def is_tested(self) -> bool:
+        """Whether every module is of a proved class, so that each pass takes the same path."""
+        modules = (part.module for part in self.root.walk())
+        return self.shortcuts is not False and all(map(is_proved, modules))
 
     @cached_property
     def may_fold_images(self) -> bool:
@@ -173,7 +180,16 @@ class ModelView:
 
     @cached_property
     def parameter_holders(self) -> list[nn.Module]:
-        return [module for module in self._model.modules() if parameters_of(module)]
+        return [
+            module
+            for module in self._model.modules()
+            if any(p is not None for p in parameters_of(module).values())
+        ]
+
+    @property
+    def first_parameter(self) -> Tensor | None:
+        holders = self.parameter_holders[:1]
+        return next((p for m in holders for p in parameters_of(m).values() if p is not None), None)
 
     @cached_property
     def own_noise(self) -> OwnNoise:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torch.nn.parameter import is_lazy
 from torchdrop.engine.anatomy.ends import head_candidates
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.checks.hidden_dropout import HiddenDropoutFinder
+from torchdrop.engine.method.rates import peak_rate
 from torchdrop.engine.method.sites import Site
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.patch import Patch
@@ -36,6 +38,7 @@ class FirstPassChecks:
 
     Attributes:
         pending: The values of ``Pass.noisy`` for which ``watching`` still has something to check.
+        has_stepped: Whether a whole step has run eagerly, so that the next may be recorded.
         found_dropout: Whether the last search found a hidden dropout.
         must_repeat: Whether it found one too late to control it.
         true_head: Set if the last linear layer to run is not the one that was guessed.
@@ -43,20 +46,28 @@ class FirstPassChecks:
 
     def __init__(self, placement: Placement) -> None:
         self.true_head: Part | None = None
-        self.found_dropout = self.must_repeat = False
+        self.found_dropout = self.must_repeat = self.has_stepped = False
         self._placement, self._view = placement, placement.view
         # An expert that no token was routed to is rightly idle.
         self._unproven = [
-            site for site in placement.sites if not site.is_own_noise and "expert" not in site.path
+            site
+            for site in placement.sites
+            if not site.is_own_noise
+            and "expert" not in site.path
+            and site.scale * peak_rate(site.p) > 0
         ]
         self._unchecked = set() if placement.changes_nothing else {"dense", "noisy", "head"}
         self.pending = set() if placement.changes_nothing else {False, True}
-        self._searched: set[tuple[bool, bool]] = set()
+        self._searched = dict.fromkeys(product((False, True), repeat=2), False)
         self._calls: list[tuple[Part, Any]] = []
         self._noisy_passes = 0
         modules = (part.module for part in self._view.parts.values())
         self._has_fused_attention = any(isinstance(m, nn.MultiheadAttention) for m in modules)
         self._skips_layers = any(rate.value > 0 for rate in self._view.own_noise.layer_drops)
+
+    def has_searched(self, own_noise: bool) -> bool:
+        """Whether a training pass, with or without the model's own noise, has been searched."""
+        return self._searched[own_noise, True]
 
     @contextmanager
     def finding_dropout(self, patch: Patch, progress: float) -> Iterator[None]:
@@ -64,7 +75,7 @@ class FirstPassChecks:
         case = (patch.own_dropout.enabled, self._view.root.module.training)
         self.found_dropout = self.must_repeat = False
         # The search would turn off the fused attention of dense eval mode, and change its rounding.
-        if case in self._searched or (not any(case) and self._has_fused_attention):
+        if self._searched[case] or (not any(case) and self._has_fused_attention):
             yield
             return
         finder = HiddenDropoutFinder(self._placement, patch, progress)
@@ -72,7 +83,7 @@ class FirstPassChecks:
             yield
         patch.own_dropout.observer, self.must_repeat = None, finder.must_repeat
         self.found_dropout = finder.found
-        self._searched.add(case)
+        self._searched[case] = True
 
     @contextmanager
     def watching(self, patch: Patch, noisy: bool, progress: float) -> Iterator[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,8 +17,9 @@ from torchdrop.engine.loss import embeddings, fused_head, outputs
 from torchdrop.engine.loss.labels import IGNORED, LabelReader, call_loss_fn
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching.patch import Inputs, Patch
+from torchdrop.engine.recording import refuse_recording
 from torchdrop.engine.tensors import is_cache, tensors_in
-from torchdrop.engine.torch_internals import graph_below, uncompiled
+from torchdrop.engine.torch_internals import fixed_when_compiled, graph_below, inlined_or_eager
 from torchdrop.errors import TorchdropError
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -26,16 +28,23 @@ _ITEMS = "num_items_in_batch"
 
 
 @cache
-def _positional_names(forward: Callable[..., Any]) -> list[str]:
+def _names_in(forward: Callable[..., Any]) -> tuple[str, ...]:
     parameters = list(inspect.signature(forward).parameters.values())[1:]
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return tuple(
+        p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    )
+
+
+@fixed_when_compiled
+def _positional_names(model: nn.Module) -> tuple[str, ...]:
+    return _names_in(type(model).forward)
 
 
 def for_loss_fn(model: nn.Module) -> tuple[str, ...]:
     """The names of the arguments that go to ``loss_fn``, and not to the model."""
     # Outside transformers, a model that names labels may need them, as ArcFace does.
     is_transformers = getattr(getattr(model, "config", None), "model_type", None) is not None
-    needs_labels = not is_transformers and "labels" in _positional_names(type(model).forward)
+    needs_labels = not is_transformers and "labels" in _positional_names(model)
     return ("shift_labels", _ITEMS) if needs_labels else ("labels", "shift_labels", _ITEMS)
 
 
@@ -92,7 +101,7 @@ class Batch:
     ) -> None:
         self._view, self._labels, self.regularizes = view, labels, regularizes
         args, kwargs = arguments
-        names = _positional_names(type(view.root.module).forward)
+        names = _positional_names(view.root.module)
         self._positional = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         self.given = dict(zip(self._positional, args, strict=True)) | kwargs
         self._needs_logits = regularizes and needs_logits
@@ -108,6 +117,7 @@ class Batch:
         self.scale: Tensor | float = 1.0
         self._items_probe: Tensor | None = None
         self._notes: dict[str, Any] = {}
+        self._earlier: tuple[Result, torch.Size | None] | None = None
 
     def _without_labels(self) -> Inputs:
         """The arguments, less those that are meant for ``loss_fn``."""
@@ -123,7 +133,7 @@ class Batch:
             inputs |= {"decoder_input_ids": prepare(labels)} if prepare else {"labels": labels}
         return inputs
 
-    @uncompiled
+    @inlined_or_eager
     def arguments(self, patch: Patch | None, *, in_step: bool) -> Arguments:
         """The arguments for one pass, with the changes that its noises make."""
         inputs = self._inputs
@@ -136,6 +146,7 @@ class Batch:
             self._notes = patch.notes
         self._items_probe = None
         if in_step and inputs.get(_ITEMS) is not None and self._labels.divides_by_items is None:
+            refuse_recording(f"An eager step must first show how the model uses {_ITEMS}.")
             if torch.is_grad_enabled():  # the graph will show whether the model divides by it
                 self._items_probe = torch.as_tensor(inputs[_ITEMS]).float().clone().requires_grad_()
                 inputs = inputs | {_ITEMS: self._items_probe}
@@ -146,7 +157,7 @@ class Batch:
             args.append(kwargs.pop(name, None))
         return tuple(args), kwargs
 
-    @uncompiled
+    @inlined_or_eager
     def with_loss(self, output: Any) -> Any:
         """The output of a pass outside a step, with the loss of ``loss_fn`` if there is one."""
         if not self.uses_loss_fn:
@@ -174,7 +185,7 @@ class Batch:
         assert targets is not None
         return fused_head.imitate(output, targets, loss, holds_aux_loss=not self.uses_loss_fn)
 
-    @uncompiled
+    @inlined_or_eager
     def read(self, output: Any) -> tuple[Any, Result | None]:
         """A training pass's output with a loss in it, and its result as a mean over the batch."""
         labels, view = self._labels, self._view
@@ -206,11 +217,16 @@ class Batch:
     def _result(self, mean: Tensor, logits: Tensor | None, targets: Tensor | None) -> Result:
         if not self.regularizes:
             return Result(mean)
+        earlier, shape = self._earlier, getattr(logits, "shape", None)
+        if earlier is not None and shape == earlier[1]:  # the labels are those of every pass
+            return replace(earlier[0], loss=mean, logits=logits)
         result = self._labels.result(self._view, mean, logits, targets)
         name = "decoder_attention_mask" if self._view.is_encoder_decoder else "attention_mask"
         mask = self.given.get(name)
         if isinstance(mask, Tensor) and result.mask is not None and mask.shape == result.mask.shape:
             result.attention_mask = mask
+        if result.logits is logits:
+            self._earlier = (replace(result, loss=mean.detach(), logits=None), shape)
         return result
 
     def _call_loss_fn(self, output: Any) -> tuple[Tensor, Tensor, Tensor]:

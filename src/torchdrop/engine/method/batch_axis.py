@@ -19,6 +19,7 @@ from torchdrop.engine.anatomy.view import ModelView
 from torchdrop.engine.patching import masks
 from torchdrop.engine.patching.dependence import Dependence, Following
 from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.recording import refuse_recording
 from torchdrop.engine.tensors import tensors_in
 from torchdrop.engine.torch_internals import uncompiled
 from torchdrop.errors import TorchdropError
@@ -82,10 +83,11 @@ class BatchAxis:
 
     def watch(self, patch: Patch) -> None:
         """Have the pass show the layout, unless that is settled."""
-        if self.given is not None or self.is_known:
+        if self.given is not None or self.is_known or patch.is_recorded:
             return
         if self._is_settled and (self._place is None or self._place.shares is None):
             return
+        patch.can_be_kept = False
         trace = patch.notes.setdefault("batch axes", _Trace(patch))
         trace.add(self, self._entrances)
 
@@ -110,6 +112,12 @@ class BatchAxis:
             if self.given >= x.ndim:
                 raise self.refusal(x, f"batch_axis={self.given} is not among its axes")
             return x, self.given
+        is_fixed = self._saw_several and self._place is not None and self._place.shares is None
+        if patch.is_recorded and not (self.is_known or is_fixed):
+            refuse_recording(
+                f"{self.noise} finds the examples at {self.part.path!r} by watching an eager step. "
+                f"Run one with several examples and a rate above 0, or pass batch_axis=."
+            )
         trace = patch.notes.get("batch axes")
         if trace is not None and trace.followers and not self._saw_several:
             trace.observe(self, x)
@@ -181,7 +189,7 @@ class _Trace:
         inside = [site for site in self._sites if module in site._entrances]
         for site in inside:
             site._count = self._sizes[site._input_axis % len(self._sizes)]
-        can_follow = masks.is_plain(main) and not main.is_meta and not torch.jit.is_tracing()
+        can_follow = masks.is_plain(main) and not main.is_meta
         return can_follow and any(
             not site._is_settled and (site._place is None or site._count > 1) for site in inside
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -117,12 +117,16 @@ class Objective:
         metrics = outcome.metrics
         with torch.no_grad():
             for name in sorted(losses):
-                metrics[name] = torch.stack(losses[name]).mean()
+                found = losses[name]
+                metrics[name] = torch.stack(found).mean() if len(found) > 1 else found[0].detach()
             if len(losses) == 2:
                 metrics["gap"] = metrics["sub_loss"] - metrics["dense_loss"]
             task = "dense_loss" if self.trains_dense_model(plan) else "sub_loss"
             metrics["regularizer"] = outcome.loss - metrics[task]
         return outcome
+
+    def review_step(self, metrics: Mapping[str, Tensor | float], memory: dict[str, Any]) -> None:
+        """See a finished step's metrics, outside any graph, as to warn of them."""
 
     def trains_dense_model(self, plan: Sequence[Pass]) -> bool:
         """If so, the metric ``regularizer`` is taken from the dense loss, not the sub-models'."""

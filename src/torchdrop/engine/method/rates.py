@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
+from torch import Tensor
+
 from torchdrop.engine.method import validate
 from torchdrop.errors import TorchdropError
 
@@ -39,6 +42,11 @@ class Schedule:
 
     def __call__(self, progress: float) -> float:
         """The rate at ``progress``, which runs from 0 to 1."""
+        if isinstance(progress, Tensor):  # in a recorded step
+            rate = torch.full_like(progress, self._points[0][1])
+            for (start, first), (end, last) in pairwise(self._points):
+                rate = rate + (last - first) * ((progress - start) / (end - start)).clamp(0, 1)
+            return rate
         if progress <= self._points[0][0]:
             return self._points[0][1]
         for (start, first), (end, last) in pairwise(self._points):

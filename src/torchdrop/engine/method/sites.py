@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchdrop.engine.anatomy.own_noise import RateAttribute
 from torchdrop.engine.anatomy.parts import Part
 from torchdrop.engine.method.rates import Rate, Schedule
 from torchdrop.engine.patching import masks
 from torchdrop.engine.patching.patch import Inputs, Patch
+from torchdrop.engine.recording import is_recorded
 from torchdrop.engine.tensors import has_main_output, main_input, map_output, with_input
 from torchdrop.errors import TorchdropError
 
@@ -60,10 +61,20 @@ class Site:
     note: str = ""
     noise_name: str = field(default="", init=False)
     strength: float = field(default=1.0, init=False)
-    fired: bool = field(default=False, init=False)
     memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
-    acts_at_zero = is_own_noise = is_withdrawn = False
+    acts_at_zero = is_own_noise = is_withdrawn = _fired = _fired_eagerly = False
+
+    @property
+    def fired(self) -> bool:
+        return self._fired
+
+    @fired.setter
+    def fired(self, value: bool) -> None:
+        if not torch.compiler.is_compiling():
+            self._fired = self._fired_eagerly = value
+        elif not self._fired_eagerly:  # within a checkpoint, the compiler allows no assignment
+            self._fired = value
 
     @property
     def path(self) -> str:
@@ -73,6 +84,10 @@ class Site:
     def rate(self, progress: float) -> float:
         """The rate at a point of training, from 0 to 1, and at the handle's strength."""
         given = self.scale * (self.p(progress) if isinstance(self.p, Schedule) else float(self.p))
+        if self.strength == 1:
+            return given
+        if isinstance(given, Tensor):
+            return (given * self.strength).minimum(given.clamp(min=HIGHEST_SCALED_RATE))
         return min(given * self.strength, max(given, HIGHEST_SCALED_RATE))
 
     def setup(self) -> None:
@@ -100,6 +115,10 @@ class OutputSite(Site):
         return self.change_output(forward(*args, **kwargs), self.drop, rate)
 
     def change_output(self, output: Any, drop: Drop, rate: float) -> Any:
+        if type(output) is Tensor and output.is_floating_point():
+            if not self._fired_eagerly:
+                self.fired = True
+            return drop(output, rate)
         if not has_main_output(output):
             raise TorchdropError(
                 f"{self.noise_name.lower()} cannot drop from {self.path!r}, which returns "
@@ -118,6 +137,8 @@ class InputSite(Site):
     def call(self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if found := main_input(args, kwargs):
             self.fired = True
+            if len(args) == 1 and found[0] == 0:
+                return forward(self._change(patch, found[1], rate), **kwargs)
             args, kwargs = with_input(args, kwargs, found[0], self._change(patch, found[1], rate))
         return forward(*args, **kwargs)
 
@@ -134,23 +155,36 @@ class DropoutSite(InputSite):
     """
 
     _follows_multiple: bool | None = field(default=None, init=False)
+    _replaced: list[nn.Module] | None = field(default=None, init=False)
+    """The modules whose dropout it has followed. None until it has been called."""
 
     acts_at_zero = True
 
     def install(self, patch: Patch, rate: float) -> None:
-        patch.own_dropout.is_tracked = True
+        # Tracking can cost a function mode. A tested class takes the same path in every pass.
+        if self._replaced is None or not patch.has_fixed_path:
+            patch.own_dropout.is_tracked, patch.can_be_kept = True, False
+        else:
+            patch.own_dropout.tracked += self._replaced
         super().install(patch, rate)
 
     def _change(self, patch: Patch, x: Tensor, rate: float) -> Tensor:
-        latest, patch.own_dropout.latest = patch.own_dropout.latest, None
-        if latest is not None:
-            source, dropped, own_rate = latest
+        if self._replaced is None:
+            self._replaced = []
+        if (latest := patch.own_dropout.latest) is not None:
+            patch.own_dropout.latest = None
+            source, dropped, own_rate, module = latest
             if x is dropped or self._is_multiple(x, dropped):
-                if own_rate == rate and self.drop is masks.dropout:
+                is_off = self.replaces and masks.is_zero(own_rate)
+                if module is not None and not (is_off or any(module is m for m in self._replaced)):
+                    self._replaced.append(module)
+                is_fixed = not (masks.is_changing(rate) or masks.is_changing(own_rate))
+                if is_fixed and own_rate == rate and self.drop is masks.dropout:
                     return x
-                if x is not dropped:
-                    source = (source.reshape(x.shape) * _ratio(x, dropped)).to(x.dtype)
-                x = source
+                if x is dropped:
+                    x = source
+                elif not masks.is_zero(own_rate):
+                    x = (source.reshape(x.shape) * _ratio(x, dropped)).to(x.dtype)
         return self.drop(x, rate)
 
     def _is_multiple(self, x: Tensor, dropped: Tensor) -> bool:
@@ -160,7 +194,7 @@ class DropoutSite(InputSite):
         """
         if x.numel() != dropped.numel():
             return False
-        if self._follows_multiple is None and x.any():
+        if self._follows_multiple is None and not is_recorded() and x.any():
             with torch.no_grad():
                 scaled = dropped.reshape(x.shape).float() * _ratio(x, dropped)
                 self._follows_multiple = torch.allclose(x.float(), scaled, rtol=0.02, atol=1e-6)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from torchdrop.engine.patching import masks
+from torchdrop.engine.recording import is_recorded
 from torchdrop.engine.torch_internals import call_past_mode
 
 Change = Callable[[Tensor], Tensor]
@@ -82,30 +83,36 @@ class OwnDropout:
         self.is_scheduled = False
         """Whether the rates change between steps, for which torch's kernels would recompile."""
         self.is_tracked = False
-        self.latest: tuple[Tensor, Tensor, float] | None = None
-        """While ``is_tracked``: the input, output and rate of the latest call."""
+        """Whether a site may replace any dropout of the model."""
+        self.tracked: list[nn.Module] = []
+        """Otherwise, the modules whose dropout a site replaces."""
+        self.latest: tuple[Tensor, Tensor, float, nn.Module | None] | None = None
+        """The input, output, rate and module of the latest call that was tracked."""
         self.replaced_shape: torch.Size | None = None
         """The shape of attention weights that a site has dropped, and the model must not."""
         self.observer: Callable[[Any, Any, Any], Interception | None] | None = None
         """Sees each functional dropout in a first pass, and may name its interception."""
 
-    def apply(self, x: Tensor, p: float, inplace: bool = False) -> Tensor:
+    def apply(
+        self, x: Tensor, p: float, inplace: bool = False, module: nn.Module | None = None
+    ) -> Tensor:
         if self.replaced_shape is not None:
             shape, self.replaced_shape = self.replaced_shape, None
             regrouped = x.shape[-1] == shape[-1] and x.numel() == shape.numel()
             if regrouped or x.shape[:-1] == shape[:-1]:
                 return x
-        source = x.clone() if inplace and p else x
+        inplace = inplace and not masks.is_zero(p)
+        source = x.clone() if inplace else x
         output = masks.dropout(source, p)
-        if inplace and p:
+        if inplace:
             output = x.copy_(output)
-        if self.is_tracked:
-            self.latest = (source, output, p) if p else None
+        if self.is_tracked or self.tracked:
+            self.latest = (source, output, p, module)
         return output
 
     def run_module(self, module: Any, _forward: Any, input: Tensor) -> Tensor:
         """Stands in for the ``forward`` of an ``nn.Dropout``."""
-        return self.apply(input, module.p if module.training else 0.0, module.inplace)
+        return self.apply(input, module.p if module.training else 0.0, module.inplace, module)
 
 
 class Mode(TorchFunctionMode):
@@ -129,6 +136,7 @@ class Interception:
     """What one pass changes among the torch functions that one module calls.
 
     Attributes:
+        methods: The module's methods in which it acts.
         rate: If set, replaces the rate of each ``F.dropout``.
         attention_rate: If set, returns the dropout rate of the attention weights, in place of the
             model's own.
@@ -140,6 +148,7 @@ class Interception:
 
     def __init__(self, dropout: OwnDropout, module: nn.Module, mode: Mode) -> None:
         self.mode = mode
+        self.methods: list[str] = []
         self.attends = self.ignores_mode = False
         self.rate: float | None = None
         self.attention_rate: Callable[[], float] | None = None
@@ -151,9 +160,10 @@ class Interception:
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         changes = self.attention_rate or self.on_weights or self.on_heads or self.on_linear
-        is_compiling = torch.compiler.is_compiling()
-        speeds_up = self._dropout.is_scheduled if is_compiling else self._dropout.replaces_kernels
-        if not (changes or self.rate is not None or self._dropout.is_tracked or speeds_up):
+        dropout = self._dropout
+        speeds_up = dropout.is_scheduled if is_recorded() else dropout.replaces_kernels
+        is_tracked = dropout.is_tracked or any(module is self._module for module in dropout.tracked)
+        if not (changes or self.rate is not None or is_tracked or speeds_up):
             return function(*args, **kwargs)
         with self.mode:
             return function(*args, **kwargs)
@@ -202,7 +212,7 @@ class Interception:
     ) -> Tensor:
         rate = p if self.rate is None else self.rate
         is_on = (training and train) or self.ignores_mode
-        return self._dropout.apply(input, rate if is_on else 0.0, inplace)
+        return self._dropout.apply(input, rate if is_on else 0.0, inplace, self._module)
 
     def _attention(self, call: dict[str, Any]) -> Tensor:
         if self.attention_rate is not None:
@@ -211,7 +221,9 @@ class Interception:
             call["dropout_p"] = self.rate if self._module.training else 0.0
         query, rate = call["query"], call.get("dropout_p", 0)
         lacks_kernel = query.device.type in WITHOUT_FUSED_DROPOUT and masks.is_plain(query)
-        if self.on_weights or (rate > 0 and (lacks_kernel or masks.is_changing(rate))):
+        if self.on_weights or (
+            not masks.is_zero(rate) and (lacks_kernel or masks.is_changing(rate))
+        ):
             output = attend(**call, on_weights=self.on_weights)
         else:
             output = F.scaled_dot_product_attention(**call)

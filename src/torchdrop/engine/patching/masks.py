@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import has_torch_function_unary
 
+from torchdrop.engine.recording import is_recorded, refuse_recording
 from torchdrop.engine.torch_internals import in_function_transform
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "has_fast_path",
     "hits",
     "is_plain",
+    "is_zero",
     "masked",
 ]
 
@@ -29,6 +32,7 @@ _SMALL = 8192
 
 def draw_seed() -> int:
     """A seed from torch's CPU generator, which checkpointing and resuming both restore."""
+    refuse_recording("A seed is drawn in Python, as WorstCaseDrop's are. Use RDrop.")
     return int(torch.randint(1 << 62, (), device="cpu"))
 
 
@@ -87,14 +91,14 @@ def masked(x: Tensor, keep: Tensor, scale: float) -> Tensor:
 
 
 def has_fast_path(x: Tensor) -> bool:
-    """Whether ``x`` is a plain CPU tensor in eager mode, which ``hits`` and ``masked`` need."""
-    return is_plain(x) and x.is_cpu
+    """Whether ``x`` is a plain CPU tensor, which ``hits`` and ``masked`` need."""
+    return x.is_cpu and is_plain(x)
 
 
 def is_plain(x: Tensor) -> bool:
-    """Whether ``x`` is an ordinary tensor with elements, in eager mode."""
+    """Whether ``x`` is an ordinary tensor with elements, in a step that is not recorded."""
     return (
-        not torch.compiler.is_compiling()
+        not is_recorded()
         and type(x) in (Tensor, nn.Parameter)
         and not x.is_nested
         and x.ndim > 0
@@ -103,11 +107,15 @@ def is_plain(x: Tensor) -> bool:
     )
 
 
-def is_changing(p: float) -> bool:
-    """Whether ``torch.compile`` has seen this rate change, as under a schedule.
+def is_zero(p: float | Tensor) -> bool:
+    """Whether a rate is known to be 0. In a recorded step, a scheduled rate is a tensor."""
+    return not isinstance(p, Tensor) and p == 0
 
-    It then traces arithmetic on the rate once, but compiles torch's dropout for each value.
-    """
+
+def is_changing(p: float | Tensor) -> bool:
+    """Whether one graph must serve all values of this rate, which torch's dropout cannot."""
+    if isinstance(p, Tensor):
+        return True
     if not torch.compiler.is_compiling():
         return False
     from torch.fx.experimental.symbolic_shapes import has_static_value  # it loads sympy
@@ -117,14 +125,21 @@ def is_changing(p: float) -> bool:
 
 def dropout(x: Tensor, p: float) -> Tensor:
     """Zero each element with probability ``p``, and scale the rest by ``1 / (1 - p)``."""
+    is_compiling = torch.compiler.is_compiling()
+    if (is_compiling or type(p) is not float) and is_changing(p):
+        return x * ~bernoulli(x.shape, p, x.device) / (1 - p)
     if p == 0:
         return x
     if p < 1 and has_fast_path(x):
         return masked(x, keep_mask(x.shape, p), 1 / (1 - p))
-    if p < 1 and is_changing(p):
-        return x * ~bernoulli(x.shape, p, x.device) / (1 - p)
-    # Not F.dropout, which an interception would take for a call by the model itself.
-    return torch.ops.aten.dropout(x, p, True)
+    if not (is_compiling or has_torch_function_unary(x)):
+        return torch.dropout(x, p, True)
+    # An interception would take the usual function for a call by the model itself.
+    output = torch.ops.aten.dropout.default(x, p, True)
+    # The compiler takes the gradient for contiguous, and the CPU's kernel does not make it so.
+    return (
+        output.flatten().view_as(x) if is_compiling and x.is_cpu and x.is_contiguous() else output
+    )
 
 
 def bernoulli(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
@@ -134,4 +149,4 @@ def bernoulli(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
 
 def drop_slices(x: Tensor, p: float, shape: Sequence[int]) -> Tensor:
     """Dropout with one draw for each element of ``shape``, which broadcasts to ``x``."""
-    return x * (bernoulli(shape, 1 - p, x.device).to(x.dtype) / (1 - p))
+    return x * bernoulli(shape, 1 - p, x.device).to(x.dtype).div_(1 - p)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -18,8 +20,10 @@ from torchdrop.engine.anatomy.own_noise import Meaning, RateAttribute
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.intercept import Interception, Mode, OwnDropout
 from torchdrop.engine.patching.snapshot import Snapshot
+from torchdrop.engine.recording import is_recorded
 
 Inputs = dict[str, Any]
+_Entry = tuple[dict[str, Any], str, Any]
 _ABSENT = object()
 _ACTIVE: set[PatchSwitch] = set()
 """The switches that have a patch active."""
@@ -29,11 +33,17 @@ class Changes:
     """Assignments to dicts, such as a module's ``__dict__``, with the values that they replaced."""
 
     def __init__(self) -> None:
-        self._before: list[tuple[dict[str, Any], str, Any]] = []
+        self._before: list[_Entry] = []
 
     def set(self, store: dict[str, Any], key: str, value: Any) -> None:
         self._before.append((store, key, store.get(key, _ABSENT)))
         store[key] = value
+
+    def set_all(self, entries: list[_Entry]) -> None:
+        note = self._before.append
+        for store, key, value in entries:
+            note((store, key, store.get(key, _ABSENT)))
+            store[key] = value
 
     def freeze_statistics(self, norms: Iterable[nn.Module]) -> None:
         """Make norms update copies of their running statistics.
@@ -44,15 +54,15 @@ class Changes:
         for buffers, name, buffer in running_statistics(norms):
             self.set(buffers, name, buffer.clone())
 
+    @torch_internals.inlined_or_eager
     def undo(self) -> None:
         """Put every value back. If this is interrupted, calling it again finishes the job."""
-        while self._before:
-            store, key, value = self._before[-1]
+        for store, key, value in reversed(self._before):
             if value is _ABSENT:
                 store.pop(key, None)
             else:
                 store[key] = value
-            self._before.pop()
+        self._before.clear()
 
 
 def running_statistics(norms: Iterable[nn.Module]) -> list[tuple[dict[str, Any], str, Tensor]]:
@@ -61,7 +71,7 @@ def running_statistics(norms: Iterable[nn.Module]) -> list[tuple[dict[str, Any],
         (buffers, name, buffer)
         for buffers in [torch_internals.buffers_of(norm) for norm in norms if norm.training]
         for name, buffer in buffers.items()
-        if buffer is not None and not nn.parameter.is_lazy(buffer)
+        if buffer is not None and not isinstance(buffer, nn.UninitializedBuffer)
     ]
 
 
@@ -85,12 +95,28 @@ def _around(wrapper: Callable[..., Any], inner: Callable[..., Any]) -> Callable[
     return outer
 
 
-class _Wrapper(NamedTuple):
+@dataclass(eq=False)
+class _Wrapper:
     module: nn.Module
     method: str
     function: Callable[..., Any]
-    in_backward: bool
-    outermost: bool
+    in_backward: bool = True
+    inner: Callable[..., Any] | None = None
+    outer: Callable[..., Any] | None = None
+    """What was last put around ``inner``, to be used again."""
+
+
+class _Kept(NamedTuple):
+    rates: list[_Entry]
+    wrappers: list[list[_Wrapper]]
+    input_rewrites: list[Callable[[Inputs], Inputs]]
+
+
+@torch_internals.fixed_when_compiled
+def _calls_of(module: nn.Module) -> tuple[tuple[str, ...], bool]:
+    """The methods in which a module calls a dropout, and whether it calls fused attention."""
+    code = code_of(module)
+    return code.dropping_methods, "scaled_dot_product_attention" in code.names
 
 
 class Patch:
@@ -102,6 +128,11 @@ class Patch:
     Attributes:
         inputs: The arguments of the model's latest call in this pass, by name.
         notes: A place for sites to leave values for each other, until the pass ends.
+        is_recorded: Whether the whole pass is being compiled, captured or traced.
+        is_on_cpu: Whether the pass runs eagerly on a CPU, where the host has no device to feed.
+        has_fixed_path: Whether the model is of tested classes, and earlier passes have shown
+            which of their dropouts run where.
+        can_be_kept: A site clears it if the next pass would need other changes.
     """
 
     def __init__(
@@ -114,7 +145,12 @@ class Patch:
         replaces_kernels: bool,
         updates_statistics: bool,
         is_forced: bool,
+        is_on_cpu: bool = True,
+        has_fixed_path: bool = False,
     ) -> None:
+        self.is_recorded, self.is_on_cpu = is_recorded(), is_on_cpu
+        self.has_fixed_path = has_fixed_path
+        self.can_be_kept = has_fixed_path and not self.is_recorded
         self.inputs: Inputs = {}
         self.notes: dict[str, Any] = {}
         self.own_dropout = OwnDropout(own_noise, replaces_kernels)
@@ -125,15 +161,17 @@ class Patch:
         self._modes, self._methods = modes, methods
         self._norms = norms
         self._updates_statistics = updates_statistics
-        self._values: list[tuple[dict[str, Any], str, Any]] = []
-        self._wrappers: list[_Wrapper] = []
-        self._owners: set[int] = set()
+        self._values: list[_Entry] = []
+        self._wrappers: list[list[_Wrapper]] = [[], [], []]
+        """Innermost first: those of the model's own dropout, the sites', and the outermost."""
+        self._owners: list[object] = []
+        self._kept: _Kept | None = None
         self._made, self._suspensions = Changes(), 0
 
     def set(self, owner: object, name: str, value: Any) -> None:
         """Give a plain attribute of a module, or of its config, another value."""
         self._values.append((vars(owner), name, value))
-        self._owners.add(id(owner))
+        self._owners.append(owner)
 
     def set_item(self, store: dict[str, Any], name: str, value: Any) -> None:
         self._values.append((store, name, value))
@@ -141,7 +179,7 @@ class Patch:
     def set_rate(self, attribute: RateAttribute, rate: float) -> None:
         """Make one of the model's own noises drop at this rate, however the model stores it."""
         self.rates[attribute] = rate
-        self._owners.add(id(attribute.owner))
+        self._owners.append(attribute.owner)
 
     def wrap(
         self,
@@ -159,11 +197,17 @@ class Patch:
             in_backward: Whether a checkpoint's recomputation runs the wrapper too.
             outermost: Go around the module's other wrappers, even those recorded later.
         """
-        self._wrappers.append(_Wrapper(module, method, wrapper, in_backward, outermost))
+        self._wrappers[2 if outermost else 1].append(_Wrapper(module, method, wrapper, in_backward))
+
+    def run_own_dropout(self, module: nn.Module) -> None:
+        """Run an ``nn.Dropout`` through ``own_dropout``, inside any site's wrapper."""
+        run = partial(self.own_dropout.run_module, module)
+        self._wrappers[0].append(_Wrapper(module, "forward", run))
 
     def changed_modules(self) -> Set[int]:
         """The ids of the modules for which a change is recorded."""
-        return self._owners | {id(wrapper.module) for wrapper in self._wrappers}
+        wrapped = (wrapper.module for level in self._wrappers for wrapper in level)
+        return set(map(id, (*self._owners, *wrapped)))
 
     def intercept(
         self, module: nn.Module, *, attention: bool = False, methods: tuple[str, ...] = ()
@@ -174,18 +218,20 @@ class Patch:
             attention: Intercept softmax, ``F.linear`` and fused attention, beside dropout.
             methods: Methods to intercept in, beside ``forward`` and those seen to call dropout.
         """
-        code = code_of(module)
+        dropping_methods, calls_attention = _calls_of(module)
         found = self.interceptions.get(module)
         if found is None:
             found = Interception(self.own_dropout, module, self._modes[module])
             self.interceptions[module] = found
             self.set(found.mode, "interception", found)
-            for name in dict.fromkeys(("forward", *code.dropping_methods, *methods)):
-                self.wrap(module, found.run, method=name)
             # transformers checkpoints a layer inside its forward, so inside the wrapper above.
-            if "_gradient_checkpointing_func" in vars(module):
-                self.wrap(module, found.run_checkpoint, method="_gradient_checkpointing_func")
-        found.attends |= attention or "scaled_dot_product_attention" in code.names
+            if (name := "_gradient_checkpointing_func") in vars(module):
+                self._wrappers[0].append(_Wrapper(module, name, found.run_checkpoint))
+        for name in ("forward", *dropping_methods, *methods):
+            if name not in found.methods:
+                found.methods.append(name)
+                self._wrappers[0].append(_Wrapper(module, name, found.run))
+        found.attends |= attention or calls_attention
         return found
 
     def dropout(self, x: Tensor, p: float) -> Tensor:
@@ -242,25 +288,34 @@ class Patch:
     def make(self, changes: Changes, in_backward: bool) -> None:
         """Make the recorded changes, for the pass itself or for its recomputation."""
         self._made = changes
-        for store, key, value in self._values:
-            changes.set(store, key, value)
-        for own, rate in self.rates.items():
-            if own.meaning is not Meaning.UNKNOWN:
-                changes.set(vars(own.owner), own.name, own.meaning.stored(rate, own.value))
-            elif not rate:
-                changes.set(vars(own.part.module), "training", False)
-        for module, name, wrapper, always, _ in sorted(self._wrappers, key=lambda w: w.outermost):
-            if always or not in_backward:
-                changes.set(vars(module), name, _around(wrapper, self._method(module, name)))
+        changes.set_all(self._values)
+        changes.set_all(self._rate_entries() if self._kept is None else self._kept.rates)
+        for level in self._wrappers:
+            for one in level:
+                if one.in_backward or not in_backward:
+                    inner = getattr(one.module, one.method)
+                    if one.inner is None or one.inner != inner:
+                        # torch 2.8 compiles anew for each bound method, even for an equal one.
+                        if type(inner) is MethodType and not self.is_recorded:
+                            inner = self._methods.setdefault(inner, inner)
+                        one.inner, one.outer = inner, _around(one.function, inner)
+                    changes.set(one.module.__dict__, one.method, one.outer)
         if self._norms and (in_backward or not self._updates_statistics):
             changes.freeze_statistics(self._norms)
 
-    def _method(self, module: nn.Module, name: str) -> Callable[..., Any]:
-        # torch 2.8 compiles anew for each bound method object, even for an equal one.
-        method = getattr(module, name)
-        return (
-            self._methods.setdefault(method, method) if isinstance(method, MethodType) else method
-        )
+    def _rate_entries(self) -> list[_Entry]:
+        entries: list[_Entry] = []
+        for own, rate in self.rates.items():
+            if own.meaning is not Meaning.UNKNOWN:
+                entries.append((vars(own.owner), own.name, own.meaning.stored(rate, own.value)))
+            elif not rate:
+                entries.append((vars(own.part.module), "training", False))
+        return entries
+
+    def keep(self) -> None:
+        """Serve later passes too. Wrappers and rewrites that come later last one pass."""
+        levels = [list(level) for level in self._wrappers]
+        self._kept = _Kept(self._rate_entries(), levels, list(self.input_rewrites))
 
     def release(self) -> None:
         """Free what only the forward pass needs, since the autograd graph keeps the patch alive."""
@@ -274,7 +329,11 @@ class Patch:
             if isinstance(value, int)
             or (isinstance(value, Tensor) and not value.is_floating_point())
         }
-        self._wrappers = [entry for entry in self._wrappers if entry.in_backward]
+        if self._kept is None:
+            self._wrappers = [[one for one in level if one.in_backward] for level in self._wrappers]
+        else:
+            self._wrappers = [list(level) for level in self._kept.wrappers]
+            self.input_rewrites = list(self._kept.input_rewrites)
 
 
 @torch_internals.uncompiled
@@ -310,10 +369,9 @@ class PatchSwitch:
         """Activate the innermost open patch, or none."""
         self._changes.undo()
         self.active = self.for_model_call = self.open[-1] if self.open else None
-        if self.active is None:
-            _ACTIVE.discard(self)
-        else:
-            _ACTIVE.add(self)
+        if not torch.compiler.is_compiling():  # a graph would depend on every other model
+            (_ACTIVE.discard if self.active is None else _ACTIVE.add)(self)
+        if self.active is not None:
             self.active.make(self._changes, in_backward=False)
 
     def _end_sharers(self) -> None:
@@ -343,7 +401,10 @@ class PatchSwitch:
                 it recomputes the whole step.
         """
 
+        inputs = patch.inputs  # a later pass may use the same patch
+
         def activate() -> None:
+            patch.inputs = inputs
             if self.active is patch and not self.open:
                 return
             torch_internals.after_backward(self.restore)

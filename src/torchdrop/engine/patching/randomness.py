@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from torchdrop.engine.patching.masks import draw_seed
+from torchdrop.engine.recording import refuse_recording
 
 
 def world_size() -> int:
@@ -54,6 +55,10 @@ def seeded(model: nn.Module, seed: int | None) -> Iterator[None]:
 
     Trainers seed all ranks alike, which would make them all drop the same units.
     """
+    refuse_recording(
+        "It seeds its passes, so that several processes drop different units, or so that two "
+        "passes drop the same. Compile without fullgraph=True, and capture no CUDA graph."
+    )
     seed = (draw_seed() if seed is None else seed) + (dist.get_rank() if world_size() > 1 else 0)
     with forked(model):
         torch.default_generator.manual_seed(seed)

@@ -13,7 +13,17 @@ from torchdrop.settings import FLAGS, Settings, flag
 
 DEFAULT_BUDGET = "10m"
 # fit holds rows out and evaluates by its own rules, and takes --model more than once.
-_NOT_TAKEN = ("model", "train", "eval", "holdout", "fold", "keep", "eval_every", "report_to")
+_NOT_TAKEN = (
+    "model",
+    "train",
+    "eval",
+    "holdout",
+    "fold",
+    "keep",
+    "eval_every",
+    "report_to",
+    "compile",
+)
 SETTINGS = [name for name in FLAGS if name not in _NOT_TAKEN]
 """The fields of ``Settings`` that ``fit`` takes as flags."""
 _FOR_FINE_TUNING = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -26,11 +27,13 @@ from torchdrop.tasks.common.labelled.heads import Head
 from torchdrop.tasks.common.labelled.model import LabelledModel
 from torchdrop.tasks.common.loading import find_last_linear, load_classifier, loading
 from torchdrop.tasks.images.augment import Augmenter
+from torchdrop.tasks.images.device_memory import DeviceImages
 from torchdrop.tasks.images.memory import MOST_BYTES, ImageMemory, PackedPixels, pack
 from torchdrop.tasks.images.scratch import IMAGE_MODELS, LARGEST_SIDE, build_image_model
 from torchdrop.tasks.model import EncodedSplit, last_linear
 
 _PIXELS_AT_ONCE = 2**24
+_SHARP = 1.25
 _USAGE = '''\
 import torch
 from PIL import Image, ImageOps
@@ -91,6 +94,8 @@ class ImageModel(LabelledModel):
         self.augments = bool(self.augmenter.steps)
         # Workers start anew in each epoch, and each would be given a copy.
         self._memory = ImageMemory(0 if settings.workers else MOST_BYTES)
+        self._on_device: DeviceImages | None = None
+        self._median_side = partial(_median_side, train)
 
     def resolved_settings(self) -> dict[str, Any]:
         return {"augment": self.augment}
@@ -101,6 +106,20 @@ class ImageModel(LabelledModel):
     def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         return {
             "pixel_values": self._pixels(rows),
+            "labels": torch.tensor([row["labels"] for row in rows]),
+        }
+
+    def collate_on_device(self, splits: Sequence[EncodedSplit]) -> Callable[..., Any] | None:
+        black, white = (_blank_batch(self.processor, colour) for colour in ("black", "white"))
+        # A small part of a photo would be blurred, once the photo has the model's size.
+        if "resized-crop" in self.augment and self._median_side() > _SHARP * black.shape[-1]:
+            return None
+        kept = self._on_device = self._on_device or DeviceImages(black, white, self.model.device)
+        rows = [split.rows[i] for split in splits for i in range(len(split.rows))]
+        if not kept.keep(rows, self._pixels):
+            return None
+        return lambda rows: {
+            "pixel_values": kept.pixels(rows, self.augment),
             "labels": torch.tensor([row["labels"] for row in rows]),
         }
 
@@ -189,8 +208,8 @@ def _resized_processor(name: str, model: Any, processor: Any, side: int) -> Any:
     return processor
 
 
-def _blank_batch(processor: Any) -> torch.Tensor:
-    return to_pixels(processor, [Image.new("RGB", (64, 64))])
+def _blank_batch(processor: Any, colour: str = "black") -> torch.Tensor:
+    return to_pixels(processor, [Image.new("RGB", (64, 64), colour)])
 
 
 def load_processor(name: str, trust: bool) -> Any:
