@@ -95,3 +95,14 @@ def test_data_parallel_is_refused_with_a_pointer_to_a_launcher():
     with pytest.raises(td.TorchdropError, match="accelerate launch"):
         model._replicate_for_data_parallel()(**families.batch("bert"))
     assert torch.isfinite(model(**families.batch("bert")).loss)
+
+
+def test_printing_a_handle_shows_the_rates_in_force():
+    handle = td.apply(families.build("bert"), "droppath:p=[0:0,1:0.4]+featuredropout:p=0.3")
+    handle.progress, handle.strength = 0.5, 0.5
+    lines = str(handle).splitlines()
+    assert "  droppath: 6 branch site(s) at 0 to 0.1" in lines
+    assert "  featuredropout: 9 qkv site(s) at 0.15" in lines
+    assert lines[-2:] == ["  the model's own dropout: 0.1", "  progress 0.5, strength 0.5"]
+    handle.remove()
+    assert "site" not in str(handle)

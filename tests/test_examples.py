@@ -87,3 +87,11 @@ def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
 
 def test_every_method_has_a_card():
     assert {card.stem for card in ROOT.glob("docs/methods/*.md")} == set(built_in_methods())
+
+
+def test_each_card_has_one_whole_bibtex_entry():
+    for card in ROOT.glob("docs/methods/*.md"):
+        (entry,) = re.findall(r"```bibtex\n(.*?)```", card.read_text("utf-8"), re.DOTALL)
+        fields = set(re.findall(r"^  (\w+)=", entry, re.MULTILINE))
+        assert fields - {"journal", "booktitle"} == {"author", "title", "year"}, card
+        assert entry.count("{") == entry.count("}"), card

@@ -89,6 +89,30 @@ DESIGNS = {
         },
         seeds=3,
     ),
+    "multi30k": Design(
+        (
+            f"--model scratch/transformer --source de --target en --train {FILES}/pairs",
+            "--eval data/multi30k/val --schedule inverse-sqrt --warmup 500 --max-grad-norm 0",
+            "--max-steps 30000 --eval-every 500 --keep best --patience 5 --precision fp32",
+        ),
+        tuning="",
+        final=f"--test {FILES}/test_pairs",
+        # Four settings each. featuredropout:p=0 leaves dropout where fairseq has it by default.
+        methods={
+            "Dropout": " | ".join(
+                f"dropout:p={p}{rest}" for p in (0.2, 0.3) for rest in ("", "+featuredropout:p=0")
+            ),
+            "UniDrop": " | ".join(
+                f"dropout:p={p}+{rest}" for p in (0.2, 0.3) for rest in ("unidrop", _HALF)
+            ),
+            "UniDrop + R-Drop": " | ".join(
+                f"dropout:p={p}+{rest}+rdrop:weight=2"
+                for p in (0.1, 0.2)
+                for rest in ("unidrop", _HALF)
+            ),
+        },
+        seeds=5,
+    ),
     "cifar10": Design(
         (
             "--model scratch/resnet18-quarter --train data/cifar10/train.parquet",

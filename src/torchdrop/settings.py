@@ -299,6 +299,18 @@ class TrainingSettings:
         LongTexts | None,
         Flag("How a probe reads a text over the limit. Default: windows, or cut at --max-length."),
     ] = None
+    max_grad_norm: Annotated[
+        float | None,
+        Flag(
+            "Clip gradients to this norm, or at 0 not at all. Default: mostly 1.",
+            "X",
+            _NOT_NEGATIVE,
+        ),
+    ] = None
+    patience: Annotated[
+        int | None,
+        Flag("With --keep best, stop after N evaluations that are no better.", "N", _POSITIVE),
+    ] = None
     compile: Annotated[
         bool, Flag("Train with torch.compile, on batches that are padded to a few fixed shapes.")
     ] = False
@@ -309,6 +321,8 @@ class TrainingSettings:
             raise TorchdropError("Pass --batch-size or --batch-tokens, not both.")
         if "none" in self.augment and len(set(self.augment)) > 1:
             raise TorchdropError("--augment none cannot be combined with other augmentations.")
+        if self.patience and self.keep != "best":
+            raise TorchdropError("--patience goes back to the best weights. Add --keep best.")
         self._check_strength()
 
     def _check_strength(self) -> None:

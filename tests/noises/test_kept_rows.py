@@ -231,7 +231,7 @@ def test_a_mixture_of_experts_keeps_its_balancing_loss():
 def test_an_accelerator_skips_rows_only_if_asked(monkeypatch, skip_rows, skips):
     monkeypatch.setattr("torchdrop.engine.patching.masks.has_fast_path", lambda _: False)
     model = families.build("bert")
-    td.apply(model, td.DropPath(0.5, by_depth=False, skip_rows=skip_rows))
+    td.apply(model, copy.deepcopy(td.DropPath(0.5, by_depth=False, skip_rows=skip_rows)))
     model(**families.batch("bert", 16))
     calls = record_calls(model.bert.encoder.layer[0].intermediate.dense)
     model(**families.batch("bert", 16))

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from tests.report.examples import comparison
+from torchdrop.report.names import readable
 from torchdrop.report.scale import TIMES, scale_of
 from torchdrop.report.tables import latex_file, markdown_file, markdown_table
 
@@ -74,3 +75,18 @@ def test_the_files_carry_the_caption_and_the_caveats():
 )
 def test_a_tasks_metric_is_shown_in_its_usual_unit(metric, score):
     assert scale_of(pair(split="eval", metric=metric)).score(0.8) == score
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("unidrop+rdrop:p=0.1,weight=2 †", "UniDrop + R-Drop (p = 0.1, weight = 2) †"),
+        ("moredropl:stop_gradient=true", "MoReDropL (stop gradient)"),
+        ("none", "No dropout"),
+        ("my_noise:p=0.1", "my_noise:p=0.1"),
+        ("Ours + 50% [x", "Ours + 50% [x"),
+    ],
+)
+def test_latex_names_methods_as_a_paper_does(label, name):
+    assert readable(label) == name
+    assert "No dropout" in latex_file(pair()).split("midrule")[1]

@@ -1,5 +1,6 @@
 """The loop trains as transformers' Trainer does, and leaves nothing behind."""
 
+import math
 from copy import deepcopy
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from tests.training.conftest import prepare
 from tests.training.test_run import Steps
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.run import run
-from torchdrop.training.session import Training, train_in_memory
+from torchdrop.training.session import Training, make_loop, train_in_memory
 
 
 @pytest.fixture(autouse=True)
@@ -140,3 +141,27 @@ def test_a_logger_leaves_no_state_in_accelerate(setups, tmp_path):
     pytest.importorskip("tensorboardX")
     run(replace(setups["bert"], report_to=("tensorboard",), max_steps=1), tmp_path)
     assert not PartialState._shared_state and not AcceleratorState._shared_state
+
+
+def test_patience_stops_a_run_and_a_resumed_one_at_the_same_step(setups, tmp_path):
+    flags = {"keep": "best", "patience": 3, "eval_every": 2, "max_steps": 400, "lr": 1e-9}
+    results = [
+        Training(prepare(setups["bert"], **flags), Reporter()).fit(tmp_path) for _ in range(2)
+    ]
+    assert [(result.kept_step, result.steps) for result in results] == [(2, 8)] * 2
+    assert results[0].splits["eval"].scores == results[1].splits["eval"].scores
+
+
+@pytest.mark.parametrize(
+    ("flags", "norm"),
+    [
+        ({}, 1),
+        ({"optimizer": "sgd"}, 0),
+        ({"optimizer": "sgd", "max_grad_norm": 0.01}, 0.01),
+        ({"model": "scratch/transformer-iwslt", "vocab_size": 300}, 0),
+    ],
+)
+def test_gradients_are_clipped_as_the_recipe_or_the_user_says(setups, flags, norm):
+    setup = prepare(setups["t5"], **flags)
+    with td.apply(setup.task_model.model, "none"):
+        assert make_loop(setup).max_grad_norm == (norm or math.inf)

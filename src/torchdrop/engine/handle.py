@@ -17,7 +17,7 @@ from torchdrop.engine import memory
 from torchdrop.engine.call import ModelCall
 from torchdrop.engine.loss.labels import LossFn
 from torchdrop.engine.method import validate
-from torchdrop.engine.method.objective import Pass
+from torchdrop.engine.method.objective import NoNoise, Pass
 from torchdrop.engine.method.result import Result
 from torchdrop.engine.patching import randomness
 from torchdrop.engine.patching.patch import Patch
@@ -91,6 +91,21 @@ class Handle:
     def __repr__(self) -> str:
         methods = ", ".join(map(repr, [*self._state.noises, self._state.objective]))
         return f"<torchdrop handle on {type(self._state.model).__name__}: {methods}>"
+
+    def __str__(self) -> str:
+        """The methods, and each kind of site with the rates that are in force."""
+        rates: dict[tuple[str, str], list[float]] = {}
+        for site in self.sites:
+            rates.setdefault((site.method, site.kind), []).append(site.rate)
+        lines = [repr(self) if self._registered else f"{self!r}, removed"]
+        for (method, kind), found in rates.items():
+            span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(found), max(found))))
+            lines.append(f"  {method}: {len(found)} {kind} site(s) at {span}")
+        if self._registered and not isinstance(self._state.objective, NoNoise):
+            placement = self._state.placement()
+            own = ", ".join(f"{rate:.3g}" for rate in placement.untouched_rates())
+            lines += [f"  the model's own dropout: {own}"] if own else []
+        return "\n".join([*lines, f"  progress {self.progress:.3g}, strength {self.strength:.3g}"])
 
     @property
     def metrics(self) -> dict[str, float]:

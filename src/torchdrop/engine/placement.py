@@ -224,6 +224,15 @@ class Placement:
         replaced.update(rate.path for site in self.sites for rate in site.replaces)
         return [site for site in self.sites if not (site.is_own_noise and site.path in replaced)]
 
+    def untouched_rates(self) -> list[float]:
+        """The values above 0 among the model's own rates that no site sets or replaces."""
+        taken = {site.path for site in self.sites if site.is_own_noise}
+        taken.update(path for site in self.sites for path in site.overrides)
+        taken.update(rate.path for site in self.sites for rate in site.replaces)
+        own = (rate for rate in self.view.rates if rate.path not in taken)
+        values = {rate.meaning.stored(rate.value, 0) for rate in own}
+        return sorted(values - {0})
+
     def patch(
         self,
         step: Pass,

@@ -181,6 +181,14 @@ class DropPath(Noise):
         validate.choice("DropPath", "skip_rows", self.skip_rows, True, False, None)
         validate.axis("DropPath", "batch_axis", self.batch_axis)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"asked to skip": self.skip_rows}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # In earlier pickles True is the default, and no request.
+        asked = state.pop("asked to skip", None if state.get("skip_rows", True) else False)
+        vars(self).update(state, skip_rows=asked)
+
     def find_sites(self, model: ModelView) -> list[Site]:
         layers = [layer for layer in model.layers if layer.is_residual]
         if not model.layers:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchdrop.report import wording
 from torchdrop.report.columns import TextColumn, columns_of, rows_of, split_in_two
 from torchdrop.report.escaping import as_latex, as_markdown, pdflatex_sets
+from torchdrop.report.names import readable
 from torchdrop.report.reading import Results, is_recommended, is_single
 from torchdrop.report.wrapping import wrap
 
@@ -60,7 +61,7 @@ def _caveats(comparison: Results) -> list[str]:
 def _latex_float(comparison: Results, columns: list[TextColumn]) -> str:
     rows = []
     for arm, (method, *cells) in zip(comparison["arms"], rows_of(columns), strict=True):
-        label = _latex_lines(method, _LABEL_WIDTH)
+        label = _latex_lines(readable(method), _LABEL_WIDTH)
         label = rf"\textbf{{{label}}}" if is_recommended(comparison, arm) else label
         signed = (cell.replace("-", "\N{MINUS SIGN}") for cell in cells)
         rows.append(" & ".join([label, *map(as_latex, signed)]) + r" \\")

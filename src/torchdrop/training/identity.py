@@ -20,13 +20,6 @@ LEFT_KEY = "left to the run"
 """The key of the flags that the user did not give. It is stored, and never compared."""
 
 _DEFAULTS = Settings(model="", train=Path(), method="").to_json()
-MEANT_WHEN_MISSING = {
-    "copies": "anywhere",
-    "read_as": "pair",
-    "features": "pooled",
-    "long_texts": "cut",
-}
-"""What a folder from before a flag existed was written with, where that is not its default."""
 _FORMER_DEFAULTS: dict[str, Callable[[Any], bool]] = {
     "lr": lambda value: value == 1e-4,
     "max_length": lambda value: value <= 512,
@@ -34,12 +27,23 @@ _FORMER_DEFAULTS: dict[str, Callable[[Any], bool]] = {
 """For folders without `LEFT_KEY`: whether a value may be a default that has changed since."""
 
 
+def _meant_when_missing(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What a folder from before a flag existed was written with, where that is not its default."""
+    return {
+        "copies": "anywhere",
+        "read_as": "pair",
+        "features": "pooled",
+        "long_texts": "cut",
+        "max_grad_norm": 0.0 if stored.get("--optimizer") == "sgd" else 1.0,
+    }
+
+
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
     """Return the keys in which two identities differ.
 
     A flag that ``stored`` lacks was added in a later release, and counts as what it meant then.
     """
-    defaults = _DEFAULTS | MEANT_WHEN_MISSING
+    defaults = _DEFAULTS | _meant_when_missing(stored)
     before = {flag(name): value for name, value in defaults.items()} | dict(stored)
     return [
         key
@@ -71,7 +75,7 @@ def resumed(
     own = {flag(name): name for name in vars(given)}
     chosen: dict[str, Any]
     chosen = {own[key]: stored.get(key) for key in stored.get(LEFT_KEY, ()) if key in own}
-    chosen |= {name: was for name, was in MEANT_WHEN_MISSING.items() if flag(name) not in stored}
+    chosen |= {k: was for k, was in _meant_when_missing(stored).items() if flag(k) not in stored}
     if LEFT_KEY not in stored:
         for name, was_default in _FORMER_DEFAULTS.items():
             if guess and (value := stored.get(flag(name))) and was_default(value):

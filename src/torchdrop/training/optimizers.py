@@ -35,8 +35,7 @@ def make_optimizer(
 
 
 def max_grad_norm(settings: TrainingSettings) -> float:
-    # SGD's steps grow with the gradient, so clipping would cut the papers' rates down.
-    return math.inf if settings.optimizer == "sgd" else 1.0
+    return settings.max_grad_norm or math.inf
 
 
 def learning_rate(settings: TrainingSettings, steps: int, step: float) -> float:

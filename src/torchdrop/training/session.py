@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -53,6 +54,10 @@ class TrainingResult:
     strength: float | None
     frozen_scores: Scores | None = None
     """The eval scores of a probe, before training."""
+
+
+class _LevelledOff(Exception):
+    """The eval score has not risen for as long as ``--patience`` allows."""
 
 
 def make_loop(setup: Setup) -> TrainingLoop:
@@ -133,18 +138,18 @@ class Training:
                 frozen = scores_of(setup.corpus, answers_on(setup, "eval"))
             self._checkpoints = Checkpoints(checkpoints, setup.task_model.model)
             self._loggers = Loggers(loggers, setup, checkpoints)
-            self._train()
-            kept = self._best_step() or setup.steps
-            if kept != setup.steps:
+            steps = self._train()
+            kept = self._best_step() or steps
+            if kept != steps:
                 self._checkpoints.load_weights(kept)
             # The last evaluation stands, if it used these weights, fp32 and no greedy search.
             is_exact = setup.settings.precision == "fp32" and not setup.task_model.generates
-            known = {"eval": self._evaluated} if is_exact and kept == setup.steps else {}
+            known = {"eval": self._evaluated} if is_exact and kept == steps else {}
             names = [name for name in setup.splits if name != "train"]
             splits = {name: self._score(name, known.get(name)) for name in names}
         return TrainingResult(
             splits=splits,
-            steps=setup.steps,
+            steps=steps,
             kept_step=kept,
             seconds=round(self._history.seconds, 2),
             train_seconds=round(self._history.train_seconds, 3),
@@ -153,7 +158,8 @@ class Training:
             frozen_scores=frozen,
         )
 
-    def _train(self) -> None:
+    def _train(self) -> int:
+        """Return the number of steps that have been taken."""
         loop = make_loop(self.setup)
         self._history = History(self._checkpoints.resume(loop), self.setup.device)
         if best := self._best_step():
@@ -164,8 +170,20 @@ class Training:
         self._saved_at = time.monotonic()
         self._loggers.send("on_init_end", loop.step)
         self._loggers.send("on_train_begin", loop.step)
-        loop.train(self.setup.batches().from_step(loop.step), partial(self._after_step, loop))
+        if not self._has_levelled_off(loop.step):
+            with suppress(_LevelledOff):
+                loop.train(
+                    self.setup.batches().from_step(loop.step), partial(self._after_step, loop)
+                )
+        loop.model.eval()
         self._loggers.send("on_train_end", loop.step)
+        return loop.step
+
+    def _has_levelled_off(self, step: int) -> bool:
+        patience, best = self.setup.settings.patience, self._best_step()
+        return bool(
+            patience and best and step >= best + patience * self._timetable.evaluation_period
+        )
 
     def _after_step(self, loop: TrainingLoop) -> None:
         step, timetable = loop.step, self._timetable
@@ -187,6 +205,8 @@ class Training:
                 self._checkpoints.save(loop, self._history.entries, self._best_step())
                 self._loggers.send("on_save", step)
                 self._saved_at = time.monotonic()
+        if distributed.from_writer(self._has_levelled_off(step)):
+            raise _LevelledOff
 
     def _log(self, step: int, values: Mapping[str, float | None]) -> None:
         entry = self._history.add(step, self.setup.epochs_after(step), values)

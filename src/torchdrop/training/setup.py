@@ -214,6 +214,9 @@ def _with_defaults(settings: TrainingSettings, suited: TrainingDefaults) -> Trai
     defaults = {name: getattr(suited, name) for name in names}
     if settings.optimizer and (settings.optimizer == "sgd") != (suited.optimizer == "sgd"):
         defaults |= _SGD if settings.optimizer == "sgd" else _ADAM
+    # SGD's steps grow with the gradient, so clipping would cut the papers' rates down.
+    is_sgd = (settings.optimizer or suited.optimizer) == "sgd"
+    defaults["max_grad_norm"] = 0.0 if is_sgd else suited.max_grad_norm
     if settings.optimizer == "adam":  # its decay goes through the moments, and is far stronger
         defaults["weight_decay"] = 0.0
     missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}

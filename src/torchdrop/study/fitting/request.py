@@ -22,6 +22,7 @@ _NOT_TAKEN = (
     "keep",
     "eval_every",
     "report_to",
+    "patience",
     "compile",
 )
 SETTINGS = [name for name in FLAGS if name not in _NOT_TAKEN]

@@ -19,6 +19,7 @@ class TrainingDefaults:
     schedule: str = "linear"
     warmup: float = 0.1
     label_smoothing: float = 0.0
+    max_grad_norm: float = 1.0
     augment: tuple[str, ...] = ()
     probe_temperature: float = 1.0
     """For ``fit``. ``train`` leaves a probe as it is, since it does not calibrate afterwards."""

@@ -40,6 +40,7 @@ _FAIRSEQ = replace(
     weight_decay=1e-4,
     schedule="inverse-sqrt",
     warmup=4000,
+    max_grad_norm=0.0,
 )
 _SMALL = replace(_QUICK, lr=1.5e-3, epochs=30, batch_tokens=2048)
 # Pre-norm tolerates the high learning rate of a short run. The papers use post-norm.
