@@ -15,7 +15,7 @@ demo: .venv/.runtime
 docs: .venv/.docs
 	rm -rf build/pages
 	mkdir -p build/pages/benchmarks/few_labels build/pages/benchmarks/in_use
-	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/pages
+	cp -R README.md CHANGELOG.md CITATION.cff CONTRIBUTING.md LICENSE docs examples build/pages
 	cp benchmarks/few_labels/README.md build/pages/benchmarks/few_labels
 	cp benchmarks/in_use/README.md build/pages/benchmarks/in_use
 	$(BIN)/mkdocs build

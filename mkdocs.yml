@@ -64,7 +64,6 @@ nav:
       - docs/evidence.md
       - docs/statistics.md
       - docs/performance.md
-      - docs/example-runs.md
       - benchmarks/few_labels/README.md
       - benchmarks/in_use/README.md
   - Project:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scripts.evidence.judging import arm_of, compared, in_points, runs
-from scripts.evidence.studies import TITLES
+from scripts.evidence.studies import ANCHORS, TITLES
 from torchdrop.report.scale import TIMES
 from torchdrop.study.comparison.statistics import Difference
 
@@ -31,9 +31,15 @@ class Gain:
         return *in_points(comparison, arm), arm["verdict"]
 
     def row(self) -> list[str]:
+        """A figure that stands in the study's own table is not repeated."""
         *figures, verdict = self.outcome()
-        cost = arm_of(compared(self.study, self.against), self.method)["cost"]
-        return [self.claim, TITLES[self.study], *figures, f"{cost:.2f}{TIMES}", _VERDICTS[verdict]]
+        is_in_table = type(self) is Gain and self.against == compared(self.study)["baseline"]
+        shown = "" if is_in_table else f": {' '.join(figures)}"
+        return [
+            self.claim,
+            f"[{TITLES[self.study]}](#{ANCHORS[self.study]})",
+            _VERDICTS[verdict] + shown,
+        ]
 
 
 @dataclass(frozen=True)

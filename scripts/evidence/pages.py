@@ -1,18 +1,15 @@
-"""Fills the marked blocks of the evidence page and of the methods' cards from the stored scores."""
+"""Fills the marked blocks of the evidence page from the stored scores."""
 
 import re
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from scripts.evidence import pruning
 from scripts.evidence.claims import CLAIMS
 from scripts.evidence.designs import DESIGNS
-from scripts.evidence.judging import compared, in_points, specs
+from scripts.evidence.judging import compared, specs
 from scripts.evidence.running import RESULTS
-from scripts.evidence.studies import STUDIES, TITLES, command
+from scripts.evidence.studies import STUDIES, command
 from torchdrop.report.tables import markdown_table
-from torchdrop.spec import Spec
 
 DOCS = RESULTS.parent
 _EACH_RUN = "--method SETTING --seed SEED --split-seed 0 --out DIR"
@@ -21,14 +18,8 @@ _BLOCK = re.compile(r"(<!-- evidence: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 def pages() -> dict[Path, str]:
     """Return the text that each page should have."""
-    card = partial(_card, {name: (compared(name), specs(name)) for name in TITLES})
-    fillers = {DOCS / "evidence.md": _section} | dict.fromkeys(DOCS.glob("methods/*.md"), card)
-    return {
-        path: _BLOCK.sub(
-            lambda m, fill=fill: f"{m[1]}{fill(m[2])}\n{m[3]}", path.read_text("utf-8")
-        )
-        for path, fill in fillers.items()
-    }
+    path = DOCS / "evidence.md"
+    return {path: _BLOCK.sub(lambda m: f"{m[1]}{_section(m[2])}\n{m[3]}", path.read_text("utf-8"))}
 
 
 def _table(head: str, alignment: str, rows: list[list[str]]) -> str:
@@ -43,12 +34,12 @@ def _claims(paper: str) -> str:
     rows = [claim.row() for claim in CLAIMS[paper]]
     for above, row in zip(CLAIMS[paper], rows[1:], strict=False):
         row[0] = "" if row[0] == above.claim else row[0]
-    head = "| Claim | Study | Gain, or ratio | 95% interval | Cost | Verdict |"
-    return _table(head, "|---|---|--:|--:|--:|---|", rows)
+    return _table("| Claim | Study | Verdict |", "|---|---|---|", rows)
 
 
 def _study(name: str) -> str:
     comparison = compared(name)
+    comparison["arms"] = [arm for arm in comparison["arms"] if arm["mean"] is not None]
     table = markdown_table(comparison).strip().splitlines()
     if name in STUDIES:
         lines = command(name)
@@ -62,23 +53,3 @@ def _study(name: str) -> str:
         first, *others = pruning.FLAGS
         lines = [f"torchdrop train {first}", *others, _EACH_RUN]
     return "\n".join(["```", " \\\n    ".join(lines), "```", "", *table])
-
-
-def _card(studies: dict[str, tuple[dict[str, Any], dict[str, str]]], method: str) -> str:
-    rows = []
-    for name, (comparison, ran) in studies.items():
-        if name == "rates" and method != "dropout":  # too many rows for the other cards
-            continue
-        baseline, *arms = comparison["arms"]
-        for arm in arms:
-            spec = ran[arm["method"]].split()[0]
-            terms = [term.name for term in Spec.read(spec).terms]
-            if method in terms and (method != "dropout" or len(terms) == 1):
-                against = f"`{ran[baseline['method']]}`"
-                gain = in_points(comparison, arm)
-                rows.append([TITLES[name], f"`{spec}`", against, *gain, arm["verdict"]])
-    if not rows:
-        return "Not measured. [`torchdrop compare`](../compare.md) measures it on your data."
-    head = "| Study | Spec | Against | Gain | 95% interval | Verdict |"
-    table = _table(head, "|---|---|---|--:|--:|---|", rows)
-    return f"Points gained in [our studies](../evidence.md):\n\n{table}"

@@ -17,13 +17,21 @@ STUDIES = {
     ),
 }
 TITLES = {
-    "trec": "TREC, MiniLM",
-    "trec-noisy": "TREC with wrong labels, MiniLM",
-    "cifar10": "CIFAR-10, narrow ResNet",
-    "vit": "CIFAR-10, small ViT",
-    "translation": "Multi30k, small Transformer",
-    "rates": "TREC, 500 rows, BERT-tiny",
-    "cola": "CoLA, BERT-base, one seed",
+    "trec": "TREC",
+    "trec-noisy": "TREC with wrong labels",
+    "cifar10": "CIFAR-10, ResNet",
+    "vit": "CIFAR-10, ViT",
+    "translation": "Multi30k",
+    "rates": "TREC, BERT-tiny",
+    "cola": "CoLA",
+}
+ANCHORS = {
+    "trec": "few-labels",
+    "trec-noisy": "with-wrong-labels",
+    "cifar10": "a-resnet-from-scratch",
+    "translation": "translation-from-scratch",
+    "rates": "high-rates",
+    "cola": "one-row-at-full-size",
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from importlib.metadata import version
 from typing import Any
@@ -42,10 +43,21 @@ def _summary(title: str, method: str, rows: list[Row]) -> str:
     return f"| {method} | {title} | {len(rows)} | {' | '.join(cells)} |"
 
 
-def _cell(verdict: str, reason: str) -> str:
-    if verdict == "works":
-        return f"works {reason}".strip()
-    return f"**{verdict}**: {reason}".replace("|", "/").replace("\n", " ")
+def _names(rows: list[Row]) -> str:
+    return ", ".join(f"`{row['name'].removeprefix('transformers/')}`" for row in rows)
+
+
+def _exceptions(method: str, rows: list[Row]) -> list[str]:
+    """One line for each outcome other than a plain "works", with the models that have it."""
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        verdict, reason = row[method]
+        reason = re.sub(r" in \w*[A-Z]\w+|\. UniDrop\(.*|, and acts at .*", "", reason)
+        if reason or verdict != "works":
+            groups.setdefault((verdict, " ".join(reason.replace("|", "/").split())), []).append(row)
+    ordered = sorted(groups.items(), key=lambda group: _VERDICTS.index(group[0][0]))
+    lines = [f"| {verdict} | {reason} | {_names(same)} |" for (verdict, reason), same in ordered]
+    return [f"\n## {method}\n", "| Verdict | Detail | Models |\n|---|---|---|", *lines]
 
 
 def render(rows: list[Row]) -> str:
@@ -64,19 +76,18 @@ def render(rows: list[Row]) -> str:
         "|---" * (3 + len(_VERDICTS)) + "|",
         *(_summary(title, method, group) for method in CHECKS for title, group in groups.items()),
     ]
-    for source in ("transformers", "timm", "torchvision"):
-        lines += [f"\n## {source}\n", f"| Architecture | Task | {' | '.join(CHECKS)} |"]
-        lines.append("|---" * (2 + len(CHECKS)) + "|")
-        for row in built:
-            origin, _, name = row["name"].partition("/")
-            if origin == source:
-                task = row["task"] + ("" if row["transformer"] else ", no Transformer")
-                cells = " | ".join(_cell(*row[method]) for method in CHECKS)
-                lines.append(f"| `{name}` | {task} | {cells} |")
-    unbuilt = [f"`{row['name'].partition('/')[2]}`" for row in rows if "unbuilt" in row]
+    lines += [
+        "\n## Tried\n",
+        "Each works under all three methods, unless a table below names it.\n",
+    ]
+    for task in dict.fromkeys(row["task"] for row in built):
+        lines.append(f"- **{task}:** {_names([row for row in built if row['task'] == task])}")
+    for method in CHECKS:
+        lines += _exceptions(method, built)
+    unbuilt = [row for row in rows if "unbuilt" in row]
     lines += [
         "\n## Not tried\n",
         f"The script could not make these {len(unbuilt)} take a training step at a small size, "
-        f"even without torchdrop: {', '.join(unbuilt)}.",
+        f"even without torchdrop: {_names(unbuilt)}.",
     ]
     return "\n".join(lines) + "\n"
