@@ -224,6 +224,8 @@ class ModelCall:
 
     @uncompiled_frame
     def _step(self, arguments: Arguments) -> Any:
+        if torch.compiler.is_compiling():
+            self._state.require_recordable()
         batch = self._batch(arguments, is_step=True)
         run_pass = partial(self._training_pass, batch)
         return self._with_step_loss(batch, *run_step(self._state, run_pass, in_model_call=True))

@@ -30,7 +30,8 @@ _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal
 
 def sdpa_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a call to ``F.scaled_dot_product_attention``, by name."""
-    return dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs
+    # Not zip, whose strict= the compiler of torch 2.8 cannot trace.
+    return {_SDPA_ARGUMENTS[i]: value for i, value in enumerate(args)} | kwargs
 
 
 def _changed(x: Tensor, changes: Sequence[Change]) -> Tensor:

@@ -149,4 +149,4 @@ def bernoulli(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
 
 def drop_slices(x: Tensor, p: float, shape: Sequence[int]) -> Tensor:
     """Dropout with one draw for each element of ``shape``, which broadcasts to ``x``."""
-    return x * bernoulli(shape, 1 - p, x.device).to(x.dtype).div_(1 - p)
+    return x * (bernoulli(shape, 1 - p, x.device).to(x.dtype) / (1 - p))
