@@ -218,3 +218,13 @@ def test_calls_that_share_a_patch_are_each_recomputed_on_their_own_inputs():
         ]
         found.append(gradients(model, sum(losses)))
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("family", "spec"), [("bart", "unidrop"), ("bert", "droppath:p=0.5")])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_may_be_turned_on_after_some_steps(family, spec, reentrant):
+    model, batch = families.build(family), families.batch(family)
+    td.apply(model, spec)
+    wanted = [step(model, batch) for _ in range(3)][-1]
+    model.activation_checkpointing_enable({"use_reentrant": reentrant})
+    torch.testing.assert_close(step(model, batch), wanted)

@@ -68,7 +68,8 @@ def test_a_model_that_breaks_the_graph_compiles_pass_by_pass_and_follows_its_sch
     model, batch = families.build("bert", num_hidden_layers=1), families.batch("bert", size=64)
     if COMPILES_PATCHES:  # an older torch goes pass by pass in any case
         model.bert.pooler.register_forward_hook(lambda *_: torch._dynamo.graph_break())
-    handle, counts = td.apply(model, "dropout:p=[0:0.1,1:0.8]+droppath:p=[0:0.5,1:0.1]"), []
+    spec = "dropout:p=[0:0.1,1:0.8]" + "+droppath:p=[0:0.5,1:0.1]" * COMPILES_PATCHES
+    handle, counts = td.apply(model, spec), []
     backend, outputs = CompileCounterWithBackend("aot_eager"), []
     compiled = torch.compile(model, backend=backend)
     for progress in range(8):
@@ -131,3 +132,16 @@ def test_inference_compiles_as_one_graph():
         assert torch.equal(
             torch.compile(model.eval(), fullgraph=True, backend="eager")(x), model(x)
         )
+
+
+@pytest.mark.parametrize("applied_first", [False, True])
+def test_a_graph_for_an_untouched_model_is_not_used_for_one_with_a_method(applied_first):
+    torch._dynamo.config.skip_nnmodule_hook_guards = True  # as in a new process
+    plain, model = (nn.Sequential(nn.Linear(4, 512), nn.Dropout(0.0)) for _ in range(2))
+    call, x = torch.compile(lambda one, x: one(x), backend="eager"), torch.ones(4, 4)
+    if applied_first:
+        td.apply(model, "dropout:p=0.5")
+    assert zero_share([call(plain, x)]) == 0
+    if not applied_first:
+        td.apply(model, "dropout:p=0.5")
+    assert zero_share([call(model, x)]) == pytest.approx(0.5, abs=0.05)

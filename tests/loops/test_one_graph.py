@@ -282,3 +282,11 @@ def test_what_cannot_be_one_graph_is_refused_by_name(family, spec, cause):
     step(compiled, batch)
     with pytest.raises(Exception, match=cause):
         step(compiled, batch)
+
+
+@needs_one_graph
+def test_a_compiled_function_warns_of_a_schedule_that_is_never_advanced():
+    model, _, batch = counting("dropconnect:p=[0:0,1:0.5]")
+    model(**batch)
+    with pytest.warns(td.TorchdropWarning, match="progress has not been set"):
+        torch.compile(lambda: model(**batch).loss, fullgraph=True, backend="eager")()

@@ -9,6 +9,7 @@ from tests.loops.test_one_graph import Graphs, needs_one_graph
 from tests.training.conftest import prepare
 from tests.training.test_run import Steps
 from torchdrop.errors import TorchdropError
+from torchdrop.study.timing import measure_speed
 from torchdrop.training.reporter import Reporter
 from torchdrop.training.session import Training
 
@@ -64,3 +65,8 @@ def test_a_missing_compiler_is_named(setups, tmp_path, graphs, monkeypatch):
     monkeypatch.setattr(Graphs, "__call__", fail)
     with pytest.raises(TorchdropError, match=r"needs a C\+\+ compiler.*no g\+\+"):
         Training(prepare(setups["vit"], compile=True), Reporter()).fit(tmp_path)
+
+
+def test_an_estimate_of_time_compiles_nothing(setups, graphs):
+    assert measure_speed(prepare(setups["vit"], compile=True)).update_seconds > 0
+    assert not graphs

@@ -71,6 +71,10 @@ class ModelCall:
         self.ddp: nn.parallel.DistributedDataParallel | None = None
         """The wrapper that made the latest call within ``handle.loss``."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        torch_internals.make_compiler_notice_hooks()
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"ddp": None, "_compiled": None, "_whole_step": None, "_entries": []}
 
@@ -79,6 +83,7 @@ class ModelCall:
         return self._is_installed
 
     def install(self) -> None:
+        torch_internals.make_compiler_notice_hooks()
         attributes = vars(self._state.model)
         attributes[CALL], self._is_installed = self, True
         if attributes.get(COMPILED_CALL) is not None:  # model.compile() came first
@@ -105,6 +110,7 @@ class ModelCall:
     def _traced_call(self, args: Any, kwargs: Any) -> Any:
         """The call within a compiled function. It changes no real module, so it needs no lock."""
         model, entry = self._state.model, _Entry()
+        self._state.expect_progress()
         if not (self._entries and self._entries[-1].is_in_forward):
             self._entries.append(entry)
             entry.swap.set(vars(model), "forward", partial(self._forward, entry))

@@ -25,7 +25,7 @@ from torchdrop.engine.method.sites import ArgumentSite, DropoutSite, Site
 from torchdrop.engine.patching import common_start, masks
 from torchdrop.engine.patching.carried_state import CarriedState
 from torchdrop.engine.patching.intercept import WITHOUT_FUSED_DROPOUT, Mode
-from torchdrop.engine.patching.patch import Patch
+from torchdrop.engine.patching.patch import CHECKPOINT, Patch
 from torchdrop.engine.recording import is_recorded, refuse_recording
 from torchdrop.errors import TorchdropError
 
@@ -98,6 +98,7 @@ class Placement:
                         self._of_objective.add(site)
         self.sites = [site for site, _ in claims.values()]
         self._kept: dict[tuple[Any, ...], tuple[tuple[Any, ...], Patch]] = {}
+        self._checkpointable = [vars(part.module) for part in view.parts.values() if part.children]
         # A site of the user's may record other changes for each pass.
         methods = {method for s in self.sites for method in (type(s).install, type(s).prepare)}
         self._installs_alike = all(package_of(method) == "torchdrop" for method in methods)
@@ -264,6 +265,7 @@ class Placement:
             self._strength,
             [site.part.module.training for site in self.sites],
             fused_head.backbone_of(self.view),
+            [CHECKPOINT in attributes for attributes in self._checkpointable],
         )
         kept = self._kept.get(kind)
         if kept is not None and kept[0] == state:

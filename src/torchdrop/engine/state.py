@@ -21,7 +21,7 @@ from torchdrop.engine.patching.lock import ModelLock
 from torchdrop.engine.patching.patch import Patch, PatchSwitch
 from torchdrop.engine.placement import Placement
 from torchdrop.engine.recording import is_recorded, refuse_recording
-from torchdrop.engine.torch_internals import COMPILES_PATCHES, inlined_or_eager
+from torchdrop.engine.torch_internals import COMPILES_PATCHES, fixed_when_compiled, inlined_or_eager
 from torchdrop.errors import TorchdropError
 
 # The attributes of a state in a pickle of format 1, and their names now.
@@ -139,6 +139,7 @@ class State:
         placement, progress = self.placement(), self.progress
         is_searched = self.first_passes.has_searched(step.noisy and not step.shares_backbone)
         if placement.is_scheduled and is_recorded():
+            self.require_recordable()
             progress = cast(float, self._progress_tensor)
         patch = placement.patch(
             step,
@@ -166,6 +167,19 @@ class State:
             refuse_recording("That needs torch 2.14 or later. Upgrade, or leave fullgraph out.")
         if not self.has_stepped:
             refuse_recording(_NEEDS_EAGER_STEP)
+
+    @fixed_when_compiled
+    def expect_progress(self) -> None:
+        """A compiled function cannot count its steps, so this is asked as it is compiled."""
+        if (
+            self.model.training
+            and self.placement().is_scheduled
+            and not self.loop_checks.progress_was_set
+        ):
+            self.loop_checks.warn_once(
+                "A rate follows a Schedule, but handle.progress has not been set. Set it before "
+                "each step, or add torchdrop.callbacks.TrainerCallback or LightningCallback."
+            )
 
     def _put_progress_on_device(self) -> None:
         """A recorded step reads it there."""

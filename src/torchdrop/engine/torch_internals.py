@@ -129,6 +129,13 @@ def with_own_graphs(method: _F) -> _F:
     return cast(_F, MethodType(FunctionType(code, function.__globals__), bound.__self__))
 
 
+def make_compiler_notice_hooks() -> None:
+    """Or it would run a graph that it built for an untouched model of the same class."""
+    if torch._dynamo.config.skip_nnmodule_hook_guards:
+        torch._dynamo.config.skip_nnmodule_hook_guards = False
+        torch._dynamo.reset_code_caches()
+
+
 def break_graph(message: str) -> None:
     torch._dynamo.graph_break(msg=message)
 

@@ -23,6 +23,7 @@ from torchdrop.extend import (
     Site,
     TorchdropError,
     masks,
+    refuse_recording,
     tensors,
     uncompiled,
     validate,
@@ -80,6 +81,9 @@ class _BranchSite(ExampleSite):
         self, patch: Patch, rate: float, forward: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         if self.unconfirmed is not None:
+            refuse_recording(
+                "DropPath finds your layers' branches in an eager step. Take one at a rate above 0."
+            )
             self._confirm(patch, rate, self.unconfirmed, args, kwargs)
         return forward(*args, **kwargs)
 

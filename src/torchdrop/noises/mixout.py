@@ -20,6 +20,7 @@ from torchdrop.extend import (
     Weight,
     WeightSite,
     masks,
+    refuse_recording,
     uncompiled,
     validate,
 )
@@ -93,6 +94,9 @@ class _MixedWeightSite(WeightSite):
             return value
         self.memory[key] = self.memory[key].to(value.device)
         if "untrained" in self.memory:
+            refuse_recording(
+                "Mixout settles its anchor in an eager step. Take one at a rate above 0."
+            )
             value = self._before_training(value, key)
         start = self.memory[key].to(value.dtype)
         columns = [n if axis == weight.input_axis else 1 for axis, n in enumerate(value.shape)]

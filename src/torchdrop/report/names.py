@@ -12,8 +12,8 @@ _NAMES = {name.lower(): name for name in torchdrop.__all__ if name[0].isupper()}
     "rdrop": "R-Drop",
     "fraternal": "Fraternal dropout",
 }
-_ARGUMENT = r"(\w+)=(\[[^\]]*\]|[\w.-]+)"
-_TERM = re.compile(rf"(\w+)(:{_ARGUMENT}(?:,{_ARGUMENT})*)?")
+_ARGUMENT = r"(\w+)=(\[[^\]]*\]|[\w.*-]+)"
+_TERM = re.compile(rf"([a-z_]\w*)(:{_ARGUMENT}(?:,{_ARGUMENT})*)?")
 
 
 def readable(label: str) -> str:

@@ -34,7 +34,7 @@ def measure_speed(setup: Setup, now: Callable[[], float] = time.monotonic) -> Sp
 
     This may change the model's state, such as BatchNorm's statistics, and the global generators.
     """
-    setup = replace(setup, settings=replace(setup.settings, workers=0))
+    setup = replace(setup, settings=replace(setup.settings, workers=0, compile=False))
 
     def read_clock() -> float:
         if setup.device != "cpu":

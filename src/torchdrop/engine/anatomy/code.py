@@ -134,5 +134,16 @@ def instructions_of(module: nn.Module) -> Iterator[list[dis.Instruction]]:
         yield from (list(dis.get_instructions(code)) for code in _with_helpers(method, set()))
 
 
+def uses_in_forward(module: nn.Module, name: str) -> set[object]:
+    """What ``forward`` does next with an attribute, such as to read its ``"weight"``."""
+    forward = inspect.unwrap(type(module).forward)
+    steps = pairwise(dis.get_instructions(forward) if isinstance(forward, FunctionType) else ())
+    return {
+        after.argval
+        for op, after in steps
+        if op.opname in ("LOAD_ATTR", "LOAD_METHOD") and op.argval == name
+    }
+
+
 def code_of(module: nn.Module) -> Code:
     return _code_of(type(module))  # type: ignore[arg-type]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 
 from torch import nn
 
-from torchdrop.engine.anatomy.code import instructions_of
+from torchdrop.engine.anatomy.code import uses_in_forward
 from torchdrop.engine.anatomy.layers import Layer
 from torchdrop.engine.anatomy.parts import CONVOLUTIONS, Part, named
 
@@ -78,15 +77,12 @@ def _widths(part: Part) -> tuple[object, object]:
 
 
 def _only_lends_weights(layer: Part) -> bool:
-    """Whether its parent reads its weights and never calls it, as Mamba does with ``dt_proj``."""
-    codes = instructions_of(layer.parent.module) if layer.parent else ()
-    uses = {
-        after.argval
-        for code in codes
-        for op, after in pairwise(code)
-        if op.argval == layer.name and op.opname in ("LOAD_ATTR", "LOAD_METHOD")
-    }
-    return "weight" in uses and uses <= {"weight", "bias"}
+    """Whether its parent reads its weights in place of calling it, as Mamba does with ``dt_proj``."""
+    if layer.parent is None:
+        return False
+    uses = uses_in_forward(layer.parent.module, layer.name)
+    # The libraries call such a layer only once it is quantised.
+    return "weight" in uses and (uses <= {"weight", "bias"} or not layer.parent.is_own_code)
 
 
 def find_hidden_layers(root: Part) -> list[Part]:

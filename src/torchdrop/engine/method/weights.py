@@ -72,8 +72,10 @@ class WeightSite(Site):
         """Return the tensor to use in place of ``weight.value``."""
         raise NotImplementedError
 
-    @cached_property
-    def _user(self) -> Part:
+    def __post_init__(self) -> None:
+        self._user = self._find_user()
+
+    def _find_user(self) -> Part:
         """The module in whose call the weights are used. Mamba's reads those of its children."""
         parent = self.part.parent
         if parent is None or parent.parent is None or not parent.mentions("weight"):

@@ -23,6 +23,8 @@ from torchdrop.engine.patching.snapshot import Snapshot
 from torchdrop.engine.recording import is_recorded
 
 Inputs = dict[str, Any]
+CHECKPOINT = "_gradient_checkpointing_func"
+"""The attribute that transformers gives a layer when checkpointing is turned on."""
 _Entry = tuple[dict[str, Any], str, Any]
 _ABSENT = object()
 _ACTIVE: set[PatchSwitch] = set()
@@ -225,8 +227,8 @@ class Patch:
             self.interceptions[module] = found
             self.set(found.mode, "interception", found)
             # transformers checkpoints a layer inside its forward, so inside the wrapper above.
-            if (name := "_gradient_checkpointing_func") in vars(module):
-                self._wrappers[0].append(_Wrapper(module, name, found.run_checkpoint))
+            if CHECKPOINT in vars(module):
+                self._wrappers[0].append(_Wrapper(module, CHECKPOINT, found.run_checkpoint))
         for name in ("forward", *dropping_methods, *methods):
             if name not in found.methods:
                 found.methods.append(name)

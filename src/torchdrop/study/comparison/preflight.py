@@ -31,6 +31,8 @@ _SUGGESTED = (
 )
 _FOR_UNLABELLED = ("unidrop:structure=0+consistency", "dropblock+consistency", "consistency:p=0.1")
 _SECONDS_TO_SET_UP = 2
+_SECONDS_TO_COMPILE = 60
+"""A guess, for each shape of batch. Steps are timed uncompiled."""
 
 
 class Preflight:
@@ -85,7 +87,13 @@ class Preflight:
         final = sum(sizes.values()) - sizes["train"]
         for_probe = 0 if training.probe is None else sizes["train"] + sizes["eval"]
         scoring = speed.row_seconds * (for_probe + during + final)
-        return _SECONDS_TO_SET_UP + training.steps * speed.update_seconds + scoring
+        graphs = max(1, len(training.shapes.widths)) if training.shapes else 0
+        return (
+            _SECONDS_TO_SET_UP
+            + graphs * _SECONDS_TO_COMPILE
+            + training.steps * speed.update_seconds
+            + scoring
+        )
 
     def seconds_to_score_a_row(self) -> float:
         """Estimate the time of one row's forward pass. It is infinite if it cannot be measured."""
