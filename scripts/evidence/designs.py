@@ -93,7 +93,7 @@ DESIGNS = {
         (
             f"--model scratch/transformer --source de --target en --train {FILES}/pairs",
             "--eval data/multi30k/val --schedule inverse-sqrt --warmup 500 --max-grad-norm 0",
-            "--max-steps 30000 --eval-every 500 --keep best --patience 5 --precision fp32",
+            "--max-steps 30000 --eval-every 500 --keep best --patience 5",
         ),
         tuning="",
         final=f"--test {FILES}/test_pairs",
