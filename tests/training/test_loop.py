@@ -114,6 +114,18 @@ def test_trainings_follow_each_other_on_one_model_in_any_precision(setups):
     assert not PartialState._shared_state and not AcceleratorState._shared_state
 
 
+@pytest.mark.parametrize(("precision", "is_fused"), [("fp32", True), ("bf16", False)])
+def test_short_texts_avoid_the_fused_attention_where_it_is_slow(setups, precision, is_fused):
+    setup = prepare(setups["bert"], method="none", max_steps=2, precision=precision)
+    allowed = set()
+    setup.task_model.model.classifier.register_forward_hook(
+        lambda *_: allowed.add(torch.backends.cuda.flash_sdp_enabled())  # the CPU's switch too
+    )
+    train_in_memory(setup, Reporter())
+    assert allowed == {is_fused}
+    assert torch.backends.cuda.flash_sdp_enabled()
+
+
 def test_fp16_scales_the_loss_and_resumes_with_its_scale(setups, tmp_path):
     def train(folder, reporter, precision="fp16"):
         setup = prepare(setups["bert"], max_steps=5, eval_every=2)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torchdrop.errors import TorchdropError
 from torchdrop.settings import Precision
 
+_SHORT_TOKENS = 128
 _KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 """oneDNN's own and torch's. Each holds 1,024 kernels by default, and is sized at its first use."""
 
@@ -56,6 +60,15 @@ def kernels_for(precision: Precision, has_many_shapes: bool) -> Iterator[None]:
         torch.backends.mkldnn.enabled = before
         for name in limits:
             os.environ.pop(name, None)
+
+
+def attention_for(precision: Precision, ids: Tensor | None) -> AbstractContextManager[Any]:
+    """Keep training on short texts from the CPU's fused attention, which is slow there in bf16.
+
+    On a Zen 5, its backward pass took 4 to 7 times the plain one's at 17 to 32 tokens.
+    """
+    is_short = ids is not None and ids.is_cpu and ids.shape[-1] <= _SHORT_TOKENS
+    return sdpa_kernel(SDPBackend.MATH) if precision == "bf16" and is_short else nullcontext()
 
 
 class _CoreWatch:

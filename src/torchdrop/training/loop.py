@@ -27,6 +27,7 @@ from torchdrop.errors import DivergedError, TorchdropError
 from torchdrop.settings import Precision
 from torchdrop.training import distributed
 from torchdrop.training.batches import Batch
+from torchdrop.training.hardware import attention_for
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -160,7 +161,8 @@ class TrainingLoop:
         shares = labels / distributed.total(labels.sum()).clamp(min=1)
         for i, batch in enumerate(batches):
             is_shared_later = forward is not self.model and i < len(batches) - 1
-            with forward.no_sync() if is_shared_later else nullcontext():
+            attention = attention_for(self.precision, batch.get("input_ids"))
+            with attention, forward.no_sync() if is_shared_later else nullcontext():
                 with self.autocast():
                     loss = self._loss(forward, batch).float() * shares[i]
                 # The processes' gradients are averaged, and should be summed.
