@@ -91,6 +91,7 @@ def run(name: str, seed: int) -> None:
                 "rows": result["rows"]["test"],
                 "score": result["test_metrics"][metric],
                 "seconds": result["train_seconds"] * busy,
+                "precision": result["settings"]["precision"],
                 "diagnostics": result["diagnostics"]["test"],
                 "curves": mean_curves([out], metric),
                 "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"], None).tolist(),
