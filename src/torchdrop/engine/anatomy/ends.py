@@ -77,7 +77,7 @@ def _widths(part: Part) -> tuple[object, object]:
 
 
 def _only_lends_weights(layer: Part) -> bool:
-    """Whether its parent reads its weights in place of calling it, as Mamba does with ``dt_proj``."""
+    """Whether its parent reads its weights and does not call it, as Mamba does ``dt_proj``."""
     if layer.parent is None:
         return False
     uses = uses_in_forward(layer.parent.module, layer.name)
