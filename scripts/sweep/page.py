@@ -56,8 +56,16 @@ def _exceptions(method: str, rows: list[Row]) -> list[str]:
         if reason or verdict != "works":
             groups.setdefault((verdict, " ".join(reason.replace("|", "/").split())), []).append(row)
     ordered = sorted(groups.items(), key=lambda group: _VERDICTS.index(group[0][0]))
-    lines = [f"| {verdict} | {reason} | {_names(same)} |" for (verdict, reason), same in ordered]
-    return [f"\n## {method}\n", "| Verdict | Detail | Models |\n|---|---|---|", *lines]
+    return [f"| {verdict} | {reason} | {_names(same)} |" for (verdict, reason), same in ordered]
+
+
+def _tables(lines: dict[str, list[str]]) -> list[str]:
+    """A table for each method, after one of the lines that they all have."""
+    shared = [x for x in next(iter(lines.values())) if all(x in own for own in lines.values())]
+    tables = {method: [x for x in own if x not in shared] for method, own in lines.items()}
+    head = "\n## {}\n\n| Verdict | Detail | Models |\n|---|---|---|"
+    titled = {"All three methods": shared, **tables}
+    return ["\n".join([head.format(title), *table]) for title, table in titled.items()]
 
 
 def render(rows: list[Row]) -> str:
@@ -82,8 +90,7 @@ def render(rows: list[Row]) -> str:
     ]
     for task in dict.fromkeys(row["task"] for row in built):
         lines.append(f"- **{task}:** {_names([row for row in built if row['task'] == task])}")
-    for method in CHECKS:
-        lines += _exceptions(method, built)
+    lines += _tables({method: _exceptions(method, built) for method in CHECKS})
     unbuilt = [row for row in rows if "unbuilt" in row]
     lines += [
         "\n## Not tried\n",
