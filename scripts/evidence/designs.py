@@ -32,8 +32,8 @@ class Design:
     seeds: int = 4
 
 
-def _on_dropout(*specs: str) -> str:
-    return " | ".join(f"dropout:p=0.1+{spec}" for spec in specs)
+def _on_dropout(*specs: str, p: float = 0.1) -> str:
+    return " | ".join(f"dropout:p={p}+{spec}" for spec in specs)
 
 
 def _few_labels(train: str) -> Design:
@@ -58,6 +58,7 @@ def _few_labels(train: str) -> Design:
 
 
 _HALF = "unidrop:feature=0.05,structure=0.05,data=0.1"
+_DECODER_ONLY = "unidrop:structure=0+layerdrop:target=decoder"
 
 DESIGNS = {
     "trec": _few_labels("train"),
@@ -78,7 +79,7 @@ DESIGNS = {
             "Data dropout": _on_dropout("tokendropout", "tokendropout:p=0.1"),
             "UniDrop": _on_dropout("unidrop", _HALF),
             "UniDrop, decoder LayerDrop": _on_dropout(
-                "unidrop:structure=0+layerdrop:target=decoder",
+                _DECODER_ONLY,
                 "unidrop:feature=0.05,structure=0,data=0.1+layerdrop:p=0.05,target=decoder",
             ),
             "UniDrop + R-Drop": _on_dropout(
@@ -97,18 +98,14 @@ DESIGNS = {
         ),
         tuning="",
         final=f"--test {FILES}/test_pairs",
-        # Four settings each. featuredropout:p=0 leaves dropout where fairseq has it by default.
+        # Three settings each. featuredropout:p=0 leaves dropout where fairseq has it by default.
         methods={
-            "Dropout": " | ".join(
-                f"dropout:p={p}{rest}" for p in (0.2, 0.3) for rest in ("", "+featuredropout:p=0")
-            ),
-            "UniDrop": " | ".join(
-                f"dropout:p={p}+{rest}" for p in (0.2, 0.3) for rest in ("unidrop", _HALF)
-            ),
-            "UniDrop + R-Drop": " | ".join(
-                f"dropout:p={p}+{rest}+rdrop:weight=2"
-                for p in (0.1, 0.2)
-                for rest in ("unidrop", _HALF)
+            "Dropout": "dropout:p=0.2 | dropout:p=0.3 | dropout:p=0.3+featuredropout:p=0",
+            "UniDrop": _on_dropout("unidrop", _HALF, _DECODER_ONLY, p=0.2),
+            "UniDrop + R-Drop": _on_dropout(
+                *(f"{_HALF}+rdrop:weight={weight}" for weight in (0.5, 2)),
+                f"{_DECODER_ONLY}+rdrop:weight=0.5",
+                p=0.2,
             ),
         },
         seeds=5,
