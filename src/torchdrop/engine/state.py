@@ -172,12 +172,8 @@ class State:
     def expect_progress(self) -> None:
         """A compiled function cannot count its steps, so this is asked as it is compiled."""
         # The last placement will do. A new one cannot be built while the compiler waits.
-        is_scheduled = self._placement is not None and self._placement.is_scheduled
-        if self.model.training and is_scheduled and not self.loop_checks.progress_was_set:
-            self.loop_checks.warn_once(
-                "A rate follows a Schedule, but handle.progress has not been set. Set it before "
-                "each step, or add torchdrop.callbacks.TrainerCallback or LightningCallback."
-            )
+        if self.model.training and self._placement is not None:
+            self.loop_checks.expect_progress(self._placement)
 
     def _put_progress_on_device(self) -> None:
         """A recorded step reads it there."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from torch import Tensor
 
 from torchdrop.engine import torch_internals
-from torchdrop.engine.method.rates import Schedule
 from torchdrop.engine.placement import Placement
 from torchdrop.errors import warn
 
@@ -44,10 +43,17 @@ class LoopChecks:
         """Warn if a rate follows a schedule, and the loop does not advance it."""
         self._steps += 1
         patience = _STUCK_PATIENCE if self.progress_was_set else _UNSET_PATIENCE
-        stuck = self._steps == patience and progress == 0
-        if stuck and any(isinstance(site.p, Schedule) for site in placement.sites):
+        if self._steps == patience and progress == 0:
+            self._warn_if_scheduled(placement, f"progress is still 0 after {patience} steps")
+
+    def expect_progress(self, placement: Placement) -> None:
+        """The same warning, for a loop whose steps cannot be counted."""
+        if not self.progress_was_set:
+            self._warn_if_scheduled(placement, "handle.progress has not been set")
+
+    def _warn_if_scheduled(self, placement: Placement, fault: str) -> None:
+        if placement.is_scheduled:
             self.warn_once(
-                f"A rate follows a Schedule, but progress is still 0 after {patience} steps. Set "
-                "handle.progress in your loop, or add torchdrop.callbacks.TrainerCallback or "
-                "LightningCallback."
+                f"A rate follows a Schedule, but {fault}. Set handle.progress before each step, "
+                "or add torchdrop.callbacks.TrainerCallback or LightningCallback."
             )
