@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from tests.tasks import tiny
 from torchdrop.cli import main
 from torchdrop.errors import DivergedError
+from torchdrop.study.comparison.collecting import read_history
 from torchdrop.study.comparison.plan import RunId
 from torchdrop.training.folder import read_result
 from torchdrop.training.session import Training
@@ -62,6 +63,18 @@ def test_it_takes_more_seeds_methods_and_another_metric_without_repeating_work(
         assert arm["cost"] > 0 and arm["log_loss"] > 0
         assert all(arm["curves"]["gap"])
     assert last["arms"][-1]["shift"] > 0
+
+
+def test_runs_that_stop_early_are_averaged_at_the_same_steps(compare, tmp_path):
+    flags = ["--keep", "best", "--patience", 2, "--eval-every", 1, "--max-steps", 40, "--lr", 1e-2]
+    arm = compare("--method", "none", "--seeds", 3, *flags)["arms"][0]
+    runs = [read_history(RunId(arm["method"], seed).path(tmp_path / "out")) for seed in range(3)]
+    losses = [[line["eval_loss"] for line in run if "eval_loss" in line] for run in runs]
+    shortest = min(map(len, losses))
+    assert shortest < max(map(len, losses))
+    assert arm["curves"]["step"] == list(range(1, shortest + 1))
+    expected = np.mean([run[:shortest] for run in losses], axis=0)
+    assert arm["curves"]["eval_loss"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("steps", "warns"), [(2, True), (60, False)])

@@ -194,12 +194,17 @@ def row_scores(metric: str, answers: Answers, copies: list[int] | None) -> Any:
 
 
 def mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
-    """Return the training curves, averaged over the runs at each evaluation."""
+    """Return the training curves, averaged over the runs at each evaluation.
+
+    Where runs stop early, the curves end with the shortest.
+    """
     keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
     keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
     runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
     # Folds may differ by a step, and an earlier release evaluated more often.
     fewest = min(runs, key=len, default=[])
+    if folders and read_result(folders[0])["settings"].get("patience"):
+        runs = [run[: len(fewest)] for run in runs]
     points = [[_nearest(run, line["step"] / fewest[-1]["step"]) for run in runs] for line in fewest]
     curves = {name: [mean(x.get(key) for x in at) for at in points] for name, key in keys.items()}
     return curves if points else None
