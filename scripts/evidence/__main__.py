@@ -1,6 +1,7 @@
 """``python -m scripts.evidence [STUDY[:SEED] ...]``: runs studies; with none, rewrites the docs.
 
-Run it at the root of a clone, with the data sets in ``data/``. Finished runs are not done again.
+Run it at the root of a clone, with the data sets in ``data/``. It resumes where it was stopped.
+Set ``OMP_NUM_THREADS=1``, so that costs are processor time, which other programs do not inflate.
 ``STUDY:tune`` stops after the tuning, so that its choices can be committed before any test score.
 """
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import shlex
-import tempfile
-import time
+import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +19,7 @@ from torchdrop.study.comparison.collecting import mean_curves, row_scores
 from torchdrop.training.folder import ANSWERS, read_result
 
 RESULTS = Path(__file__).parents[2] / "docs" / "evidence"
+_UNRECORDED = Path("runs/evidence/unrecorded")
 
 
 def read(file: Path) -> dict[str, Any]:
@@ -56,12 +57,17 @@ def chosen(name: str) -> dict[str, str]:
 
 @contextmanager
 def trained(*flags: str, seed: int) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Run ``torchdrop train``, and yield its folder and result. All seeds share their rows."""
-    with tempfile.TemporaryDirectory() as out:
-        words = shlex.split(" ".join([*flags, f"--seed {seed} --split-seed 0"]))
-        if status := main(["train", *words, "--out", out]):
-            raise SystemExit(status)
-        yield Path(out), read_result(Path(out))
+    """Run ``torchdrop train``, and yield its folder and result. All seeds share their rows.
+
+    The folder is deleted only when the block has ended, so a run that was stopped resumes.
+    """
+    command = " ".join([*flags, f"--seed {seed} --split-seed 0"])
+    out = _UNRECORDED / f"{zlib.crc32(command.encode()):08x}"
+    is_finished = (out / "result.json").exists()
+    if not is_finished and (status := main(["train", *shlex.split(command), f"--out={out}"])):
+        raise SystemExit(status)
+    yield out, read_result(out)
+    shutil.rmtree(out)
 
 
 def tune(name: str) -> None:
@@ -72,7 +78,7 @@ def tune(name: str) -> None:
             flags = (*design.flags, design.tuning, f"--method {spec}")
             with trained(*flags, seed=TUNING_SEED) as (_, result):
                 scores = result["test_metrics"] or result["metrics"]
-            add(tuning_file(name), spec, scores[result["metric"]])
+                add(tuning_file(name), spec, scores[result["metric"]])
 
 
 def run(name: str, seed: int) -> None:
@@ -81,19 +87,16 @@ def run(name: str, seed: int) -> None:
     for spec in chosen(name).values():
         if spec in read(file):
             continue
-        cpu, wall = time.process_time(), time.perf_counter()
         with trained(*design.flags, design.final, f"--method {spec}", seed=seed) as (out, result):
-            # Processor time, so that other work on the machine does not count as a method's cost.
-            busy = (time.process_time() - cpu) / (time.perf_counter() - wall)
             metric = result["metric"]
             record = {
                 "metric": metric,
                 "rows": result["rows"]["test"],
                 "score": result["test_metrics"][metric],
-                "seconds": result["train_seconds"] * busy,
+                "seconds": result["train_seconds"],
                 "precision": result["settings"]["precision"],
                 "diagnostics": result["diagnostics"]["test"],
                 "curves": mean_curves([out], metric),
                 "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"], None).tolist(),
             }
-        add(file, spec, record)
+            add(file, spec, record)

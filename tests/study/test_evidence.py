@@ -57,6 +57,7 @@ def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, 
     design = Design(flags, "", f"--test {data}", {"Dropout": "dropout:p=0.1/0.2"})
     monkeypatch.setitem(DESIGNS, "small", design)
     monkeypatch.setattr(running, "RESULTS", tmp_path)
+    monkeypatch.chdir(tmp_path)
     running.add(running.tuning_file("small"), "dropout:p=0.1", -1)
     running.tune("small")
     running.run("small", 0)
@@ -66,3 +67,14 @@ def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, 
     monkeypatch.setattr(running, "trained", None)
     running.tune("small")
     running.run("small", 0)
+
+
+def test_a_run_is_kept_until_its_score_is_recorded(setups, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = f"--model {setups['bert'].model} --train {setups['bert'].train} --max-steps 2"
+    with pytest.raises(OSError), running.trained(flags, "--method none", seed=0) as (_, first):
+        raise OSError
+    monkeypatch.setattr(running, "main", None)
+    with running.trained(flags, "--method none", seed=0) as (out, again):
+        assert again == first
+    assert not out.exists()
