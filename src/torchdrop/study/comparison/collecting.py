@@ -203,7 +203,8 @@ def mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None
     runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
     # Folds may differ by a step, and an earlier release evaluated more often.
     fewest = min(runs, key=len, default=[])
-    if folders and read_result(folders[0])["settings"].get("patience"):
+    results = filter(None, map(read_result, folders))
+    if any(result["settings"].get("patience") for result in results):
         runs = [run[: len(fewest)] for run in runs]
     points = [[_nearest(run, line["step"] / fewest[-1]["step"]) for run in runs] for line in fewest]
     curves = {name: [mean(x.get(key) for x in at) for at in points] for name, key in keys.items()}
