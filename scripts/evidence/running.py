@@ -63,8 +63,7 @@ def trained(*flags: str, seed: int) -> Iterator[tuple[Path, dict[str, Any]]]:
     """
     command = " ".join([*flags, f"--seed {seed} --split-seed 0"])
     out = _UNRECORDED / f"{zlib.crc32(command.encode()):08x}"
-    is_finished = (out / "result.json").exists()
-    if not is_finished and (status := main(["train", *shlex.split(command), f"--out={out}"])):
+    if not read_result(out) and (status := main(["train", *shlex.split(command), f"--out={out}"])):
         raise SystemExit(status)
     yield out, read_result(out)
     shutil.rmtree(out)
@@ -88,15 +87,22 @@ def run(name: str, seed: int) -> None:
         if spec in read(file):
             continue
         with trained(*design.flags, design.final, f"--method {spec}", seed=seed) as (out, result):
-            metric = result["metric"]
             record = {
-                "metric": metric,
-                "rows": result["rows"]["test"],
-                "score": result["test_metrics"][metric],
+                "metric": result["metric"],
                 "seconds": result["train_seconds"],
                 "precision": result["settings"]["precision"],
-                "diagnostics": result["diagnostics"]["test"],
-                "curves": mean_curves([out], metric),
-                "row_scores": row_scores(metric, unpack(out / ANSWERS)["test"], None).tolist(),
+                "curves": mean_curves([out], result["metric"]),
+                **_scores_on("test", out, result),
+                "eval": _scores_on("eval", out, result),
             }
             add(file, spec, record)
+
+
+def _scores_on(split: str, out: Path, result: dict[str, Any]) -> dict[str, Any]:
+    metric = result["metric"]
+    return {
+        "rows": result["rows"][split],
+        "score": result["test_metrics" if split == "test" else "metrics"][metric],
+        "diagnostics": result["diagnostics"][split],
+        "row_scores": row_scores(metric, unpack(out / ANSWERS)[split], None).tolist(),
+    }

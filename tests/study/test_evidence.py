@@ -64,6 +64,7 @@ def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, 
     (record,) = running.read(running.runs_file("small", 0)).items()
     assert record[0] == "dropout:p=0.2"
     assert 0 <= record[1]["score"] <= 1
+    assert (record[1]["rows"], record[1]["eval"]["rows"]) == (60, 12)
     monkeypatch.setattr(running, "trained", None)
     running.tune("small")
     running.run("small", 0)
