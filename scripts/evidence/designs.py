@@ -59,6 +59,7 @@ def _few_labels(train: str) -> Design:
 
 _HALF = "unidrop:feature=0.05,structure=0.05,data=0.1"
 _DECODER_ONLY = "unidrop:structure=0+layerdrop:target=decoder"
+_AS_FAIRSEQ = "dropout:p=0.3+featuredropout:p=0"  # none on attention weights or activations
 
 DESIGNS = {
     "trec": _few_labels("train"),
@@ -98,10 +99,13 @@ DESIGNS = {
         ),
         tuning="",
         final=f"--test {FILES}/test_pairs",
-        # Three settings each. featuredropout:p=0 leaves dropout where fairseq has it by default.
+        # Four settings each. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2, has no score:
+        # it was far behind at 4,500 steps, and was stopped.
         methods={
-            "Dropout": "dropout:p=0.2 | dropout:p=0.3 | dropout:p=0.3+featuredropout:p=0",
-            "UniDrop": _on_dropout("unidrop", _HALF, _DECODER_ONLY, p=0.2),
+            "Dropout": f"dropout:p=0.1 | dropout:p=0.2 | dropout:p=0.3 | {_AS_FAIRSEQ}",
+            "UniDrop": " | ".join(
+                [_on_dropout("unidrop"), _on_dropout("unidrop", _HALF, _DECODER_ONLY, p=0.2)]
+            ),
             "UniDrop + R-Drop": _on_dropout(
                 *(f"{_HALF}+rdrop:weight={weight}" for weight in (0.5, 2)),
                 f"{_DECODER_ONLY}+rdrop:weight=0.5",
