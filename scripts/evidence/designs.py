@@ -95,10 +95,10 @@ DESIGNS = {
         (
             f"--model scratch/transformer --source de --target en --train {FILES}/pairs",
             "--eval data/multi30k/val --schedule inverse-sqrt --warmup 500 --max-grad-norm 0",
-            "--max-steps 30000 --keep best --patience 5",
+            "--max-steps 30000 --keep best",
         ),
-        tuning="--eval-every 500",
-        # Twice the tuning's patience, in steps: a noisy peak can hide a slow rise for 2,500.
+        tuning="--eval-every 500 --patience 5",
+        # No patience here: a noisy peak can hide a slow rise for over 5,000 steps.
         final=f"--eval-every 1000 --test {FILES}/test_pairs",
         # Four settings each. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2, has no score:
         # it was far behind at 4,500 steps, and was stopped.
