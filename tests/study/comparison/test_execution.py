@@ -77,6 +77,13 @@ def test_runs_that_stop_early_are_averaged_at_the_same_steps(compare, tmp_path):
     assert arm["curves"]["eval_loss"] == pytest.approx(expected)
 
 
+def test_runs_that_patience_cut_short_are_told_to_raise_it(compare):
+    flags = ["--keep", "best", "--patience", 1, "--eval-every", 1, "--max-steps", 40, "--lr", 1e-7]
+    found = compare("--method", "none", "--seeds", 1, *flags)
+    assert found["arms"][0]["curves"]["step"][-1] < 40
+    assert any("Raise --patience" in note for note in found["notes"])
+
+
 @pytest.mark.parametrize(("steps", "warns"), [(2, True), (60, False)])
 def test_runs_that_end_before_the_model_overfits_get_a_warning(compare, steps, warns):
     flags = ["--method", "none", "--seeds", 1, "--limit", 8, "--lr", 1e-2, "--max-steps", steps]

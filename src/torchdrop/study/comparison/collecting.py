@@ -57,7 +57,7 @@ def collect(plan: Plan, out: Path) -> dict[str, Any]:
         about=plan.about,
         notes=[
             *_caveats(plan, out, results),
-            *_short_run_notes(arms["default"].curves),
+            *_short_run_notes(plan, arms["default"].curves),
             *_other_eval_notes(plan, results),
             *_strength_notes(plan, results),
             *plan.notes,
@@ -159,7 +159,7 @@ def _read_arm(plan: Plan, out: Path, name: str, has_test: bool) -> Arm:
         diagnostics += [result["diagnostics"]["test" if has_test else "eval"] for result in results]
         finished += folders
     arm.diagnostics = {key: mean(one[key] for one in diagnostics) for key in DIAGNOSTICS}
-    arm.curves = mean_curves(finished, plan.metric)
+    arm.curves = mean_curves(finished, plan.metric, bool(plan.settings.get("patience")))
     return arm
 
 
@@ -193,18 +193,19 @@ def row_scores(metric: str, answers: Answers, copies: list[int] | None) -> Any:
     )
 
 
-def mean_curves(folders: list[Path], metric: str) -> dict[str, list[Any]] | None:
+def mean_curves(
+    folders: list[Path], metric: str, may_stop_early: bool = False
+) -> dict[str, list[Any]] | None:
     """Return the training curves, averaged over the runs at each evaluation.
 
-    Where runs stop early, the curves end with the shortest.
+    Where runs may stop early, the curves end with the shortest.
     """
     keys = {"step": "step", "eval_score": f"eval_{metric}", "eval_loss": "eval_loss"}
     keys |= {name: f"probe_{name}" for name in ("dense_loss", "sub_loss", "gap")}
     runs = [[line for line in read_history(folder) if "eval_loss" in line] for folder in folders]
     # Folds may differ by a step, and an earlier release evaluated more often.
     fewest = min(runs, key=len, default=[])
-    results = filter(None, map(read_result, folders))
-    if any(result["settings"].get("patience") for result in results):
+    if may_stop_early:
         runs = [run[: len(fewest)] for run in runs]
     points = [[_nearest(run, line["step"] / fewest[-1]["step"]) for run in runs] for line in fewest]
     curves = {name: [mean(x.get(key) for x in at) for at in points] for name, key in keys.items()}
@@ -243,7 +244,7 @@ def _caveats(plan: Plan, out: Path, results: list[dict[str, Any]]) -> list[str]:
     return notes
 
 
-def _short_run_notes(curves: dict[str, list[Any]] | None) -> list[str]:
+def _short_run_notes(plan: Plan, curves: dict[str, list[Any]] | None) -> list[str]:
     """Warn if the untouched model never overfits, since noise then only slows its learning."""
     held_out = [x for x in curves["eval_loss"] if x is not None] if curves else []
     trained = curves["dense_loss"][-1] if curves else None
@@ -251,11 +252,12 @@ def _short_run_notes(curves: dict[str, list[Any]] | None) -> list[str]:
         return []
     if trained < _FITTED_SHARE * held_out[-1] or held_out[-1] > _RISEN * min(held_out):
         return []
+    patience = "--patience, and " if plan.settings.get("patience") else ""
     return [
         "These runs may be too short for a regulariser to matter. The untouched model had not "
         f"overfitted: its loss was still {trained:.3g} on training rows, against "
         f"{held_out[-1]:.3g} on eval rows, where it had not begun to rise. Until then, noise only "
-        "slows learning. Raise --epochs or --max-steps, in another --out."
+        f"slows learning. Raise {patience}--epochs or --max-steps, in another --out."
     ]
 
 
