@@ -27,10 +27,16 @@ def runs(name: str) -> dict[str, list[dict[str, Any]]]:
     return {method: [file[spec] for file in files] for method, spec in specs(name).items()}
 
 
-def _arm(method: str, records: list[dict[str, Any]]) -> Arm:
-    arm = Arm(method)
+def alike(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> list[int]:
+    """Return the seeds at which two methods ran in one precision, so that their times compare."""
+    pairs = enumerate(zip(ours, theirs, strict=True))
+    return [seed for seed, (a, b) in pairs if a.get("precision") == b.get("precision")]
+
+
+def _arm(method: str, records: list[dict[str, Any]], baseline: list[dict[str, Any]]) -> Arm:
+    arm = Arm(method, seconds={seed: records[seed]["seconds"] for seed in alike(records, baseline)})
     for seed, record in enumerate(records):
-        arm.scores[seed], arm.seconds[seed] = record["score"], record["seconds"]
+        arm.scores[seed] = record["score"]
         arm.row_scores[seed] = np.array(record["row_scores"])
     if curves := records[0].get("curves"):
         arm.curves = {
@@ -49,7 +55,8 @@ def compared(name: str, baseline: str | None = None) -> dict[str, Any]:
     baseline = baseline or (pruning.LABELS[0] if name == "prune" else DESIGNS[name].baseline)
     first, seeds = records[baseline][0], list(range(len(records[baseline])))
     context = Context(first["metric"], False, baseline, seeds, "test", first["rows"])
-    result = judge([_arm(*item) for item in records.items()], context, arms_are_specs=False)
+    arms = [_arm(*item, records[baseline]) for item in records.items()]
+    result = judge(arms, context, arms_are_specs=False)
     for arm in result["arms"]:
         arm["chosen"] = None  # names that differ in a number are no sweep here
     return result

@@ -13,7 +13,7 @@ from typing import Any
 
 from scripts.evidence.designs import DESIGNS, TUNING_SEED
 from torchdrop.cli import main
-from torchdrop.scoring.answers import unpack
+from torchdrop.scoring.answers import Answers, unpack
 from torchdrop.study.comparison.arms import expand
 from torchdrop.study.comparison.collecting import mean_curves, row_scores
 from torchdrop.training.folder import ANSWERS, read_result
@@ -87,22 +87,23 @@ def run(name: str, seed: int) -> None:
         if spec in read(file):
             continue
         with trained(*design.flags, design.final, f"--method {spec}", seed=seed) as (out, result):
+            answers = unpack(out / ANSWERS)
             record = {
                 "metric": result["metric"],
                 "seconds": result["train_seconds"],
                 "precision": result["settings"]["precision"],
                 "curves": mean_curves([out], result["metric"]),
-                **_scores_on("test", out, result),
-                "eval": _scores_on("eval", out, result),
+                **_scores_on("test", answers, result),
+                "eval": _scores_on("eval", answers, result),
             }
             add(file, spec, record)
 
 
-def _scores_on(split: str, out: Path, result: dict[str, Any]) -> dict[str, Any]:
+def _scores_on(split: str, answers: dict[str, Answers], result: dict[str, Any]) -> dict[str, Any]:
     metric = result["metric"]
     return {
         "rows": result["rows"][split],
         "score": result["test_metrics" if split == "test" else "metrics"][metric],
         "diagnostics": result["diagnostics"][split],
-        "row_scores": row_scores(metric, unpack(out / ANSWERS)[split], None).tolist(),
+        "row_scores": row_scores(metric, answers[split], None).tolist(),
     }

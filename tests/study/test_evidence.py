@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import t
 from typer.main import get_command
 
-from scripts.evidence import running
+from scripts.evidence import claims, judging, running
 from scripts.evidence.claims import Ratio
 from scripts.evidence.designs import DESIGNS, Design
 from scripts.evidence.judging import compared
@@ -49,6 +49,19 @@ def test_a_cost_has_the_interval_of_its_log_ratio():
     for limit, verdict in limits.items():
         found = Ratio("", "cifar10", "MoReDropL", "Untouched", limit).outcome()
         assert found[1:] == (f"[{low:.2f}, {high:.2f}]", verdict)
+
+
+def test_a_cost_leaves_out_the_seeds_whose_precisions_differ(monkeypatch):
+    records = judging.runs("cifar10")
+    ours, theirs = records["MoReDropL"], records["Untouched"]
+    ours[1] |= {"precision": "bf16", "seconds": 1.0}
+    monkeypatch.setattr(judging, "runs", lambda name: records)
+    monkeypatch.setattr(claims, "runs", lambda name: records)
+    seconds = np.array([[runs[seed]["seconds"] for seed in (0, 2)] for runs in (ours, theirs)])
+    cost = judging.arm_of(compared("cifar10"), "MoReDropL")["cost"]
+    assert cost == pytest.approx(seconds[0].sum() / seconds[1].sum())
+    ratio, *_ = Ratio("", "cifar10", "MoReDropL", "Untouched", 1).outcome()
+    assert ratio[:-1] == f"{(seconds[0] / seconds[1]).prod() ** 0.5:.2f}"
 
 
 def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, monkeypatch):
