@@ -34,6 +34,7 @@ def _run(name: str, part: str) -> None:
     seeds = range(DESIGNS[name].seeds if name in DESIGNS else pruning.SEEDS)
     for seed in [] if part == "tune" else [int(part)] if part else seeds:
         if name in DESIGNS:
+            running.time_methods(name, seed)
             running.run(name, seed)
         else:
             pruning.run(seed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scripts.evidence.judging import alike, arm_of, compared, in_points, runs
+from scripts.evidence.judging import arm_of, compared, in_points, runs
 from scripts.evidence.studies import ANCHORS, TITLES
 from torchdrop.report.scale import TIMES
 from torchdrop.study.comparison.statistics import Difference
@@ -55,9 +55,7 @@ class Ratio(Gain):
             np.array([(run | run["diagnostics"])[self.measure] for run in records[method]])
             for method in (self.method, self.against)
         )
-        found = Difference.of(
-            np.log(ours / theirs)[alike(records[self.method], records[self.against])]
-        )
+        found = Difference.of(np.log(ours / theirs))
         low, ratio, high = np.exp(found.mean + found.half_width(1) * np.array([-1, 0, 1]))
         verdict = "better" if high <= self.limit else "worse" if low > self.limit else "unclear"
         return f"{ratio:.2f}{TIMES}", f"[{low:.2f}, {high:.2f}]", verdict

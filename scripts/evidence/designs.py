@@ -22,6 +22,8 @@ class Design:
             may follow a single setting.
         baseline: The method that the others are compared with.
         seeds: How many runs of each method are compared.
+        timing: What a short run adds. If given, costs come from such runs, as the full ones are
+            too long to be done on one machine.
     """
 
     flags: tuple[str, ...]
@@ -30,6 +32,7 @@ class Design:
     methods: dict[str, str]
     baseline: str = "Dropout"
     seeds: int = 4
+    timing: str = ""
 
 
 def _on_dropout(*specs: str, p: float = 0.1) -> str:
@@ -100,6 +103,7 @@ DESIGNS = {
         tuning="--eval-every 500 --patience 5",
         # No patience here: a noisy peak can hide a slow rise for over 5,000 steps.
         final=f"--eval-every 1000 --test {FILES}/test_pairs",
+        timing="--max-steps 400 --eval-every 400 --beams 1",
         # Four settings each. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2, has no score:
         # it was far behind at 4,500 steps, and was stopped.
         methods={

@@ -8,7 +8,7 @@ import numpy as np
 
 from scripts.evidence import pruning
 from scripts.evidence.designs import DESIGNS
-from scripts.evidence.running import RESULTS, chosen, read, runs_file
+from scripts.evidence.running import RESULTS, chosen, read, runs_file, timing_file
 from scripts.evidence.studies import STUDIES
 from torchdrop.study.comparison.verdicts import DIAGNOSTICS, Arm, Context, judge, mean
 
@@ -24,19 +24,17 @@ def runs(name: str) -> dict[str, list[dict[str, Any]]]:
     """Return each method's record for each seed. A study with a run missing is a KeyError."""
     seeds = range(pruning.SEEDS if name == "prune" else DESIGNS[name].seeds)
     files = [read(runs_file(name, seed)) for seed in seeds]
+    if name in DESIGNS and DESIGNS[name].timing:
+        for seed, file in enumerate(files):
+            for spec, seconds in read(timing_file(name))[str(seed)].items():
+                file[spec]["seconds"] = seconds
     return {method: [file[spec] for file in files] for method, spec in specs(name).items()}
 
 
-def alike(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> list[int]:
-    """Return the seeds at which two methods ran in one precision, so that their times compare."""
-    pairs = enumerate(zip(ours, theirs, strict=True))
-    return [seed for seed, (a, b) in pairs if a.get("precision") == b.get("precision")]
-
-
-def _arm(method: str, records: list[dict[str, Any]], baseline: list[dict[str, Any]]) -> Arm:
-    arm = Arm(method, seconds={seed: records[seed]["seconds"] for seed in alike(records, baseline)})
+def _arm(method: str, records: list[dict[str, Any]]) -> Arm:
+    arm = Arm(method)
     for seed, record in enumerate(records):
-        arm.scores[seed] = record["score"]
+        arm.scores[seed], arm.seconds[seed] = record["score"], record["seconds"]
         arm.row_scores[seed] = np.array(record["row_scores"])
     if curves := records[0].get("curves"):
         arm.curves = {
@@ -55,7 +53,7 @@ def compared(name: str, baseline: str | None = None) -> dict[str, Any]:
     baseline = baseline or (pruning.LABELS[0] if name == "prune" else DESIGNS[name].baseline)
     first, seeds = records[baseline][0], list(range(len(records[baseline])))
     context = Context(first["metric"], False, baseline, seeds, "test", first["rows"])
-    arms = [_arm(*item, records[baseline]) for item in records.items()]
+    arms = [_arm(*item) for item in records.items()]
     result = judge(arms, context, arms_are_specs=False)
     for arm in result["arms"]:
         arm["chosen"] = None  # names that differ in a number are no sweep here

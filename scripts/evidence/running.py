@@ -42,6 +42,10 @@ def runs_file(name: str, seed: int) -> Path:
     return RESULTS / "runs" / f"{name}-{seed}.json"
 
 
+def timing_file(name: str) -> Path:
+    return RESULTS / "timing" / f"{name}.json"
+
+
 def settings_of(sweep: str) -> list[str]:
     return expand(sweep) if "/" in sweep else sweep.split(" | ")
 
@@ -97,6 +101,17 @@ def run(name: str, seed: int) -> None:
                 "eval": _scores_on("eval", answers, result),
             }
             add(file, spec, record)
+
+
+def time_methods(name: str, seed: int) -> None:
+    """Time a short run of each method, and keep all of a seed's times or none."""
+    design, file, seconds = DESIGNS[name], timing_file(name), {}
+    if design.timing and str(seed) not in read(file):
+        for spec in chosen(name).values():
+            flags = (*design.flags, design.timing, f"--method {spec}")
+            with trained(*flags, seed=seed) as (_, result):
+                seconds[spec] = result["train_seconds"]
+        add(file, str(seed), seconds)
 
 
 def _scores_on(split: str, answers: dict[str, Answers], result: dict[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import t
 from typer.main import get_command
 
-from scripts.evidence import claims, judging, running
+from scripts.evidence import running
 from scripts.evidence.claims import Ratio
 from scripts.evidence.designs import DESIGNS, Design
-from scripts.evidence.judging import compared
+from scripts.evidence.judging import arm_of, compared
 from scripts.evidence.pages import RESULTS, pages
 from scripts.evidence.studies import STUDIES, TITLES, command
 from torchdrop.cli.app import app
@@ -51,17 +51,21 @@ def test_a_cost_has_the_interval_of_its_log_ratio():
         assert found[1:] == (f"[{low:.2f}, {high:.2f}]", verdict)
 
 
-def test_a_cost_leaves_out_the_seeds_whose_precisions_differ(monkeypatch):
-    records = judging.runs("cifar10")
-    ours, theirs = records["MoReDropL"], records["Untouched"]
-    ours[1] |= {"precision": "bf16", "seconds": 1.0}
-    monkeypatch.setattr(judging, "runs", lambda name: records)
-    monkeypatch.setattr(claims, "runs", lambda name: records)
-    seconds = np.array([[runs[seed]["seconds"] for seed in (0, 2)] for runs in (ours, theirs)])
-    cost = judging.arm_of(compared("cifar10"), "MoReDropL")["cost"]
-    assert cost == pytest.approx(seconds[0].sum() / seconds[1].sum())
-    ratio, *_ = Ratio("", "cifar10", "MoReDropL", "Untouched", 1).outcome()
-    assert ratio[:-1] == f"{(seconds[0] / seconds[1]).prod() ** 0.5:.2f}"
+def test_a_study_with_short_timed_runs_takes_its_costs_from_them(setups, tmp_path, monkeypatch):
+    model, data = setups["bert"].model, setups["bert"].train
+    flags = (f"--model {model} --train {data} --max-steps 2",)
+    methods = {"Dropout": "dropout:p=0.1", "R-Drop": "rdrop"}
+    design = Design(flags, "", f"--test {data}", methods, seeds=1, timing="--max-steps 1")
+    monkeypatch.setitem(DESIGNS, "small", design)
+    monkeypatch.setattr(running, "RESULTS", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    running.run("small", 0)
+    running.time_methods("small", 0)
+    monkeypatch.setattr(running, "trained", None)
+    running.time_methods("small", 0)
+    seconds = running.read(running.timing_file("small"))["0"]
+    cost = arm_of(compared("small"), "R-Drop")["cost"]
+    assert cost == pytest.approx(seconds["rdrop"] / seconds["dropout:p=0.1"])
 
 
 def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, monkeypatch):
