@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from itertools import product
 from typing import Any
@@ -46,6 +47,7 @@ def parse(spec: str) -> list[Method]:
     return Spec.read(spec).methods()
 
 
+@cache
 def built_in_methods() -> dict[str, type]:
     """Return torchdrop's public noises and objectives, by their names in a spec."""
     package = import_module("torchdrop")
