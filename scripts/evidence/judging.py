@@ -25,8 +25,9 @@ def runs(name: str) -> dict[str, list[dict[str, Any]]]:
     seeds = range(pruning.SEEDS if name == "prune" else DESIGNS[name].seeds)
     files = [read(runs_file(name, seed)) for seed in seeds]
     if name in DESIGNS and DESIGNS[name].timing:
+        timed = read(timing_file(name))
         for seed, file in enumerate(files):
-            for spec, seconds in read(timing_file(name))[str(seed)].items():
+            for spec, seconds in timed[str(seed)].items():
                 file[spec]["seconds"] = seconds
     return {method: [file[spec] for file in files] for method, spec in specs(name).items()}
 

@@ -51,14 +51,22 @@ def test_a_cost_has_the_interval_of_its_log_ratio():
         assert found[1:] == (f"[{low:.2f}, {high:.2f}]", verdict)
 
 
-def test_a_study_with_short_timed_runs_takes_its_costs_from_them(setups, tmp_path, monkeypatch):
+@pytest.fixture
+def small_study(setups, tmp_path, monkeypatch):
+    """Adds the study "small", of two steps a run, whose files go to a temporary folder."""
     model, data = setups["bert"].model, setups["bert"].train
     flags = (f"--model {model} --train {data} --max-steps 2",)
-    methods = {"Dropout": "dropout:p=0.1", "R-Drop": "rdrop"}
-    design = Design(flags, "", f"--test {data}", methods, seeds=1, timing="--max-steps 1")
-    monkeypatch.setitem(DESIGNS, "small", design)
     monkeypatch.setattr(running, "RESULTS", tmp_path)
     monkeypatch.chdir(tmp_path)
+
+    def add(methods, **more):
+        monkeypatch.setitem(DESIGNS, "small", Design(flags, "", f"--test {data}", methods, **more))
+
+    return add
+
+
+def test_a_study_with_short_timed_runs_takes_its_costs_from_them(small_study, monkeypatch):
+    small_study({"Dropout": "dropout:p=0.1", "R-Drop": "rdrop"}, seeds=1, timing="--max-steps 1")
     running.run("small", 0)
     running.time_methods("small", 0)
     monkeypatch.setattr(running, "trained", None)
@@ -68,13 +76,8 @@ def test_a_study_with_short_timed_runs_takes_its_costs_from_them(setups, tmp_pat
     assert cost == pytest.approx(seconds["rdrop"] / seconds["dropout:p=0.1"])
 
 
-def test_a_study_tunes_then_runs_the_best_setting_and_resumes(setups, tmp_path, monkeypatch):
-    model, data = setups["bert"].model, setups["bert"].train
-    flags = (f"--model {model} --train {data} --max-steps 2",)
-    design = Design(flags, "", f"--test {data}", {"Dropout": "dropout:p=0.1/0.2"})
-    monkeypatch.setitem(DESIGNS, "small", design)
-    monkeypatch.setattr(running, "RESULTS", tmp_path)
-    monkeypatch.chdir(tmp_path)
+def test_a_study_tunes_then_runs_the_best_setting_and_resumes(small_study, monkeypatch):
+    small_study({"Dropout": "dropout:p=0.1/0.2"})
     running.add(running.tuning_file("small"), "dropout:p=0.1", -1)
     running.tune("small")
     running.run("small", 0)
