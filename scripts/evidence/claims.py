@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scripts.evidence.judging import arm_of, compared, in_points, runs
-from scripts.evidence.studies import ANCHORS, TITLES
+from scripts.evidence.studies import ANCHORS, TITLES, WITHOUT_TABLE
 from torchdrop.report.scale import TIMES
 from torchdrop.study.comparison.statistics import Difference
 
@@ -34,7 +34,7 @@ class Gain:
         """A figure that stands in the study's own table is not repeated."""
         *figures, verdict = self.outcome()
         is_in_table = type(self) is Gain and self.against == compared(self.study)["baseline"]
-        shown = "" if is_in_table else f": {' '.join(figures)}"
+        shown = "" if is_in_table and self.study not in WITHOUT_TABLE else f": {' '.join(figures)}"
         return [
             self.claim,
             f"[{TITLES[self.study]}](#{ANCHORS[self.study]})",
@@ -85,7 +85,7 @@ CLAIMS = {
         Ratio("MoReDropL takes at most 1.1 times", "cifar10", "MoReDropL", "Untouched", 1.1),
     ],
     "unidrop": [
-        Gain("UniDrop improves translation", "translation", "UniDrop", "Dropout"),
+        Gain("UniDrop improves translation", "multi30k", "UniDrop", "Dropout"),
         *(
             Gain(f"So does {part.lower()} alone", "translation", part, "Dropout")
             for part in ("Feature dropout", "Structure dropout", "Data dropout")
@@ -94,16 +94,16 @@ CLAIMS = {
         *_in_fine_tuning("UniDrop improves classification", "UniDrop"),
         *(
             Ratio("It takes at most 1.1 times the time", study, "UniDrop", "Dropout", 1.1)
-            for study in ("translation", "trec")
+            for study in ("multi30k", "trec")
         ),
     ],
     "variants": [
-        Gain(f"{change} improves on UniDrop", "translation", method, "UniDrop")
-        for change, method in {
-            "LayerDrop in the decoder only": "UniDrop, decoder LayerDrop",
-            "Adding R-Drop": "UniDrop + R-Drop",
-            "Adding SimCut": "UniDrop + SimCut",
-            "Adding MoReDrop": "UniDrop + MoReDrop",
-        }.items()
+        Gain(f"{change} improves on UniDrop", study, method, "UniDrop")
+        for change, study, method in (
+            ("Adding R-Drop", "multi30k", "UniDrop + R-Drop"),
+            ("Adding SimCut", "translation", "UniDrop + SimCut"),
+            ("Adding MoReDrop", "translation", "UniDrop + MoReDrop"),
+            ("LayerDrop in the decoder only", "translation", "UniDrop, decoder LayerDrop"),
+        )
     ],
 }

@@ -1,12 +1,14 @@
-"""Draws the baselines' loss curves, and accuracy against time."""
+"""Draws the baselines' loss curves, the curves of translation, and accuracy against time."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from scripts.evidence import pruning
 from scripts.evidence.designs import DESIGNS
-from scripts.evidence.judging import arm_of, compared
+from scripts.evidence.judging import arm_of, compared, runs
 from scripts.evidence.studies import TITLES
 from torchdrop.report.plots.canvas import new_figure, report_style, save
 
@@ -20,6 +22,19 @@ def _overfitting(names: list[str]) -> Any:
         axes.plot(curves["step"], curves["dense_loss"], "s--", label="Training rows")
         axes.set(title=TITLES[name], xlabel="Step", ylabel="Loss", ylim=(0, None))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+def _development_bleu() -> Any:
+    figure = new_figure(2.8)
+    axes, records = figure.subplots(), runs("multi30k")
+    for arm, style in zip(compared("multi30k")["arms"], ("-", "--", "-."), strict=True):
+        steps, method = arm["curves"]["step"], arm["method"]
+        (line,) = axes.plot(steps, arm["curves"]["eval_score"], style, label=method)
+        by_seed = np.array([record["curves"]["eval_score"] for record in records[method]])
+        axes.fill_between(steps, by_seed.min(0), by_seed.max(0), fc=line.get_color(), alpha=0.2)
+    axes.set(xlabel="Step", ylabel="Development BLEU, greedy", ylim=(26, None))
+    axes.legend(loc="lower right", title="Mean and range over seeds")
     return figure
 
 
@@ -48,6 +63,7 @@ def figures() -> dict[str, bytes]:
     with report_style({"metric": "", "arms": []}):  # type: ignore[typeddict-item]
         drawn = {
             "overfitting.svg": _overfitting([name for name in TITLES if name in DESIGNS]),
+            "translation.svg": _development_bleu(),
             "time.svg": _against_time(),
         }
         return {name: save(figure, ("svg",))["svg"] for name, figure in drawn.items()}

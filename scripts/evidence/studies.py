@@ -21,7 +21,8 @@ TITLES = {
     "trec-noisy": "TREC with wrong labels",
     "cifar10": "CIFAR-10, ResNet",
     "vit": "CIFAR-10, ViT",
-    "translation": "Multi30k",
+    "multi30k": "Multi30k",
+    "translation": "Multi30k, 600 pairs",
     "rates": "TREC, BERT-tiny",
     "cola": "CoLA",
 }
@@ -29,10 +30,13 @@ ANCHORS = {
     "trec": "few-labels",
     "trec-noisy": "with-wrong-labels",
     "cifar10": "a-resnet-from-scratch",
-    "translation": "translation-from-scratch",
+    "multi30k": "translation-from-scratch",
+    "translation": "on-600-pairs",
     "rates": "high-rates",
     "cola": "one-row-at-full-size",
 }
+WITHOUT_TABLE = ("translation",)
+"""Studies that the page shows only through the claims that no larger study tests."""
 
 
 def command(name: str) -> list[str]:
