@@ -21,16 +21,15 @@ def specs(name: str) -> dict[str, str]:
 
 
 def runs(name: str) -> dict[str, list[dict[str, Any]]]:
-    """Return each method's record for each seed that all methods have finished."""
-    seeds, ran = range(pruning.SEEDS if name == "prune" else DESIGNS[name].seeds), specs(name)
-    files = {seed: read(runs_file(name, seed)) for seed in seeds}
-    files = {seed: file for seed, file in files.items() if file.keys() >= set(ran.values())}
+    """Return each method's record for each seed. A study with a run missing is a KeyError."""
+    seeds = range(pruning.SEEDS if name == "prune" else DESIGNS[name].seeds)
+    files = [read(runs_file(name, seed)) for seed in seeds]
     if name in DESIGNS and DESIGNS[name].timing:
         timed = read(timing_file(name))
-        for seed, file in files.items():
+        for seed, file in enumerate(files):
             for spec, seconds in timed[str(seed)].items():
                 file[spec]["seconds"] = seconds
-    return {method: [file[spec] for file in files.values()] for method, spec in ran.items()}
+    return {method: [file[spec] for file in files] for method, spec in specs(name).items()}
 
 
 def _arm(method: str, records: list[dict[str, Any]]) -> Arm:

@@ -9,7 +9,7 @@ from typer.main import get_command
 from scripts.evidence import running
 from scripts.evidence.claims import Ratio
 from scripts.evidence.designs import DESIGNS, Design
-from scripts.evidence.judging import arm_of, compared, runs
+from scripts.evidence.judging import arm_of, compared
 from scripts.evidence.pages import RESULTS, pages
 from scripts.evidence.studies import STUDIES, TITLES, command
 from torchdrop.cli.app import app
@@ -41,9 +41,9 @@ def test_each_baseline_overfits(name):
 
 
 def test_a_cost_has_the_interval_of_its_log_ratio():
-    files = [running.read(running.runs_file("cifar10", seed)) for seed in range(3)]
+    runs = [running.read(running.runs_file("cifar10", seed)) for seed in range(3)]
     spec = running.chosen("cifar10")["MoReDropL"]
-    logs = np.log([run[spec]["seconds"] / run["default"]["seconds"] for run in files])
+    logs = np.log([run[spec]["seconds"] / run["default"]["seconds"] for run in runs])
     low, high = np.exp(t.interval(0.95, 2, logs.mean(), logs.std(ddof=1) / 3**0.5))
     limits = {high + 0.01: "better", (low + high) / 2: "unclear", low - 0.01: "worse"}
     for limit, verdict in limits.items():
@@ -74,14 +74,6 @@ def test_a_study_with_short_timed_runs_takes_its_costs_from_them(small_study, mo
     seconds = running.read(running.timing_file("small"))["0"]
     cost = arm_of(compared("small"), "R-Drop")["cost"]
     assert cost == pytest.approx(seconds["rdrop"] / seconds["dropout:p=0.1"])
-
-
-def test_a_seed_counts_only_once_every_method_has_run_it(small_study):
-    small_study({"Dropout": "dropout", "R-Drop": "rdrop"}, seeds=3)
-    for seed, spec in [(0, "dropout"), (0, "rdrop"), (1, "rdrop"), (2, "rdrop"), (2, "dropout")]:
-        running.add(running.runs_file("small", seed), spec, {"score": seed})
-    both = [{"score": 0}, {"score": 2}]
-    assert runs("small") == {"Dropout": both, "R-Drop": both}
 
 
 def test_a_study_tunes_then_runs_the_best_setting_and_resumes(small_study, monkeypatch):
