@@ -33,8 +33,12 @@ class Gain:
     def row(self) -> list[str]:
         """A figure that stands in the study's own table is not repeated."""
         *figures, verdict = self.outcome()
-        is_in_table = type(self) is Gain and self.against == compared(self.study)["baseline"]
-        shown = "" if is_in_table and self.study not in WITHOUT_TABLE else f": {' '.join(figures)}"
+        is_in_table = (
+            type(self) is Gain
+            and self.study not in WITHOUT_TABLE
+            and self.against == compared(self.study)["baseline"]
+        )
+        shown = "" if is_in_table else f": {' '.join(figures)}"
         return [
             self.claim,
             f"[{TITLES[self.study]}](#{ANCHORS[self.study]})",
