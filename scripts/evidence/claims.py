@@ -102,12 +102,12 @@ CLAIMS = {
         ),
     ],
     "variants": [
-        Gain(f"{change} improves on UniDrop", study, method, "UniDrop")
-        for change, study, method in (
-            ("Adding R-Drop", "multi30k", "UniDrop + R-Drop"),
-            ("Adding SimCut", "translation", "UniDrop + SimCut"),
-            ("Adding MoReDrop", "translation", "UniDrop + MoReDrop"),
-            ("LayerDrop in the decoder only", "translation", "UniDrop, decoder LayerDrop"),
+        Gain(f"{change} improves on UniDrop", study, method, against)
+        for change, study, method, against in (
+            ("Adding R-Drop", "multi30k", "UniDrop + R-Drop", "UniDrop"),
+            ("Adding SimCut", "translation", "UniDrop + SimCut", "UniDrop"),
+            ("Adding MoReDrop", "translation", "UniDrop + MoReDrop", "UniDrop"),
+            ("LayerDrop in the decoder only", "multi30k", "UniDrop", "Default UniDrop"),
         )
     ],
 }

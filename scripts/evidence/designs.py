@@ -103,7 +103,7 @@ DESIGNS = {
         tuning="--eval-every 500 --patience 5",
         # No patience here: a noisy peak can hide a slow rise for over 5,000 steps.
         final=f"--eval-every 1000 --test {FILES}/test_pairs",
-        timing="--max-steps 400 --eval-every 400 --beams 1",
+        timing="--max-steps 400 --eval-every 400 --beams 1 --precision fp32",
         # Four settings each. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2, has no score:
         # it was far behind at 4,500 steps, and was stopped.
         methods={
@@ -116,6 +116,7 @@ DESIGNS = {
                 f"{_DECODER_ONLY}+rdrop:weight=0.5",
                 p=0.2,
             ),
+            "Default UniDrop": _on_dropout("unidrop", p=0.2),
         },
     ),
     "cifar10": Design(

@@ -28,7 +28,7 @@ def _overfitting(names: list[str]) -> Any:
 def _development_bleu() -> Any:
     figure = new_figure(2.8)
     axes, records = figure.subplots(), runs("multi30k")
-    for arm, style in zip(compared("multi30k")["arms"], ("-", "--", "-."), strict=True):
+    for arm, style in zip(compared("multi30k")["arms"], ("-", "--", "-.", ":"), strict=True):
         steps, method = arm["curves"]["step"], arm["method"]
         (line,) = axes.plot(steps, arm["curves"]["eval_score"], style, label=method)
         by_seed = np.array([record["curves"]["eval_score"] for record in records[method]])
