@@ -104,8 +104,8 @@ DESIGNS = {
         # No patience here: a noisy peak can hide a slow rise for over 5,000 steps.
         final=f"--eval-every 1000 --test {FILES}/test_pairs",
         timing="--max-steps 400 --eval-every 400 --beams 1 --precision fp32",
-        # Four settings each. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2, has no score:
-        # it was far behind at 4,500 steps, and was stopped.
+        # A tuned method has four settings. R-Drop's fourth, dropout:p=0.1+unidrop+rdrop:weight=2,
+        # has no score: it was far behind at 4,500 steps, and was stopped.
         methods={
             "Dropout": f"dropout:p=0.1 | dropout:p=0.2 | dropout:p=0.3 | {_AS_FAIRSEQ}",
             "UniDrop": " | ".join(

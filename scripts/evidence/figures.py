@@ -27,11 +27,11 @@ def _overfitting(names: list[str]) -> Any:
 
 def _development_bleu() -> Any:
     figure = new_figure(2.8)
-    axes, records = figure.subplots(), runs("multi30k")
-    for arm, style in zip(compared("multi30k")["arms"], ("-", "--", "-.", ":"), strict=True):
-        steps, method = arm["curves"]["step"], arm["method"]
-        (line,) = axes.plot(steps, arm["curves"]["eval_score"], style, label=method)
-        by_seed = np.array([record["curves"]["eval_score"] for record in records[method]])
+    axes, styles = figure.subplots(), ("-", "--", "-.", ":")
+    for (method, records), style in zip(runs("multi30k").items(), styles, strict=True):
+        steps = records[0]["curves"]["step"]
+        by_seed = np.array([record["curves"]["eval_score"] for record in records])
+        (line,) = axes.plot(steps, by_seed.mean(0), style, label=method)
         axes.fill_between(steps, by_seed.min(0), by_seed.max(0), fc=line.get_color(), alpha=0.2)
     axes.set(xlabel="Step", ylabel="Development BLEU, greedy", ylim=(26, None))
     axes.legend(loc="lower right", title="Mean and range over seeds")
